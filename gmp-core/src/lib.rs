@@ -1,0 +1,1 @@
+//! The goroutines, stacks and scheduler behind the gmp crate.

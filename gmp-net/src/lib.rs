@@ -1,0 +1,1 @@
+//! The sockets and signals behind the gmp crate.

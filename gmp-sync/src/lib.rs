@@ -1,0 +1,1 @@
+//! The channels, select, locks and contexts behind the gmp crate.

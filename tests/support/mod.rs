@@ -1,0 +1,82 @@
+//! What every test binary shares: a watchdog, private runtimes and child processes.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use gmp::Runtime;
+use std::io::Write;
+use std::process::{Command, Output};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+/// How long one test may take. `GMP_TEST_PATIENCE` gives other seconds, for emulators and sanitizers.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("GMP_TEST_PATIENCE").map_or(120, |text| text.parse().unwrap()))
+}
+
+/// Runs `body` on this thread, and aborts the test binary with the test's name if it hangs.
+pub fn watchdog<T>(body: impl FnOnce() -> T) -> T {
+    let test = test_name();
+    let (_alive, ended) = mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        if ended.recv_timeout(patience()) == Err(mpsc::RecvTimeoutError::Timeout) {
+            _ = writeln!(std::io::stderr(), "watchdog: {test} hangs");
+            std::process::abort();
+        }
+    });
+    body()
+}
+
+/// A runtime of its own with `procs` Ps.
+pub fn runtime(procs: usize) -> Runtime {
+    Runtime::builder().procs(procs).build().unwrap()
+}
+
+/// Runs `body` as a goroutine on a runtime of its own, under the watchdog.
+pub fn run<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
+    watchdog(|| runtime(procs).run(body))
+}
+
+/// Waits until `condition` holds, and fails the test with `what` if it never does.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < patience() / 4, "never happened: {what}");
+        gmp::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Runs `body` in a fresh process with `env` set, by running the calling test again there.
+///
+/// A test may call this several times, as long as every call passes the same `body`.
+pub fn in_child(env: &[(&str, &str)], body: impl FnOnce()) -> Output {
+    if std::env::var_os("GMP_TEST_CHILD").is_some() {
+        body();
+        std::process::exit(0);
+    }
+    // `GMP_TEST_RUNNER` names the emulator, if any, that this binary runs under.
+    let mut command = Command::new("timeout");
+    command.args(["--signal=KILL", &patience().as_secs().to_string()]);
+    command.args(std::env::var("GMP_TEST_RUNNER").unwrap_or_default().split_whitespace());
+    command.arg(std::env::current_exe().unwrap()).args([&test_name(), "--exact", "--nocapture"]);
+    command.env("GMP_TEST_CHILD", "1").envs(env.iter().copied()).output().unwrap()
+}
+
+/// Like [`in_child`], and the child must succeed.
+#[track_caller]
+pub fn passes_in_child(env: &[(&str, &str)], body: impl FnOnce()) -> Output {
+    let output = in_child(env, body);
+    assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    output
+}
+
+/// A numeric row of `/proc/self/status`, such as `VmRSS` (in KiB) or `Threads`.
+pub fn process_status(row: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(row)?.strip_prefix(':'));
+    value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+fn test_name() -> String {
+    std::thread::current().name().unwrap_or("a test").to_owned()
+}
