@@ -1,1 +1,8 @@
 //! Go's concurrency for Rust.
+
+pub use gmp_core::{
+    Builder, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
+    RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, go,
+    goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
+    sleep, sleep_until, spawn, stats, yield_now,
+};

@@ -1,1 +1,54 @@
-//! The goroutines, stacks and scheduler behind the gmp crate.
+//! The goroutines, stacks and scheduler behind the `gmp` crate. Depend on that, not on this.
+//!
+//! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on.
+
+#[cfg(not(all(
+    any(target_os = "linux", target_os = "macos"),
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_pointer_width = "64"
+)))]
+compile_error!("gmp supports only Linux and macOS, on x86-64 and aarch64");
+
+// From the bottom up: each module uses only those above it in this list.
+mod clock;
+mod table;
+mod wheel;
+
+mod settings;
+mod sys;
+
+#[doc(hidden)]
+pub mod shim;
+
+mod activity;
+mod mailbox;
+mod protocol;
+mod stack;
+
+mod task;
+
+mod poller;
+
+mod sched;
+
+mod janitor;
+mod overflow;
+pub mod parking;
+
+pub mod io;
+
+mod api;
+
+pub use api::future::{JoinFuture, block_on};
+pub use api::goroutine::{
+    Goroutine, blocking, checkpoint, current, in_goroutine, park, park_timeout, sleep, sleep_until, yield_now,
+};
+pub use api::grow::grow;
+pub use api::local::LocalKey;
+pub use api::runtime::{Runtime, RuntimeBuilder, procs, set_procs, stats};
+pub use api::scope::{Scope, ScopedJoinHandle, scope};
+pub use api::spawn::{Builder, JoinHandle, spawn};
+pub use api::stats::{ProcStats, Stats};
+pub use api::threads::{lock_os_thread, pinned};
+pub use settings::OnPanic;
+pub use task::Priority;

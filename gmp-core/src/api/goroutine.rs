@@ -1,0 +1,187 @@
+//! What a goroutine can do to itself: look, yield, sleep, park and block.
+
+use crate::clock::{self, NEVER, Nanos};
+use crate::parking::{self, Wait};
+use crate::sched::{calls, context};
+use crate::sys::arch;
+use crate::task::SlotRef;
+use std::time::{Duration, Instant};
+use std::{fmt, ptr};
+
+/// A handle to a goroutine, or to a plain thread.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let child = gmp::spawn(|| gmp::current().id());
+/// let id = child.goroutine().id();
+/// assert_eq!(child.join().unwrap(), id);
+/// ```
+#[derive(Clone)]
+#[repr(transparent)]
+pub struct Goroutine(pub(super) SlotRef);
+
+impl Goroutine {
+    pub(super) fn view(reference: &SlotRef) -> &Self {
+        // SAFETY: `repr(transparent)`.
+        unsafe { &*ptr::from_ref(reference).cast() }
+    }
+
+    /// A number that no other goroutine of this process ever has. Ids are not in order of spawning.
+    pub fn id(&self) -> u64 {
+        self.0.slot().id()
+    }
+
+    /// The name from [`Builder::name`](crate::Builder::name), or the plain thread's.
+    pub fn name(&self) -> Option<&str> {
+        self.0.name()
+    }
+
+    /// Ends its current [`park`], or else its next.
+    pub fn unpark(&self) {
+        parking::grant(&self.0.slot().permit);
+    }
+}
+
+impl fmt::Debug for Goroutine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Goroutine")
+            .field("id", &self.id())
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The calling goroutine. On a plain thread, a handle to that thread.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// assert_ne!(gmp::spawn(|| gmp::current().id()).join().unwrap(), gmp::current().id());
+/// ```
+pub fn current() -> Goroutine {
+    // SAFETY: the caller's own record is referenced while it runs.
+    Goroutine(unsafe { context::current().identity().retain() })
+}
+
+/// Whether the caller is a goroutine.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// assert!(!gmp::in_goroutine());
+/// assert!(gmp::spawn(gmp::in_goroutine).join().unwrap());
+/// ```
+pub fn in_goroutine() -> bool {
+    context::existing().is_some_and(context::Context::in_goroutine)
+}
+
+/// Lets other goroutines run. On a plain thread, lets other threads run.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let child = gmp::spawn(|| ());
+/// while !child.is_finished() {
+///     gmp::yield_now();
+/// }
+/// ```
+#[inline]
+pub fn yield_now() {
+    calls::yield_now();
+}
+
+/// Yields only if this goroutine has outrun its time slice. It costs a couple of nanoseconds, and
+/// lets a long computation share its thread where it would otherwise be given one of its own.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let sum = gmp::spawn(|| (0..1000u64).inspect(|_| gmp::checkpoint()).sum::<u64>());
+/// assert_eq!(sum.join().unwrap(), 499_500);
+/// ```
+#[inline]
+pub fn checkpoint() {
+    calls::checkpoint();
+}
+
+/// Waits for at least `duration`.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// # use std::time::{Duration, Instant};
+/// let start = Instant::now();
+/// gmp::sleep(Duration::from_micros(200));
+/// assert!(start.elapsed() >= Duration::from_micros(200));
+/// ```
+#[inline]
+pub fn sleep(duration: Duration) {
+    if duration.is_zero() { parking::yield_point() } else { sleep_through(after(duration)) }
+}
+
+/// Waits until `deadline`.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// # use std::time::{Duration, Instant};
+/// let deadline = Instant::now() + Duration::from_millis(1);
+/// gmp::sleep_until(deadline);
+/// assert!(Instant::now() >= deadline);
+/// ```
+pub fn sleep_until(deadline: Instant) {
+    let deadline = clock::moment(deadline);
+    if deadline <= clock::now() { parking::yield_point() } else { sleep_through(deadline) }
+}
+
+#[inline]
+fn sleep_through(deadline: Nanos) {
+    arch::scrub_dead_stack();
+    Wait::new().park_until(&"sleep", deadline);
+}
+
+fn after(duration: Duration) -> Nanos {
+    clock::now().saturating_add(clock::span(duration))
+}
+
+/// Waits for [`Goroutine::unpark`], unless there has been one since the last `park`.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let parent = gmp::current();
+/// gmp::spawn(move || parent.unpark());
+/// gmp::park();
+/// ```
+pub fn park() {
+    parking::acquire(&context::current().identity().permit, &"park", NEVER);
+}
+
+/// Like [`park`], for at most `timeout`.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// gmp::current().unpark();
+/// gmp::park_timeout(std::time::Duration::MAX); // returns at once
+/// ```
+pub fn park_timeout(timeout: Duration) {
+    parking::acquire(&context::current().identity().permit, &"park", after(timeout));
+}
+
+/// Runs `f` in place, and announces that it may block its thread.
+///
+/// If it lasts, the goroutine's P goes to another thread within some tens of microseconds. A call
+/// that is not announced gets the same, but may take a few milliseconds to be noticed. Inside `f`,
+/// gmp's calls wait as they do on a plain thread.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let found = gmp::spawn(|| gmp::blocking(|| std::fs::metadata(".")));
+/// assert!(found.join().unwrap()?.is_dir());
+/// # std::io::Result::Ok(())
+/// ```
+#[inline]
+pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
+    let result = calls::announced(|| out_of_line(f));
+    parking::yield_point();
+    result
+}
+
+/// Keeps the addresses of the thread-locals that `f` uses, errno for one, out of the caller's frame.
+#[inline(never)]
+pub(super) fn out_of_line<T>(f: impl FnOnce() -> T) -> T {
+    f()
+}

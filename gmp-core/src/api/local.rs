@@ -1,0 +1,124 @@
+//! Goroutine-local storage.
+
+use crate::sched::context;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::{fmt, ptr};
+
+/// Declares statics of which each goroutine, and each plain thread, has its own value.
+///
+/// It is written and used like `thread_local!`, but the value follows its goroutine from thread to
+/// thread, so it is fine to wait inside [`with`](LocalKey::with). Values are made on first use, and
+/// dropped before the goroutine's `join` returns.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// use std::cell::Cell;
+///
+/// gmp::goroutine_local! { static REQUEST: Cell<u64> = Cell::new(0); }
+///
+/// REQUEST.set(7);
+/// assert_eq!(gmp::spawn(|| REQUEST.get()).join().unwrap(), 0);
+/// assert_eq!(REQUEST.with(Cell::get), 7);
+/// ```
+#[macro_export]
+macro_rules! goroutine_local {
+    ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $init:expr);* $(;)?) => {$(
+        $(#[$attribute])*
+        $visibility static $name: $crate::LocalKey<$type> = $crate::LocalKey::__new(|| $init);
+    )*};
+}
+
+/// A static that [`goroutine_local!`](crate::goroutine_local) has declared.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// gmp::goroutine_local!(static TRAIL: std::cell::RefCell<Vec<&'static str>> = Default::default());
+///
+/// TRAIL.with_borrow_mut(|trail| trail.push("parse"));
+/// assert_eq!(TRAIL.take(), ["parse"]);
+/// ```
+pub struct LocalKey<T: 'static> {
+    init: fn() -> T,
+    /// Interior mutability, so that no linker may fold two keys into one address.
+    _unique: std::sync::atomic::AtomicBool,
+}
+
+impl<T: 'static> LocalKey<T> {
+    #[doc(hidden)]
+    pub const fn __new(init: fn() -> T) -> Self {
+        Self { init, _unique: std::sync::atomic::AtomicBool::new(false) }
+    }
+
+    /// Lends the caller's value to `f`.
+    pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
+        let slot = context::current().identity();
+        // SAFETY: the caller runs as `slot`.
+        let value = unsafe { slot.local(ptr::from_ref(self).addr(), || Rc::new((self.init)())) };
+        f(value.downcast_ref().expect("one key has one type"))
+    }
+}
+
+impl<T: 'static> LocalKey<Cell<T>> {
+    /// A copy of the value.
+    pub fn get(&'static self) -> T
+    where
+        T: Copy,
+    {
+        self.with(Cell::get)
+    }
+
+    /// Stores `value`.
+    pub fn set(&'static self, value: T) {
+        self.with(|cell| cell.set(value));
+    }
+
+    /// Stores `value`, and returns the old one.
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+
+    /// Takes the value, and leaves the default.
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(Cell::take)
+    }
+}
+
+impl<T: 'static> LocalKey<RefCell<T>> {
+    /// Lends the value to `f`. Panics if it is borrowed mutably.
+    pub fn with_borrow<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
+        self.with(|cell| f(&cell.borrow()))
+    }
+
+    /// Lends the value to `f` mutably. Panics if it is borrowed.
+    pub fn with_borrow_mut<R>(&'static self, f: impl FnOnce(&mut T) -> R) -> R {
+        self.with(|cell| f(&mut cell.borrow_mut()))
+    }
+
+    /// Stores `value`. Panics if the old one is borrowed.
+    pub fn set(&'static self, value: T) {
+        drop(self.replace(value));
+    }
+
+    /// Stores `value`, and returns the old one. Panics if that is borrowed.
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+
+    /// Takes the value, and leaves the default. Panics if it is borrowed.
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(RefCell::take)
+    }
+}
+
+impl<T: 'static> fmt::Debug for LocalKey<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalKey").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,12 @@
+//! The public face of goroutines and runtimes.
+
+pub(crate) mod future;
+mod go;
+pub(crate) mod goroutine;
+pub(crate) mod grow;
+pub(crate) mod local;
+pub(crate) mod runtime;
+pub(crate) mod scope;
+pub(crate) mod spawn;
+pub(crate) mod stats;
+pub(crate) mod threads;

@@ -1,0 +1,151 @@
+//! Goroutines that borrow from their parent.
+
+use super::goroutine::Goroutine;
+use super::runtime;
+use super::spawn::{self, Builder, JoinHandle, Target};
+use crate::clock::NEVER;
+use crate::parking;
+use crate::sched::context;
+use crate::task::Team;
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::{fmt, io, thread};
+
+/// Runs `f`, which may spawn goroutines that borrow, and waits for all of them.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let mut halves = [[1, 2], [3, 4]];
+/// gmp::scope(|s| {
+///     for half in &mut halves {
+///         s.spawn(|| half.reverse());
+///     }
+/// });
+/// assert_eq!(halves, [[2, 1], [4, 3]]);
+/// ```
+///
+/// # Panics
+/// After the wait, if `f` panicked, or if a child did and was not joined.
+#[track_caller]
+pub fn scope<'env, F, T>(f: F) -> T
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+{
+    let target = context::current().scheduler().map(Target::of);
+    let scope = Scope { team: Arc::default(), target, lifetimes: PhantomData };
+    let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
+    while !scope.team.is_empty() {
+        parking::acquire(&scope.team.emptied, &"scope", NEVER);
+    }
+    let result = result.unwrap_or_else(|panic| resume_unwind(panic));
+    assert!(!scope.team.has_failed(), "a scoped goroutine panicked");
+    result
+}
+
+/// Spawns the children of a [`scope`], on the runtime of whoever made the scope.
+///
+/// ```compile_fail,E0597
+/// gmp_core::scope(|s| {
+///     let too_short = String::new();
+///     let borrowed = &too_short;
+///     s.spawn(move || borrowed.len());
+/// });
+/// ```
+pub struct Scope<'scope, 'env: 'scope> {
+    team: Arc<Team>,
+    /// `None` stands for the default runtime, which starts only if there is a child.
+    target: Option<Target>,
+    /// Invariant, so that neither can be shortened.
+    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
+}
+
+impl RefUnwindSafe for Scope<'_, '_> {}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Like [`spawn`](crate::spawn), but `f` may borrow what outlives the scope.
+    ///
+    /// ```
+    /// # use gmp_core as gmp;
+    /// let text = String::from("borrowed");
+    /// assert_eq!(gmp::scope(|s| s.spawn(|| text.len()).join().unwrap()), 8);
+    /// ```
+    #[track_caller]
+    pub fn spawn<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        runtime::or_panic(Builder::new().spawn_scoped(self, f))
+    }
+}
+
+impl Builder {
+    /// Like [`Scope::spawn`].
+    ///
+    /// # Errors
+    /// As for [`Builder::spawn`].
+    #[track_caller]
+    pub fn spawn_scoped<'scope, F, T>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        let plan = self.plan(scope.target, Some(Arc::clone(&scope.team)))?;
+        // SAFETY: the scope waits until the goroutine has left its team, which it does after dropping
+        // a result that nobody wants. The handle cannot outlive the scope.
+        Ok(ScopedJoinHandle { handle: unsafe { spawn::start(plan, f) }, team: &scope.team })
+    }
+}
+
+/// The [`JoinHandle`] of a scope's child. The scope waits for the child even if this is forgotten.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// gmp::scope(|s| assert!(s.spawn(|| panic!("handled")).join().is_err()));
+/// ```
+pub struct ScopedJoinHandle<'scope, T> {
+    handle: JoinHandle<T>,
+    team: &'scope Team,
+}
+
+impl<T> ScopedJoinHandle<'_, T> {
+    /// Like [`JoinHandle::join`]. A panic that is taken here does not make the scope panic.
+    ///
+    /// # Errors
+    /// As for [`JoinHandle::join`].
+    pub fn join(self) -> thread::Result<T> {
+        self.handle.join().inspect_err(|_| self.team.excuse_failure())
+    }
+
+    /// Whether [`join`](Self::join) would return without waiting.
+    pub fn is_finished(&self) -> bool {
+        self.handle.is_finished()
+    }
+
+    /// The goroutine.
+    pub fn goroutine(&self) -> &Goroutine {
+        self.handle.goroutine()
+    }
+
+    /// [`goroutine`](Self::goroutine), under the name that `std::thread` gives it.
+    pub fn thread(&self) -> &Goroutine {
+        self.goroutine()
+    }
+}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for ScopedJoinHandle<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ScopedJoinHandle").field(self.goroutine()).finish()
+    }
+}

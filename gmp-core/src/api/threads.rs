@@ -1,0 +1,93 @@
+//! Keeping a goroutine on one thread.
+
+use super::goroutine::{self, out_of_line};
+use crate::clock::NEVER;
+use crate::parking;
+use crate::sched::{Scheduler, calls, context};
+use crate::settings::DEFAULT_STACK;
+use crate::task::{Permit, Slot};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{panic, thread};
+
+/// Runs `f` without letting the goroutine change threads, so that it may wait while it uses a
+/// thread-local or a thread-bound value.
+///
+/// Other goroutines share the thread while this one waits. And this one cannot run while another
+/// blocks, computes or unwinds there.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// gmp::spawn(|| {
+///     gmp::pinned(|| {
+///         let thread = std::thread::current().id();
+///         gmp::sleep(std::time::Duration::from_millis(1));
+///         assert_eq!(std::thread::current().id(), thread);
+///     })
+/// }).join().unwrap();
+/// ```
+pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
+    struct Pin(&'static Slot);
+    impl Drop for Pin {
+        fn drop(&mut self) {
+            self.0.pins.store(self.0.pins.load(Relaxed) - 1, Relaxed);
+        }
+    }
+    let slot = context::current().waiter();
+    slot.pins.store(slot.pins.load(Relaxed) + 1, Relaxed);
+    let _pin = Pin(slot);
+    out_of_line(f)
+}
+
+/// Runs `f` on a fresh OS thread of its own, with the caller's id, locals and runtime, while the
+/// caller parks. It is for code that changes or depends on its thread's state. The thread ends with `f`.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let id = gmp::current().id();
+/// assert!(gmp::lock_os_thread(|| gmp::current().id() == id));
+/// ```
+///
+/// # Panics
+/// If `f` does, or the system refuses a thread.
+#[track_caller]
+pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
+    let done = Arc::new(Permit::default());
+    // SAFETY: the thread is joined below, and nothing on the way there unwinds. If this goroutine is
+    // abandoned, its stack stays, and so does what it has borrowed.
+    let thread = match unsafe { start_thread(f, Arc::clone(&done)) } {
+        Ok(thread) => thread,
+        Err(error) => panic!("gmp: lock_os_thread cannot start a thread: {error}"),
+    };
+    parking::acquire(&done, &"lock_os_thread", NEVER);
+    calls::announced(|| out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
+}
+
+/// # Safety
+/// What `f` and its result borrow outlives the thread.
+#[inline(never)]
+unsafe fn start_thread<T: Send>(
+    f: impl FnOnce() -> T + Send,
+    done: Arc<Permit>,
+) -> std::io::Result<thread::JoinHandle<T>> {
+    struct Done(Arc<Permit>);
+    impl Drop for Done {
+        fn drop(&mut self) {
+            parking::grant(&self.0);
+        }
+    }
+    let (caller, scheduler) = (goroutine::current(), context::current().scheduler().map(Scheduler::share));
+    let stack_size = if goroutine::in_goroutine() { caller.0.slot().stack_size() } else { DEFAULT_STACK };
+    let body = move || {
+        let (_done, context) = (Done(done), context::current());
+        context.act_for(caller.0);
+        match &scheduler {
+            // SAFETY: it serves as no M, and this is the thread's own stack.
+            Some(scheduler) => unsafe { context.serve(scheduler, None, f) },
+            None => f(),
+        }
+    };
+    let builder = thread::Builder::new().name("gmp-locked".into()).stack_size(stack_size.max(1 << 20));
+    // SAFETY: the caller's promise.
+    unsafe { builder.spawn_unchecked(body) }
+}

@@ -1,0 +1,183 @@
+//! Waiting for a non-blocking descriptor, on which sockets are built.
+//!
+//! ```
+//! use gmp_core::io::{Direction, Readiness};
+//! use std::io::{ErrorKind, Read, Write};
+//! use std::os::{fd::AsFd, unix::net::UnixStream};
+//!
+//! let (mut near, mut far) = UnixStream::pair()?;
+//! near.set_nonblocking(true)?;
+//! gmp_core::spawn(move || far.write_all(b"!"));
+//! let readiness = Readiness::new();
+//! let read = loop {
+//!     let seen = readiness.snapshot(Direction::Read);
+//!     match near.read(&mut [0; 8]) {
+//!         Err(e) if e.kind() == ErrorKind::WouldBlock => readiness.wait(near.as_fd(), Direction::Read, seen, None)?,
+//!         result => break result?,
+//!     };
+//! };
+//! assert_eq!(read, 1);
+//! # std::io::Result::Ok(())
+//! ```
+
+use crate::parking::Wait;
+use crate::poller::{Source, Waiter};
+use crate::protocol::readiness::{self, Event};
+use crate::sched::{Scheduler, calls, context, registry};
+use crate::shim::{Mutex, lock};
+use crate::task::Reason;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
+use std::{fmt, io};
+
+/// What a goroutine that waits here waits for, by direction.
+pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
+
+/// What a descriptor is to become ready for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Reading, or accepting.
+    Read,
+    /// Writing, or the end of connecting.
+    Write,
+}
+
+/// How many events one direction had seen at some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Snapshot(u64);
+
+impl Snapshot {
+    /// Whether there has been a hang-up, an error or urgent data. A short read then proves nothing.
+    #[inline]
+    pub fn is_exceptional(self) -> bool {
+        readiness::is_exceptional(self.0)
+    }
+
+    /// The snapshot as a number, never `u64::MAX`.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        self.0
+    }
+}
+
+/// The readiness of one descriptor, for any number of goroutines, threads and runtimes.
+///
+/// The descriptor is registered with each runtime whose goroutine waits for it, so no waiter depends
+/// on another runtime being alive.
+pub struct Readiness {
+    source: Source,
+    /// The runtime that it was last registered with.
+    latest: AtomicU32,
+    earlier: Mutex<Vec<u32>>,
+}
+
+impl Readiness {
+    /// Makes no system call.
+    pub fn new() -> Self {
+        Self { source: Source::new(), latest: AtomicU32::new(0), earlier: Mutex::new(Vec::new()) }
+    }
+
+    /// Take this before checking anything that [`interrupt`](Self::interrupt) announces, and before
+    /// trying the system call.
+    #[inline]
+    pub fn snapshot(&self, direction: Direction) -> Snapshot {
+        Snapshot(self.source.record.count(direction as usize))
+    }
+
+    /// Waits for an event later than `seen`, and returns true, though the call may still find nothing.
+    /// Returns false at the deadline. `fd` must be the same each time.
+    ///
+    /// # Errors
+    /// If the descriptor cannot be registered, or a plain thread cannot open the one that it waits on.
+    pub fn wait(
+        &self,
+        fd: BorrowedFd<'_>,
+        direction: Direction,
+        seen: Snapshot,
+        deadline: Option<Instant>,
+    ) -> io::Result<bool> {
+        let Some(scheduler) = calls::parking_scheduler() else {
+            return calls::announced(|| self.wait_on_thread(fd, direction, seen, deadline));
+        };
+        if self.latest.load(Acquire) != scheduler.id {
+            self.register(scheduler, fd)?;
+        }
+        let (wait, record, index) = (Wait::new(), self.source.record, direction as usize);
+        let ticket = wait.ticket().0;
+        if !record.enlist(index, seen.0, Waiter::Goroutine(ticket)) {
+            return Ok(true);
+        }
+        let reason: Reason = &REASONS[index];
+        let signalled = wait.park(reason, deadline).is_some();
+        if !signalled {
+            record.delist(index, &Waiter::Goroutine(ticket));
+        }
+        Ok(signalled)
+    }
+
+    #[inline(never)]
+    fn wait_on_thread(
+        &self,
+        fd: BorrowedFd<'_>,
+        direction: Direction,
+        seen: Snapshot,
+        deadline: Option<Instant>,
+    ) -> io::Result<bool> {
+        let doorbell = context::current().doorbell()?;
+        let (record, index) = (self.source.record, direction as usize);
+        if !record.enlist(index, seen.0, Waiter::Thread(Arc::clone(&doorbell))) {
+            return Ok(true);
+        }
+        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let ready = doorbell.wait(fd, direction == Direction::Write, timeout);
+        record.delist(index, &Waiter::Thread(doorbell));
+        Ok(ready? || deadline.is_none_or(|deadline| Instant::now() < deadline))
+    }
+
+    #[inline(never)]
+    fn register(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) -> io::Result<()> {
+        let mut earlier = lock(&self.earlier);
+        let latest = self.latest.load(Acquire);
+        if latest == scheduler.id || earlier.contains(&scheduler.id) {
+            return Ok(());
+        }
+        scheduler.poller.register(fd, &self.source)?;
+        earlier.extend((latest != 0).then_some(latest));
+        earlier.retain(|&id| registry::with(id, |scheduler| scheduler.is_some()));
+        self.latest.store(scheduler.id, Release);
+        Ok(())
+    }
+
+    /// Counts as an event in both directions, and so wakes every waiter.
+    #[inline(never)]
+    pub fn interrupt(&self) {
+        let mut claims = Vec::new();
+        let event = Event { directions: [true; 2], exceptional: false };
+        self.source.record.signal(self.source.generation, event, |waiter| claims.extend(waiter.wake()));
+        claims.into_iter().for_each(calls::wake);
+    }
+
+    /// Stops the runtimes watching `fd`. Closing the last descriptor of an open file does so by itself.
+    #[inline(never)]
+    pub fn deregister(&self, fd: BorrowedFd<'_>) {
+        let mut earlier = lock(&self.earlier);
+        for id in earlier.drain(..).chain([self.latest.swap(0, Release)]) {
+            registry::with(id, |scheduler| scheduler.map_or((), |scheduler| scheduler.poller.deregister(fd)));
+        }
+    }
+}
+
+impl Default for Readiness {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Readiness {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Readiness").finish_non_exhaustive()
+    }
+}

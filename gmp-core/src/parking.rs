@@ -1,0 +1,172 @@
+//! The parking API, on which channels, locks and sockets are built.
+//!
+//! It works alike for a goroutine, which is parked, and a plain thread, which is put to sleep.
+//!
+//! ```
+//! use gmp_core::parking::Wait;
+//!
+//! let wait = Wait::new();
+//! let ticket = wait.ticket();
+//! gmp_core::spawn(move || drop(ticket.claim(7)));
+//! assert_eq!(wait.park(&"an example", None), Some(7));
+//! ```
+
+use crate::clock::{self, NEVER, Nanos};
+use crate::protocol::park::UNCLAIMED;
+use crate::sched::{calls, context};
+use crate::task::{self, Claim, Permit, Reason};
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+
+/// Lets the scheduler switch goroutines, if the caller's budget or time slice is spent.
+///
+/// Every operation that can wait calls this first, so that none that is always ready starves others.
+#[inline]
+pub fn yield_point() {
+    calls::yield_point();
+}
+
+/// A uniform random number below `bound`.
+#[inline]
+pub fn random(bound: u32) -> u32 {
+    context::current().random(bound)
+}
+
+/// [`std::thread::panicking`], in a form that is safe in a function that also waits.
+#[inline(never)]
+pub fn is_panicking() -> bool {
+    std::thread::panicking()
+}
+
+/// Whether spinning briefly may pay: another CPU could end the wait, and this P has nothing else to run.
+#[inline]
+pub fn can_spin() -> bool {
+    calls::can_spin()
+}
+
+/// The moment `duration` from now, or `None` if that is too far off to represent.
+#[inline]
+pub fn deadline_after(duration: Duration) -> Option<Instant> {
+    Instant::now().checked_add(duration)
+}
+
+/// One wait of the caller's. Exactly one of a claim, the timeout and cancellation ends it.
+///
+/// A caller has one at a time, so no user code may run between [`new`](Self::new) and its end.
+pub struct Wait {
+    ticket: task::Ticket,
+    not_send: PhantomData<*mut ()>,
+}
+
+impl Wait {
+    /// Begins a wait.
+    ///
+    /// # Panics
+    /// If the caller's previous wait has not ended.
+    #[inline]
+    #[expect(clippy::new_without_default, reason = "it has an effect")]
+    pub fn new() -> Self {
+        Self { ticket: task::Ticket::begin(context::current().waiter()), not_send: PhantomData }
+    }
+
+    /// What a waker needs to end this wait.
+    #[inline]
+    pub fn ticket(&self) -> Ticket {
+        Ticket(self.ticket)
+    }
+
+    /// Waits for a claim and returns its token, or returns `None` at the deadline. It is never early,
+    /// and never spurious. Dumps show `reason`.
+    #[inline(always)]
+    pub fn park(self, reason: &'static &'static str, deadline: Option<Instant>) -> Option<u32> {
+        self.park_until(reason, deadline.map_or(NEVER, clock::moment))
+    }
+
+    #[inline(always)]
+    pub(crate) fn park_until(self, reason: Reason, deadline: Nanos) -> Option<u32> {
+        calls::park(ManuallyDrop::new(self).ticket, reason, deadline)
+    }
+
+    /// Ends the wait without parking. Returns the token of a claim that came first.
+    #[inline]
+    pub fn cancel(self) -> Option<u32> {
+        let ticket = self.ticket;
+        drop(self);
+        ticket.slot.park.token().filter(|&token| token != UNCLAIMED)
+    }
+}
+
+impl Drop for Wait {
+    #[inline]
+    fn drop(&mut self) {
+        _ = self.ticket.claim(UNCLAIMED);
+    }
+}
+
+/// The means to end one [`Wait`]. It is safe to use however long ago that ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Ticket(pub(crate) task::Ticket);
+
+impl Ticket {
+    /// The largest token.
+    pub const MAX_TOKEN: u32 = UNCLAIMED - 1;
+
+    /// Ends the wait with `token`, unless it is over or its runtime has been dropped.
+    ///
+    /// The waiter may run on at once, if it had not yet parked. So finish with its stack before this.
+    ///
+    /// # Panics
+    /// If `token` is above [`MAX_TOKEN`](Self::MAX_TOKEN).
+    #[inline]
+    pub fn claim(self, token: u32) -> Option<Woken> {
+        assert!(token <= Self::MAX_TOKEN, "too many operations in one wait");
+        self.0.claim(token).map(Woken)
+    }
+
+    /// Whether a claim could succeed just now.
+    #[inline]
+    pub fn is_waiting(self) -> bool {
+        self.0.slot.park.is_open(self.0.round)
+    }
+}
+
+/// A waiter whose wait has been claimed. Dropping this lets it run, so do that outside any lock.
+pub struct Woken(Claim);
+
+impl Drop for Woken {
+    #[inline]
+    fn drop(&mut self) {
+        calls::wake(std::mem::replace(&mut self.0, Claim::Awake));
+    }
+}
+
+/// Takes `permit`, waiting until `deadline` for it to be granted.
+pub(crate) fn acquire(permit: &Permit, reason: Reason, deadline: Nanos) {
+    yield_point();
+    if !permit.try_take() {
+        let wait = Wait::new();
+        if permit.enlist(wait.ticket) {
+            wait.park_until(reason, deadline);
+        }
+        permit.try_take();
+    }
+}
+
+pub(crate) fn grant(permit: &Permit) {
+    if let Some(claim) = permit.grant() {
+        calls::wake(claim);
+    }
+}
+
+macro_rules! opaque_debug {
+    ($($type:ident),*) => {$(
+        impl fmt::Debug for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($type)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+opaque_debug!(Wait, Ticket, Woken);

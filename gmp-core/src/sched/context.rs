@@ -1,0 +1,213 @@
+//! What the runtime keeps for each thread that calls it, an M or not.
+//!
+//! A goroutine can change threads at any switch, and the compiler assumes that a function cannot.
+//! So the thread-local here holds only a pointer to the heap, and is read only by functions that are
+//! never inlined and return a value.
+//!
+//! Invariants:
+//! 1. A `&Context` is not used after a call that may switch goroutines.
+//! 2. `scheduler` and `machine` are set only within [`Context::serve`], which borrows them. A goroutine
+//!    may keep the scheduler across a switch, since only that scheduler's threads resume it.
+//! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
+
+use super::Scheduler;
+use super::machine::Machine;
+use super::processor::Local;
+use crate::protocol::lease::Inside;
+use crate::sys::poll::Doorbell;
+use crate::sys::thread::ExitHook;
+use crate::task::{Slot, SlotRef};
+use std::cell::{Cell, OnceCell};
+use std::ffi::c_void;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::{io, ptr};
+
+#[derive(Default)]
+pub(crate) struct Context {
+    /// The M, while it runs a goroutine that is not inside `blocking`.
+    pub(super) switchable: Cell<Option<&'static Machine>>,
+    /// How many more yield points the goroutine may pass.
+    pub(super) budget: Cell<i32>,
+    pub(super) goroutine: Cell<Option<&'static Slot>>,
+    scheduler: Cell<Option<&'static Scheduler>>,
+    machine: Cell<Option<&'static Machine>>,
+    random: Cell<u64>,
+    /// The thread's own record, for when it runs no goroutine.
+    own: OnceCell<SlotRef>,
+    /// Whom the thread acts for, in `lock_os_thread`.
+    principal: OnceCell<SlotRef>,
+    doorbell: OnceCell<Arc<Doorbell>>,
+    stack_limit: OnceCell<usize>,
+}
+
+thread_local!(static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) });
+
+/// This thread's context, if it has one. A signal handler may call this.
+#[inline(never)]
+pub(crate) fn existing() -> Option<&'static Context> {
+    // SAFETY: it is freed only as the thread ends, and by invariant 1 stays on this thread.
+    unsafe { CURRENT.get().as_ref() }
+}
+
+/// Spends one unit of the calling goroutine's budget. True if it should yield.
+#[inline(never)]
+pub(super) fn spend() -> bool {
+    // SAFETY: as in `existing`.
+    let Some(context) = (unsafe { CURRENT.get().as_ref() }) else { return false };
+    context.switchable.get().is_some_and(|machine| {
+        let budget = context.budget.get();
+        context.budget.set(budget.saturating_sub(1));
+        budget <= 0 || machine.is_alerted()
+    })
+}
+
+/// Whether the calling goroutine has been told to yield.
+#[inline]
+pub(super) fn is_alerted() -> bool {
+    existing().and_then(|context| context.switchable.get()).is_some_and(Machine::is_alerted)
+}
+
+#[inline]
+pub(crate) fn current() -> &'static Context {
+    existing().unwrap_or_else(create)
+}
+
+#[cold]
+#[inline(never)]
+fn create() -> &'static Context {
+    static FREE: ExitHook = ExitHook::new(free);
+    unsafe extern "C" fn free(context: *mut c_void) {
+        let context = context.cast::<Context>();
+        // SAFETY: it is the box made below, and this thread runs as `own`. Once the locals are gone,
+        // no user code runs before the pointer is cleared.
+        unsafe {
+            if let Some(own) = (*context).own.get() {
+                own.slot().drop_locals();
+            }
+            CURRENT.set(ptr::null());
+            drop(Box::from_raw(context));
+        }
+    }
+    let context = Box::into_raw(Box::new(Context::default()));
+    CURRENT.set(context);
+    // SAFETY: `free` takes just such a box, and until then it is alive.
+    unsafe {
+        FREE.set(context.cast());
+        (*context).seed(RandomState::new().hash_one(0));
+        &*context
+    }
+}
+
+impl Context {
+    /// Runs `body` with this thread belonging to `scheduler`, as `machine` if one is given.
+    ///
+    /// # Safety
+    /// No other thread serves as `machine`, and `body` does not switch this thread's own stack away.
+    pub(crate) unsafe fn serve<R>(
+        &self,
+        scheduler: &Scheduler,
+        machine: Option<&Machine>,
+        body: impl FnOnce() -> R,
+    ) -> R {
+        struct Leave<'a>(&'a Context);
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.scheduler.set(None);
+                self.0.machine.set(None);
+            }
+        }
+        let _leave = Leave(self);
+        // SAFETY: invariant 2.
+        unsafe {
+            self.scheduler.set(Some(&*ptr::from_ref(scheduler)));
+            self.machine.set(machine.map(|machine| &*ptr::from_ref(machine)));
+        }
+        body()
+    }
+
+    #[inline]
+    pub(crate) fn scheduler(&self) -> Option<&'static Scheduler> {
+        self.scheduler.get()
+    }
+
+    #[inline]
+    pub(super) fn machine(&self) -> Option<&'static Machine> {
+        self.machine.get()
+    }
+
+    /// This thread's M and its scheduler, if that is the runtime with this id.
+    #[inline]
+    pub(super) fn machine_of(&self, runtime: u32) -> Option<(&'static Scheduler, &'static Machine)> {
+        self.scheduler().filter(|scheduler| scheduler.id == runtime).zip(self.machine())
+    }
+
+    /// Enters the runtime, to use this M's P. Fails on other threads, and from inside the runtime.
+    #[inline]
+    pub(super) fn enter(&self) -> Option<Inside<'static, Box<Local>>> {
+        // SAFETY: by invariant 3 this thread is the lease's tenant.
+        unsafe { self.machine()?.hot.lease.enter() }
+    }
+
+    /// The record whose stack and park word the caller uses.
+    #[inline]
+    pub(crate) fn waiter(&self) -> &'static Slot {
+        self.goroutine.get().unwrap_or_else(|| self.own().slot())
+    }
+
+    /// Like [`waiter`](Self::waiter), without making one. A signal handler may call this.
+    pub(crate) fn existing_waiter(&self) -> Option<&'static Slot> {
+        self.goroutine.get().or_else(|| self.own.get().map(SlotRef::slot))
+    }
+
+    /// The record whose id, name, permit and locals the caller has. It is referenced meanwhile.
+    #[inline]
+    pub(crate) fn identity(&self) -> &'static Slot {
+        self.principal.get().map_or_else(|| self.waiter(), SlotRef::slot)
+    }
+
+    /// Gives a fresh thread the identity of a caller who waits for it.
+    pub(crate) fn act_for(&self, principal: SlotRef) {
+        assert!(self.principal.set(principal).is_ok());
+    }
+
+    pub(crate) fn in_goroutine(&self) -> bool {
+        self.goroutine.get().is_some() || self.principal.get().is_some_and(|slot| slot.slot().runtime() != 0)
+    }
+
+    #[inline(never)]
+    fn own(&self) -> &SlotRef {
+        self.own.get_or_init(|| SlotRef::for_thread(std::thread::current().name()))
+    }
+
+    #[inline(never)]
+    pub(crate) fn doorbell(&self) -> io::Result<Arc<Doorbell>> {
+        if let Some(doorbell) = self.doorbell.get() {
+            return Ok(Arc::clone(doorbell));
+        }
+        let doorbell = Arc::new(Doorbell::new()?);
+        Ok(Arc::clone(self.doorbell.get_or_init(|| doorbell)))
+    }
+
+    /// The lowest address of the thread's own stack, or the highest there is if that is unknown.
+    #[inline(never)]
+    pub(crate) fn thread_stack_limit(&self) -> usize {
+        *self
+            .stack_limit
+            .get_or_init(|| crate::sys::thread::stack_bounds().map_or(usize::MAX, |stack| stack.start))
+    }
+
+    pub(super) fn seed(&self, seed: u64) {
+        self.random.set(seed);
+    }
+
+    /// A uniform number below `bound`, from a Weyl sequence and a folded multiplication.
+    #[inline]
+    pub(crate) fn random(&self, bound: u32) -> u32 {
+        let state = self.random.get().wrapping_add(0xa076_1d64_78bd_642f);
+        self.random.set(state);
+        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
+        let bits = (product >> 64) as u32 ^ product as u32;
+        ((u64::from(bits) * u64::from(bound)) >> 32) as u32
+    }
+}

@@ -1,0 +1,43 @@
+//! The running runtimes, by id.
+//!
+//! A goroutine knows its runtime only by id, so that spawning touches no shared reference count.
+//! Threads outside that runtime find it here. They use it under a read lock, so once
+//! [`remove`] returns, none of them can add a goroutine any more.
+
+use super::Scheduler;
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock};
+
+type Shard = RwLock<Vec<Arc<Scheduler>>>;
+
+static SHARDS: [CachePadded<Shard>; 16] = [const { CachePadded::new(RwLock::new(Vec::new())) }; 16];
+
+fn shard(id: u32) -> &'static Shard {
+    &SHARDS[id as usize % SHARDS.len()]
+}
+
+/// Never 0, which stands for a plain thread.
+pub(super) fn new_id() -> u32 {
+    static LAST: AtomicU32 = AtomicU32::new(0);
+    LAST.fetch_add(1, Relaxed) % u32::MAX + 1
+}
+
+pub(super) fn add(scheduler: Arc<Scheduler>) {
+    shard(scheduler.id).write().unwrap_or_else(PoisonError::into_inner).push(scheduler);
+}
+
+pub(super) fn remove(id: u32) {
+    shard(id).write().unwrap_or_else(PoisonError::into_inner).retain(|scheduler| scheduler.id != id);
+}
+
+/// Shows `visit` the runtime, or `None` if it has been dropped. `visit` must not run user code.
+pub(crate) fn with<R>(id: u32, visit: impl FnOnce(Option<&Scheduler>) -> R) -> R {
+    let shard = shard(id).read().unwrap_or_else(PoisonError::into_inner);
+    visit(shard.iter().find(|scheduler| scheduler.id == id).map(Arc::as_ref))
+}
+
+pub(crate) fn all() -> Vec<Arc<Scheduler>> {
+    SHARDS.iter().flat_map(|shard| shard.read().unwrap_or_else(PoisonError::into_inner).clone()).collect()
+}

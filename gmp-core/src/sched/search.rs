@@ -1,0 +1,171 @@
+//! Looking for work, for a P whose own queues are empty.
+//!
+//! Moving a goroutine to another CPU costs a few cache misses, and many more if it keeps talking to
+//! the goroutines it left. So a thief takes only work that would really wait: before it takes `next`,
+//! or a few goroutines from a brisk P, it watches for a moment whether that P gets to them itself.
+//!
+//! While a P keeps doing so, the thief stays on as its *watcher*. It still counts as spinning, so that
+//! P's wake-ups need no system call, but it naps between looks. A goroutine that is woken by one that
+//! then computes for long is thus stolen within one nap.
+
+use super::persist;
+use super::processor::{Local, Processor};
+use super::queues::BATCH;
+use super::worker::Worker;
+use crate::clock::{self, MICRO, Nanos};
+use crate::task::Runnable;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// How long a P looks in vain before it goes idle, if other Ps are busy and may yet make work.
+const SPIN: Nanos = 30 * MICRO;
+/// How long a thief watches a P.
+const WATCH: Nanos = 2 * MICRO;
+/// A queue this long is stolen from at once.
+const LONG_QUEUE: usize = 16;
+/// A watcher's first and longest nap.
+const NAPS: (Nanos, Nanos) = (20 * MICRO, 250 * MICRO);
+
+enum Loot {
+    Taken(Runnable),
+    /// There is work, but its own P keeps up with it.
+    Attended,
+    Nothing,
+}
+
+impl Worker<'_> {
+    /// `None` means that the P should go idle.
+    #[inline(never)]
+    pub(super) fn search(&mut self, local: &mut Local) -> Option<Runnable> {
+        let scheduler = self.scheduler;
+        local.pace_timers();
+        let mut now = clock::now();
+        let (mut give_up, mut nap) = (now + SPIN, NAPS.0);
+        loop {
+            local.pace.restart(now);
+            if let Some(goroutine) = self.collect(local, now) {
+                return Some(goroutine);
+            }
+            if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
+                return None;
+            }
+            let loot = self.steal(local);
+            now = clock::now();
+            match loot {
+                Loot::Taken(goroutine) => return Some(goroutine),
+                Loot::Attended if now >= give_up || scheduler.cpus == 1 => {
+                    self.nap((now + nap).min(local.shared.timers.wake_time()));
+                    (now, nap) = (clock::now(), (nap * 2).min(NAPS.1));
+                    give_up = now;
+                }
+                Loot::Nothing if now >= give_up || scheduler.cpus == 1 || self.others_running() == 0 => {
+                    return None;
+                }
+                _ => spin_until(now + MICRO / 2),
+            }
+        }
+    }
+
+    /// Takes work that is no other P's: from the global queue, due timers and the poller.
+    fn collect(&mut self, local: &mut Local, now: Nanos) -> Option<Runnable> {
+        let scheduler = self.scheduler;
+        if local.shared.timers.wake_time() <= now {
+            local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
+        }
+        if self.spinning {
+            local.fired.0 += scheduler.fire_unattended(now, &mut self.woken);
+        }
+        if let Some(goroutine) = scheduler.pull_global(local) {
+            self.woken.push(goroutine);
+            self.woken.rotate_right(1);
+            if self.woken.len() == 1 && !scheduler.ranked.is_used() {
+                return self.woken.pop();
+            }
+        }
+        if self.woken.is_empty() {
+            scheduler.poller.poll_now(&mut self.woken);
+        }
+        if !self.woken.is_empty() {
+            scheduler.push_batch(local, &mut self.woken);
+        }
+        self.pick_near(local)
+    }
+
+    /// How many other Ps are running goroutines.
+    fn others_running(&self) -> usize {
+        let seekers = &self.scheduler.seekers;
+        self.scheduler.procs().saturating_sub(seekers.idle() + seekers.spinning().max(1))
+    }
+
+    fn start_spinning(&mut self) -> bool {
+        if !self.spinning && self.scheduler.processors.len() > 1 {
+            let at_most = self.others_running().min(self.scheduler.cpus) / 2;
+            self.spinning = self.scheduler.seekers.start_spinning(at_most);
+        }
+        self.spinning
+    }
+
+    #[inline(never)]
+    pub(super) fn stop_spinning(&mut self) {
+        self.spinning = false;
+        self.scheduler.seekers.stop_spinning();
+        self.scheduler.recheck_work();
+    }
+
+    /// Visits every other P once, from a random start.
+    fn steal(&mut self, local: &Local) -> Loot {
+        let processors = &self.scheduler.processors;
+        let count = processors.len();
+        let start = self.context.random(count as u32) as usize;
+        let mut outcome = Loot::Nothing;
+        for victim in (start..count).chain(0..start).map(|index| &processors[index]) {
+            if victim.index != local.shared.index {
+                match self.steal_from(victim, local) {
+                    Loot::Taken(goroutine) => {
+                        local.shared.hot.steals.add(1);
+                        return Loot::Taken(goroutine);
+                    }
+                    Loot::Attended => outcome = Loot::Attended,
+                    Loot::Nothing => {}
+                }
+            }
+        }
+        outcome
+    }
+
+    fn steal_from(&self, victim: &Processor, local: &Local) -> Loot {
+        let brisk = victim.brisk.load(Relaxed) && victim.is_owned();
+        let (runs, queued) = (victim.hot.runs.get(), victim.queued());
+        let patient = !self.chaos && victim.is_owned() && queued < if brisk { LONG_QUEUE } else { 2 };
+        if queued == 0 && !brisk {
+            return Loot::Nothing;
+        }
+        if patient {
+            spin_until(clock::now() + WATCH);
+            if victim.hot.runs.get() - runs >= queued.max(1) as u64 {
+                return Loot::Attended;
+            }
+        }
+        let half = |queue: &crossbeam_deque::Stealer<Runnable>| {
+            (!queue.is_empty())
+                .then(|| persist(|| queue.steal_batch_with_limit_and_pop(&local.queue, BATCH)))?
+        };
+        let taken = half(&victim.nursery).or_else(|| half(&victim.queue));
+        let next = || (queued > 0).then(|| victim.hot.next.take())?;
+        taken.or_else(next).map_or(Loot::Nothing, Loot::Taken)
+    }
+
+    fn nap(&self, until: Nanos) {
+        let inbox = &self.machine.inbox;
+        inbox.away.store(true, SeqCst);
+        if !inbox.has_mail() {
+            self.machine.grants.sleep(until);
+        }
+        inbox.away.store(false, Relaxed);
+    }
+}
+
+fn spin_until(end: Nanos) {
+    while clock::now() < end {
+        std::hint::spin_loop();
+    }
+}

@@ -1,0 +1,90 @@
+//! How an M without a P waits for one.
+
+use super::machine::Grant;
+use super::processor::Local;
+use super::worker::Worker;
+use crate::clock::{self, MICRO, NEVER, Nanos};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// If an M's last spell of work was longer than this, it finds a successor before it leaves the
+/// poller. After short ones it expects to be back sooner than one could be woken.
+const LONG_SPELL: Nanos = 200 * MICRO;
+
+impl Worker<'_> {
+    /// Gives up `local`, if there is one, and sleeps until there is a P to have. `None` means stop.
+    pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
+        let (scheduler, machine) = (self.scheduler, self.machine);
+        let long_spell = clock::now() - self.acquired_at > LONG_SPELL;
+        let mut lobby = scheduler.lobby();
+        if let Some(local) = local {
+            lobby.put_processor(local, false);
+        }
+        if std::mem::take(&mut self.spinning) {
+            scheduler.seekers.stop_spinning();
+        }
+        lobby.check_in(machine);
+        drop(lobby);
+        scheduler.recheck_work();
+
+        let mut fired = 0;
+        while !scheduler.is_stopping() {
+            let mut grant = None;
+            // Whoever clears `polling` has posted the grant first, and rings both bells.
+            if machine.polling.load(SeqCst) {
+                fired = self.poll_until_needed();
+                let mut lobby = scheduler.lobby();
+                if machine.polling.load(Relaxed) {
+                    grant = lobby.take_processor().map(|local| Grant { local, spinning: false });
+                    if grant.is_some() {
+                        lobby.vacate_poller(machine);
+                    }
+                }
+            }
+            if let Some(grant) = grant.or_else(|| machine.grants.take()) {
+                let mut local = self.accept(grant);
+                local.fired.0 += fired;
+                scheduler.push_batch(&local, &mut self.woken);
+                scheduler.lobby().succeed(machine, long_spell);
+                return Some(local);
+            }
+            scheduler.inject_batch(&mut self.woken);
+            if !machine.polling.load(SeqCst) {
+                machine.grants.sleep(NEVER);
+            }
+        }
+        scheduler.inject_batch(&mut self.woken);
+        None
+    }
+
+    /// Sleeps in the poller until goroutines wake or this M is called away. Returns how many timers fired.
+    fn poll_until_needed(&mut self) -> usize {
+        let scheduler = self.scheduler;
+        let mut driver = scheduler.poller.driver();
+        let mut fired = 0;
+        while self.woken.is_empty() && self.machine.polling.load(SeqCst) && !scheduler.is_stopping() {
+            if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time()) {
+                driver.poll(true, &mut self.woken);
+            } else {
+                fired += scheduler.fire_unattended(clock::now(), &mut self.woken);
+            }
+        }
+        fired
+    }
+
+    /// Becomes the owner of a P.
+    pub(super) fn accept(&mut self, grant: Grant) -> Box<Local> {
+        let Grant { mut local, spinning } = grant;
+        self.spinning = spinning;
+        self.acquired_at = clock::now();
+        self.machine.inbox.away.store(false, Relaxed);
+        local.shared.owner.store(self.machine.index, Relaxed);
+        local.pace.restart(self.acquired_at);
+        // A P that was taken with no work waiting is handed off only now, if its last M is still away.
+        if let Some((index, run)) = local.taken_from.take()
+            && self.scheduler.machines[index as usize].hot.run.get() == run
+        {
+            self.scheduler.totals.handoffs.fetch_add(1, Relaxed);
+        }
+        local
+    }
+}

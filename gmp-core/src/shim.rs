@@ -1,0 +1,33 @@
+//! The one seam between the concurrency protocols and the primitives they are built on.
+
+pub use std::hint::spin_loop;
+pub use std::sync::atomic::{
+    self, AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
+};
+pub use std::sync::{Condvar, Mutex, MutexGuard};
+pub use std::thread::yield_now as yield_thread;
+
+pub(crate) use crate::sys::barrier::{heavy as heavy_fence, light as light_fence};
+
+/// Locks one of the runtime's own mutexes. No user code runs under them, so poison means nothing.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// A value that a protocol, not the type system, keeps to one thread at a time.
+#[derive(Debug, Default)]
+pub struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    /// Wraps `value`.
+    pub const fn new(value: T) -> Self {
+        Self(std::cell::UnsafeCell::new(value))
+    }
+
+    /// Lends a pointer to the value, for reading or writing.
+    #[inline(always)]
+    pub fn with_mut<R>(&self, access: impl FnOnce(*mut T) -> R) -> R {
+        access(self.0.get())
+    }
+}

@@ -1,0 +1,66 @@
+//! The few things that only assembly can do.
+
+use std::arch::asm;
+
+/// How many bytes below the caller's stack pointer a context switch saves registers in.
+pub(crate) const SWITCH_FRAME: usize = if cfg!(target_arch = "x86_64") { 24 } else { 32 };
+
+#[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: reads one register. Without `nostack` it stays inside the caller's finished frame.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, rsp", out(reg) pointer, options(nomem, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("mov {}, sp", out(reg) pointer, options(nomem, preserves_flags));
+    }
+    pointer
+}
+
+/// Reads a word that may be uninitialised, or being written by another thread, which Rust may not.
+///
+/// # Safety
+/// `address` is aligned and mapped.
+#[inline(always)]
+pub(crate) unsafe fn peek(address: usize) -> usize {
+    let word;
+    // SAFETY: one aligned load from mapped memory, as the caller promises.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    word
+}
+
+/// Zeroes the callee-saved registers that a switch carries across, so that a new goroutine does not
+/// push the last one's thread-local addresses onto its own stack.
+#[inline(always)]
+pub(crate) fn clear_saved_registers() {
+    // SAFETY: only declares registers as overwritten.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("", inout("r12") 0usize => _, inout("r13") 0usize => _, inout("r14") 0usize => _,
+            inout("r15") 0usize => _, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("", inout("x20") 0usize => _, inout("x21") 0usize => _, inout("x22") 0usize => _,
+            inout("x23") 0usize => _, inout("x24") 0usize => _, inout("x25") 0usize => _,
+            inout("x26") 0usize => _, inout("x27") 0usize => _, inout("x28") 0usize => _,
+            options(nomem, nostack, preserves_flags));
+    }
+}
+
+/// Zeroes the dead stack just below the caller, in debug builds. Their frames are full of holes, in
+/// which an earlier call's thread-local address would survive and bind the goroutine to its thread.
+#[inline(always)]
+pub(crate) fn scrub_dead_stack() {
+    #[inline(never)]
+    fn scrub() {
+        std::hint::black_box(&mut [0usize; 320]);
+    }
+    if cfg!(debug_assertions) {
+        scrub();
+    }
+}

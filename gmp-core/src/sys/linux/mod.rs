@@ -1,0 +1,127 @@
+//! Linux.
+
+mod probe;
+pub(crate) mod tls;
+
+pub(crate) use probe::ThreadProbe;
+
+use super::{check, memory};
+use libc::c_int;
+use mio::unix::SourceFd;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::sync::OnceLock;
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+pub(super) const MAP_STACK: c_int = libc::MAP_STACK;
+pub(super) const MADV_RELEASE: c_int = libc::MADV_DONTNEED;
+const MADV_GUARD_INSTALL: c_int = 102;
+
+pub(super) fn refuse_huge_pages(range: &Range<usize>) {
+    // SAFETY: advice that changes no contents. It fails only where there are no huge pages.
+    unsafe { libc::madvise(range.start as *mut _, range.len(), libc::MADV_NOHUGEPAGE) };
+}
+
+/// Guards `range` in the page tables, which splits no mapping. Returns false where that cannot be
+/// done: before Linux 6.13, in locked memory, and under emulators that only claim to do it.
+///
+/// # Safety
+/// `range` is whole pages from [`memory::reserve`], which hold nothing.
+pub(crate) unsafe fn install_guard_marker(range: &Range<usize>) -> bool {
+    static WORKS: OnceLock<bool> = OnceLock::new();
+    if WORKS.get() == Some(&false)
+    // SAFETY: the caller's promise.
+        || unsafe { libc::madvise(range.start as *mut _, range.len(), MADV_GUARD_INSTALL) } != 0
+    {
+        return false;
+    }
+    *WORKS.get_or_init(|| {
+        // The kernel cannot read a path from a real guard; from zeroed memory it reads an empty one.
+        // Unlike a write to a pipe, this needs no descriptor.
+        // SAFETY: the kernel checks the pointer.
+        let read =
+            unsafe { libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, range.end - memory::page_size(), 0) };
+        check(read as c_int).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+    })
+}
+
+/// How many mappings the process may have.
+pub(crate) fn mapping_limit() -> usize {
+    let text = std::fs::read_to_string("/proc/sys/vm/max_map_count");
+    text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(65_530)
+}
+
+pub(super) fn register_process_barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && process_barrier()
+}
+
+pub(super) fn process_barrier() -> bool {
+    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
+}
+
+fn membarrier(command: c_int) -> bool {
+    // SAFETY: a call without pointers.
+    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+}
+
+/// Stops the kernel from adding 50 µs to this thread's short sleeps, or lets it again.
+pub(crate) fn sharpen_timers(sharp: bool) {
+    let slack: libc::c_ulong = if sharp { 1_000 } else { 50_000 };
+    // SAFETY: a call without pointers.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack) };
+}
+
+/// The calling thread's stack.
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    // SAFETY: `attributes` is read and destroyed only after it has been filled in.
+    unsafe {
+        let (mut attributes, mut start, mut len) = (mem::zeroed(), ptr::null_mut(), 0);
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) != 0 {
+            return None;
+        }
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut len);
+        libc::pthread_attr_destroy(&mut attributes);
+        Some(start.addr()..start.addr() + len)
+    }
+}
+
+pub(super) fn doorbell() -> io::Result<(File, Option<File>)> {
+    // SAFETY: the descriptor is new, so nobody else owns it.
+    unsafe { Ok((File::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?), None)) }
+}
+
+pub(super) fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> c_int {
+    let timeout = timeout.map(timespec);
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the pointers are to live values of the right length, or null.
+    unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, ptr::null()) }
+}
+
+fn timespec(duration: Duration) -> libc::timespec {
+    let tv_sec = duration.as_secs().try_into().unwrap_or(i64::MAX);
+    libc::timespec { tv_sec, tv_nsec: duration.subsec_nanos().into() }
+}
+
+/// Ends a poll at a precise time; epoll's own timeout counts in milliseconds.
+pub(crate) struct Alarm(OwnedFd);
+
+impl Alarm {
+    pub(crate) fn new(registry: &mio::Registry, token: mio::Token) -> io::Result<Self> {
+        let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
+        // SAFETY: the descriptor is new, so nobody else owns it.
+        let timer =
+            unsafe { OwnedFd::from_raw_fd(check(libc::timerfd_create(libc::CLOCK_MONOTONIC, flags))?) };
+        registry.register(&mut SourceFd(&timer.as_raw_fd()), token, mio::Interest::READABLE)?;
+        Ok(Self(timer))
+    }
+
+    /// Replaces the setting. Each expiry is a new edge, so the timer is never read.
+    pub(crate) fn set(&self, after: Option<Duration>) {
+        let after = after.map_or(Duration::ZERO, |after| after.max(Duration::from_nanos(1)));
+        let setting = libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(after) };
+        // SAFETY: a live timer and a valid setting, with which the call cannot fail.
+        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+    }
+}

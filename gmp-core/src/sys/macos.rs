@@ -1,0 +1,137 @@
+//! macOS.
+
+use super::check;
+use crate::clock::Nanos;
+use libc::c_int;
+use std::fs::File;
+use std::ops::Range;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+pub(super) const MAP_STACK: c_int = 0;
+pub(super) const MADV_RELEASE: c_int = libc::MADV_FREE;
+
+pub(super) fn refuse_huge_pages(_: &Range<usize>) {}
+
+/// Guards are always made with `mprotect` here.
+///
+/// # Safety
+/// As on Linux.
+pub(crate) unsafe fn install_guard_marker(_: &Range<usize>) -> bool {
+    false
+}
+
+pub(crate) fn mapping_limit() -> usize {
+    usize::MAX
+}
+
+pub(super) fn register_process_barrier() -> bool {
+    false
+}
+
+pub(super) fn process_barrier() -> bool {
+    false
+}
+
+pub(crate) fn sharpen_timers(_: bool) {}
+
+/// The calling thread's stack.
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    // SAFETY: queries about a live thread.
+    unsafe {
+        let end = libc::pthread_get_stackaddr_np(libc::pthread_self()).addr();
+        Some(end - libc::pthread_get_stacksize_np(libc::pthread_self())..end)
+    }
+}
+
+pub(super) fn doorbell() -> io::Result<(File, Option<File>)> {
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    writer.set_nonblocking(true)?;
+    Ok((OwnedFd::from(reader).into(), Some(OwnedFd::from(writer).into())))
+}
+
+pub(super) fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> c_int {
+    let ms = timeout.map_or(-1, |left| left.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX));
+    // SAFETY: the pointer and length are a live slice's.
+    unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, ms) }
+}
+
+/// Ends a poll at a precise time, as a timer on the poller's own kqueue.
+pub(crate) struct Alarm(mio::Registry, mio::Token);
+
+impl Alarm {
+    pub(crate) fn new(registry: &mio::Registry, token: mio::Token) -> io::Result<Self> {
+        Ok(Self(registry.try_clone()?, token))
+    }
+
+    /// Replaces the setting.
+    pub(crate) fn set(&self, after: Option<Duration>) {
+        let change = libc::kevent {
+            ident: 0,
+            filter: libc::EVFILT_TIMER,
+            flags: if after.is_some() { libc::EV_ADD | libc::EV_ONESHOT } else { libc::EV_DELETE },
+            fflags: libc::NOTE_NSECONDS,
+            data: after.unwrap_or_default().min(Duration::from_secs(86_400)).as_nanos() as isize,
+            udata: self.1.0 as *mut _,
+        };
+        // SAFETY: one valid change, and no room for events. Deleting an expired timer fails harmlessly.
+        _ = check(unsafe { libc::kevent(self.0.as_raw_fd(), &change, 1, ptr::null_mut(), 0, ptr::null()) });
+    }
+}
+
+/// Asks the kernel what another thread is doing.
+pub(crate) struct ThreadProbe(libc::mach_port_t);
+
+impl ThreadProbe {
+    pub(crate) fn current() -> Self {
+        // SAFETY: a query about a live thread.
+        Self(unsafe { libc::pthread_mach_thread_np(libc::pthread_self()) })
+    }
+
+    pub(crate) fn cpu_time(&self) -> Option<Nanos> {
+        let nanos = |time: libc::time_value_t| {
+            time.seconds as Nanos * 1_000_000_000 + time.microseconds as Nanos * 1000
+        };
+        self.info().map(|info| nanos(info.user_time) + nanos(info.system_time))
+    }
+
+    pub(crate) fn is_asleep(&self) -> Option<bool> {
+        self.info().map(|info| info.run_state != libc::TH_STATE_RUNNING)
+    }
+
+    fn info(&self) -> Option<libc::thread_basic_info> {
+        let (flavor, mut count) = (libc::THREAD_BASIC_INFO as _, libc::THREAD_BASIC_INFO_COUNT);
+        // SAFETY: all-zero is a valid value, and `count` is its size.
+        unsafe {
+            let mut info: libc::thread_basic_info = mem::zeroed();
+            (libc::thread_info(self.0, flavor, (&raw mut info).cast(), &mut count) == 0).then_some(info)
+        }
+    }
+}
+
+/// The loader does not say where a thread's thread-locals are, so goroutines stay on their threads.
+pub(crate) mod tls {
+    use std::ops::Range;
+
+    pub(crate) struct Layout {
+        pub main: Range<usize>,
+        pub others: Vec<Range<usize>>,
+        pub stamp: Stamp,
+    }
+
+    pub(crate) fn layout(_: usize) -> Option<Layout> {
+        None
+    }
+
+    #[derive(Clone, Copy, Default)]
+    pub(crate) struct Stamp(());
+
+    impl Stamp {
+        pub(crate) fn is_current(self) -> bool {
+            true
+        }
+    }
+}

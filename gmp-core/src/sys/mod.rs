@@ -1,0 +1,22 @@
+//! Everything that depends on the operating system or the processor.
+
+pub(crate) mod arch;
+pub(crate) mod barrier;
+pub(crate) mod fault;
+pub(crate) mod memory;
+pub(crate) mod poll;
+pub(crate) mod thread;
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod os;
+
+pub(crate) use os::{Alarm, ThreadProbe, tls};
+
+use std::io;
+
+/// Turns a C call's -1 into its error. Callers never switch goroutines between the call and this.
+#[inline(never)]
+fn check(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

@@ -1,0 +1,48 @@
+//! How a plain thread waits for one descriptor.
+
+use super::{check, os};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
+
+/// Ends a thread's [`wait`](Self::wait) from another thread.
+pub(crate) struct Doorbell {
+    reader: File,
+    /// Absent where one descriptor serves as both ends.
+    writer: Option<File>,
+}
+
+impl Doorbell {
+    pub(crate) fn new() -> io::Result<Self> {
+        let (reader, writer) = os::doorbell()?;
+        Ok(Self { reader, writer })
+    }
+
+    #[inline(never)]
+    pub(crate) fn ring(&self) {
+        // It can only fail by being full, and then it is ringing already.
+        _ = self.writer.as_ref().unwrap_or(&self.reader).write(&1u64.to_ne_bytes());
+    }
+
+    /// Waits for `fd`, the bell, a signal or the timeout. Returns whether `fd` is ready.
+    #[inline(never)]
+    pub(crate) fn wait(
+        &self,
+        fd: BorrowedFd<'_>,
+        write: bool,
+        timeout: Option<Duration>,
+    ) -> io::Result<bool> {
+        let events = if write { libc::POLLOUT } else { libc::POLLIN };
+        let mut fds = [(fd.as_raw_fd(), events), (self.reader.as_raw_fd(), libc::POLLIN)]
+            .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
+        match check(os::poll(&mut fds, timeout)) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+        if fds[1].revents != 0 {
+            _ = (&self.reader).read(&mut [0; 64]);
+        }
+        Ok(fds[0].revents != 0)
+    }
+}

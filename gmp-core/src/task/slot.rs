@@ -1,0 +1,207 @@
+//! The record of one goroutine, or of one plain thread that uses gmp.
+
+use super::frames::Segment;
+use super::join::{Joiner, Team};
+use super::locals::Locals;
+use super::payload::Payload;
+use super::runnable::Coroutine;
+use super::{Permit, slab};
+use crate::protocol::life::Life;
+use crate::protocol::park::ParkWord;
+use crate::shim::{Condvar, Mutex};
+use crossbeam_utils::atomic::AtomicCell;
+use std::cell::UnsafeCell;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+
+/// The index of no M.
+pub(crate) const NOBODY: u32 = u32::MAX;
+
+/// What a goroutine waits for, in words.
+pub(crate) type Reason = &'static &'static str;
+
+/// How urgently a goroutine runs. A higher level runs first, on every P, and no level starves.
+/// Goroutines do not inherit it.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let heartbeat = gmp::Builder::new().priority(gmp::Priority::High).spawn(|| "on time")?;
+/// assert_eq!(heartbeat.join().unwrap(), "on time");
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// Background work.
+    Low,
+    /// The default, and the fastest to schedule.
+    #[default]
+    Normal,
+    /// Ahead of `Normal`, which it interrupts at its next yield point.
+    High,
+    /// Ahead of everything else.
+    Max,
+}
+
+/// Fields are ordered by who touches them: the first two cache lines serve a switch.
+/// The plain atomics are `Relaxed`; the park word and the run queues order them.
+#[repr(C, align(64))]
+#[derive(Default)]
+pub(crate) struct Slot {
+    pub park: ParkWord,
+    pub(super) coroutine: UnsafeCell<Option<Coroutine>>,
+    /// The id of its runtime; 0 for a plain thread.
+    pub(super) runtime: AtomicU32,
+    /// The M it last ran on.
+    pub home: AtomicU32,
+    /// How many calls of `pinned` it is inside.
+    pub pins: AtomicU32,
+    pub(super) priority: AtomicU8,
+    pub(super) unguarded: AtomicBool,
+    /// The last scan found a thread-local address.
+    pub held: AtomicBool,
+    /// How often a deep stack has excused it from moving.
+    pub excused: AtomicU8,
+
+    pub(super) yielder: AtomicPtr<()>,
+    /// Where its live frames begin, while it is suspended.
+    pub(super) stack_pointer: AtomicUsize,
+    pub reason: AtomicCell<Option<Reason>>,
+    pub parked_at: AtomicU64,
+    pub deadline: AtomicU64,
+    /// The P and the key of the deadline's timer.
+    pub timer: AtomicU64,
+    pub(super) stack_limit: AtomicUsize,
+    pub(super) segment: AtomicPtr<Segment>,
+
+    pub(super) life: Life,
+    pub(super) id: AtomicU64,
+    pub(super) site: AtomicCell<Option<&'static Location<'static>>>,
+    pub(super) stack_size: AtomicUsize,
+    pub(super) team: UnsafeCell<Option<Arc<Team>>>,
+    pub(super) locals: UnsafeCell<Option<Box<Locals>>>,
+    pub(super) name: UnsafeCell<Option<Box<str>>>,
+
+    pub(super) payload: UnsafeCell<Payload>,
+
+    pub permit: Permit,
+    pub(super) joiner: UnsafeCell<Option<Joiner>>,
+    /// For waits that put the thread to sleep.
+    pub(super) sleep_lock: Mutex<()>,
+    pub(super) sleep_signal: Condvar,
+    /// The janitor's notes: the last round in which it saw this slot, and whether it shrank the stack then.
+    pub swept: AtomicU32,
+}
+
+// SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
+// the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
+unsafe impl Sync for Slot {}
+// SAFETY: as above.
+unsafe impl Send for Slot {}
+impl std::panic::RefUnwindSafe for Slot {}
+
+impl Slot {
+    #[inline]
+    pub(crate) fn runtime(&self) -> u32 {
+        self.runtime.load(Relaxed)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
+
+    pub(crate) fn site(&self) -> Option<&'static Location<'static>> {
+        self.site.load()
+    }
+
+    #[inline]
+    pub(crate) fn stack_size(&self) -> usize {
+        self.stack_size.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> Priority {
+        match self.priority.load(Relaxed) {
+            1 => Priority::Normal,
+            0 => Priority::Low,
+            2 => Priority::High,
+            _ => Priority::Max,
+        }
+    }
+
+    /// A reference to whatever unfinished goroutine, or live thread, is in this slot now.
+    pub(crate) fn try_retain(&'static self) -> Option<SlotRef> {
+        self.life.try_retain().then(|| SlotRef(self))
+    }
+
+    /// # Safety
+    /// Somebody holds a reference for as long as the result is used.
+    pub(crate) unsafe fn retain(&'static self) -> SlotRef {
+        self.life.retain();
+        SlotRef(self)
+    }
+}
+
+/// A counted reference, which keeps the slot from being reused.
+pub(crate) struct SlotRef(pub(super) &'static Slot);
+
+impl SlotRef {
+    /// The record of the calling plain thread.
+    pub(crate) fn for_thread(name: Option<&str>) -> Self {
+        let (slot, id) = slab::take();
+        slot.runtime.store(0, Relaxed);
+        slot.id.store(id, Relaxed);
+        slot.site.store(None);
+        slot.priority.store(Priority::Normal as u8, Relaxed);
+        slot.stack_limit.store(0, Relaxed);
+        // SAFETY: invariant 1.
+        unsafe { *slot.name.get() = name.map(Box::from) };
+        slot.life.begin(1);
+        Self(slot)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> &'static Slot {
+        self.0
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        // SAFETY: invariant 5.
+        unsafe { (*self.0.name.get()).as_deref() }
+    }
+
+    /// Its id, name and spawn site, as one line. Formatting it does not allocate.
+    pub(crate) fn describe(&self) -> impl std::fmt::Display {
+        struct Description<'a>(&'a SlotRef);
+        impl std::fmt::Display for Description<'_> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let slot = self.0.slot();
+                write!(f, "{} {}", if slot.runtime() == 0 { "thread" } else { "goroutine" }, slot.id())?;
+                self.0.name().map_or(Ok(()), |name| write!(f, " {name:?}"))?;
+                slot.site().map_or(Ok(()), |site| write!(f, " (spawned at {site})"))
+            }
+        }
+        Description(self)
+    }
+}
+
+impl Clone for SlotRef {
+    fn clone(&self) -> Self {
+        // SAFETY: `self` is such a reference.
+        unsafe { self.0.retain() }
+    }
+}
+
+impl Drop for SlotRef {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.life.release() {
+            // SAFETY: invariant 1.
+            unsafe { *self.0.name.get() = None };
+            self.0.permit.reset();
+            slab::give(self.0);
+        }
+    }
+}
