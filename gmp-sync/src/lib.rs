@@ -1,1 +1,11 @@
 //! The channels, select, locks and contexts behind the gmp crate.
+
+pub mod chan;
+#[allow(dead_code)]
+mod wait_queue;
+
+/// Not public API: what the macros expand to, and what gmp's other crates need.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::chan::private::*;
+}

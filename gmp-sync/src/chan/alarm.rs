@@ -1,0 +1,81 @@
+//! The process-wide thread that wakes futures waiting on timer channels.
+//!
+//! A goroutine or a thread parks with its own deadline, but a future has only a waker, and its executor
+//! may have no timers. The thread starts with the first such future. It waits through gmp's parking, with
+//! no deadline when it has nothing to do.
+
+use crate::wait_queue::{End, WaitQueue};
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::task::Waker;
+use std::time::Instant;
+
+/// A deadline, and a serial number to tell equal ones apart.
+type Key = (Instant, u64);
+
+struct Alarms {
+    wakers: BTreeMap<Key, Waker>,
+    serial: u64,
+    /// When the thread will next look by itself.
+    looks_at: Option<Instant>,
+}
+
+static ALARMS: WaitQueue<Alarms> =
+    WaitQueue::new(Alarms { wakers: BTreeMap::new(), serial: 0, looks_at: None });
+
+/// Wakes a task at a deadline, unless dropped first.
+pub(super) struct Alarm(Key);
+
+impl Alarm {
+    /// # Panics
+    /// If the thread is needed and cannot be started. The next call tries again.
+    pub(super) fn set(deadline: Instant, waker: Waker) -> Self {
+        start_thread();
+        let mut alarms = ALARMS.lock();
+        alarms.serial += 1;
+        let key = (deadline, alarms.serial);
+        alarms.wakers.insert(key, waker);
+        if alarms.looks_at.is_none_or(|at| deadline < at) {
+            alarms.wake_one(0);
+        }
+        Self(key)
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        let mut alarms = ALARMS.lock();
+        let waker = alarms.wakers.remove(&self.0);
+        // A thread left with a deadline would look like a way out of a deadlock.
+        if waker.is_some() && alarms.wakers.is_empty() {
+            alarms.wake_one(0);
+        }
+        drop(alarms);
+        drop(waker);
+    }
+}
+
+fn start_thread() {
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    STARTED.call_once_force(|_| {
+        if let Err(error) = std::thread::Builder::new().name("gmp-timer".into()).spawn(serve) {
+            panic!("cannot start the thread that wakes futures waiting on a timer: {error}");
+        }
+    });
+}
+
+fn serve() {
+    loop {
+        let now = Instant::now();
+        let mut alarms = ALARMS.lock();
+        let next = alarms.wakers.first_key_value().map(|(&(deadline, _), _)| deadline);
+        if next.is_none_or(|deadline| now < deadline) {
+            alarms.looks_at = next;
+            alarms.wait(End::Back, (), &"timers of futures", next);
+        } else if let Some((_, waker)) = alarms.wakers.pop_first() {
+            drop(alarms);
+            // The panic hook has reported it, and one executor's fault must not stop the others' timers.
+            _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+        }
+    }
+}

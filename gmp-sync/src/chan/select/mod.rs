@@ -1,0 +1,9 @@
+//! Waiting on several channels at once.
+
+mod dynamic;
+mod endpoint;
+pub(crate) mod engine;
+pub(crate) mod macros;
+mod parcel;
+
+pub use dynamic::{Select, SelectedOperation};

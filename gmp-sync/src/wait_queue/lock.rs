@@ -1,0 +1,99 @@
+//! The short lock under every wait queue.
+//!
+//! It is held for a few dozen instructions, never across a switch and never around user code, so it
+//! has no queue of its own: taking it is one swap and releasing it is a plain store.
+//!
+//! A thread that finds it taken stays away for a time that doubles. Retrying at once would move the
+//! cache line between cores on every operation; staying away lets the holder's core do a run of
+//! operations with the line in its own cache. When that has not helped, the holder has probably been
+//! descheduled, and the thread yields to it.
+//!
+//! Invariant 1: `state` is reached only through a [`Locked`], and at most one exists, from the swap
+//! that set `taken` to the store that clears it.
+
+use gmp_core::shim::{self, AtomicBool, Ordering};
+use std::cell::UnsafeCell;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+/// Spin-loop hints in the first and the last round of backing off.
+const FIRST_BACKOFF: u32 = if cfg!(loom) { 1 } else { 4 };
+const LAST_BACKOFF: u32 = if cfg!(loom) { 0 } else { 128 };
+
+/// Guards `S` for a few instructions at a time.
+pub(crate) struct ShortLock<S> {
+    taken: AtomicBool,
+    state: UnsafeCell<S>,
+}
+
+// SAFETY: one thread at a time reaches the state (invariant 1).
+unsafe impl<S: Send> Sync for ShortLock<S> {}
+
+impl<S> ShortLock<S> {
+    pub(crate) const fn new(state: S) -> Self {
+        Self { taken: AtomicBool::new(false), state: UnsafeCell::new(state) }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Locked<'_, S> {
+        if self.taken.swap(true, Ordering::SeqCst) {
+            take_contended(&self.taken);
+        }
+        Locked { lock: self, _stays_on_thread: PhantomData }
+    }
+
+    /// Lets a reader skip the lock. On `true`, it sees what every earlier holder stored in atomics, and
+    /// any later holder comes after it in the single order of `SeqCst` operations: that is why the swap
+    /// is `SeqCst` rather than `Acquire`.
+    #[inline]
+    pub(crate) fn is_free(&self) -> bool {
+        !self.taken.load(Ordering::SeqCst)
+    }
+}
+
+#[cold]
+fn take_contended(taken: &AtomicBool) {
+    let mut backoff = FIRST_BACKOFF;
+    loop {
+        if backoff <= LAST_BACKOFF {
+            (0..backoff).for_each(|_| shim::spin_loop());
+            backoff *= 2;
+        } else {
+            shim::yield_thread();
+        }
+        if !taken.load(Ordering::Relaxed) && !taken.swap(true, Ordering::SeqCst) {
+            return;
+        }
+    }
+}
+
+/// A held [`ShortLock`].
+pub(crate) struct Locked<'a, S> {
+    lock: &'a ShortLock<S>,
+    _stays_on_thread: PhantomData<*mut S>,
+}
+
+impl<S> Deref for Locked<'_, S> {
+    type Target = S;
+
+    #[inline]
+    fn deref(&self) -> &S {
+        // SAFETY: this is the only `Locked` (invariant 1).
+        unsafe { &*self.lock.state.get() }
+    }
+}
+
+impl<S> DerefMut for Locked<'_, S> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut S {
+        // SAFETY: this is the only `Locked` (invariant 1).
+        unsafe { &mut *self.lock.state.get() }
+    }
+}
+
+impl<S> Drop for Locked<'_, S> {
+    #[inline]
+    fn drop(&mut self) {
+        self.lock.taken.store(false, Ordering::Release);
+    }
+}
