@@ -1,7 +1,7 @@
 //! The channels, select, locks and contexts behind the gmp crate.
 
 pub mod chan;
-#[allow(dead_code)]
+pub mod sync;
 mod wait_queue;
 
 /// Not public API: what the macros expand to, and what gmp's other crates need.

@@ -97,12 +97,27 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
     /// others, as releasing a mutex does, but may not switch or run user code.
     #[inline]
     pub(crate) fn wait_after(
-        mut self,
+        self,
         end: End,
         payload: P,
         reason: &'static &'static str,
         deadline: Option<Instant>,
         unlocked: impl FnOnce(),
+    ) -> Waited<'a, S, P> {
+        self.wait_with(end, payload, |wait| {
+            unlocked();
+            wait.park(reason, deadline)
+        })
+    }
+
+    /// Joins the queue, unlocks, and leaves the parking to `park`. That must give `None` unless the wait was
+    /// claimed through this queue: only such a claim unlinks the node.
+    #[inline]
+    pub(crate) fn wait_with(
+        mut self,
+        end: End,
+        payload: P,
+        park: impl FnOnce(Wait) -> Option<u32>,
     ) -> Waited<'a, S, P> {
         let wait = Wait::new();
         let node = Node::new(Waiter { ticket: wait.ticket(), payload });
@@ -111,8 +126,7 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
         // won (invariant 4), or by dropping `linked`.
         unsafe { self.inner.waiters.push(end, NonNull::from(&node)) };
         drop(self);
-        unlocked();
-        let token = wait.park(reason, deadline);
+        let token = park(wait);
         let waited = token.map_or_else(|| Waited::TimedOut(linked.unlink()), Waited::Woken);
         std::mem::forget(linked);
         waited

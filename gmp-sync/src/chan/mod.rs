@@ -40,7 +40,6 @@ mod ring;
 mod select;
 mod sender;
 mod state;
-#[allow(dead_code)]
 mod timer;
 mod waiter;
 
@@ -54,7 +53,6 @@ pub use future::{RecvFuture, SendFuture};
 pub use receiver::{IntoIter, Iter, Receiver, TryIter};
 pub use select::{Select, SelectedOperation};
 pub use sender::Sender;
-#[allow(unused_imports)]
 pub(crate) use timer::{Gate, gate};
 pub use timer::{Ticker, Timer, after, at, never, tick};
 

@@ -77,8 +77,13 @@ impl<T> Sender<T> {
     /// ```
     #[inline]
     pub fn try_send(&self, message: T) -> Result<(), TrySendError<T>> {
-        let result = self.channel.lock().put(message);
-        result.inspect_err(|_| yield_point())
+        self.offer(message).inspect_err(|_| yield_point())
+    }
+
+    /// Like [`try_send`](Self::try_send), but never switches goroutines.
+    #[inline]
+    pub(crate) fn offer(&self, message: T) -> Result<(), TrySendError<T>> {
+        self.channel.lock().put(message)
     }
 
     /// Like [`send`](Self::send), but waits no longer than `timeout`.

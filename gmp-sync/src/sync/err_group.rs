@@ -1,0 +1,209 @@
+//! [`ErrGroup`].
+
+use super::{Cancel, Context, OwnedPermit, Semaphore, WaitGroup};
+use std::any::Any;
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// A batch of goroutines that can fail: Go's `errgroup.Group`.
+///
+/// The first member to fail or panic cancels the group's [`Context`], which tells the others to stop.
+/// [`wait`](Self::wait) waits for all of them and reports that failure. Clones are the same group, so a
+/// member can add members. Dropping a group detaches its members.
+///
+/// ```
+/// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
+/// use gmp::sync::{Context, ErrGroup};
+///
+/// let (group, ctx) = ErrGroup::with_context(&Context::background());
+/// group.go(move || {
+///     _ = ctx.done().recv();
+///     Err("told to stop")
+/// });
+/// group.go(|| Err("disk full"));
+/// assert_eq!(group.wait(), Err("disk full"));
+/// ```
+pub struct ErrGroup<E> {
+    shared: Arc<Shared<E>>,
+    limit: Option<Arc<Semaphore>>,
+}
+
+struct Shared<E> {
+    members: WaitGroup,
+    context: Context,
+    cancel: Cancel,
+    failures: Mutex<Failures<E>>,
+}
+
+/// The first of each kind.
+struct Failures<E> {
+    error: Option<E>,
+    panic: Option<Box<dyn Any + Send>>,
+    never_ran: bool,
+}
+
+impl<E> ErrGroup<E> {
+    /// An empty group with no limit, whose context derives from [`Context::background`].
+    #[must_use]
+    pub fn new() -> ErrGroup<E> {
+        ErrGroup::with_context(&Context::background()).0
+    }
+
+    /// An empty group and its context: a child of `parent` that ends at the first failure, or when
+    /// [`wait`](Self::wait) returns.
+    #[must_use]
+    pub fn with_context(parent: &Context) -> (ErrGroup<E>, Context) {
+        let (context, cancel) = parent.with_cancel();
+        let failures = Mutex::new(Failures { error: None, panic: None, never_ran: false });
+        let shared = Shared { members: WaitGroup::new(), context: context.clone(), cancel, failures };
+        (ErrGroup { shared: Arc::new(shared), limit: None }, context)
+    }
+
+    /// Lets at most `limit` members run at once. Set it before starting members or cloning the group: it counts
+    /// those started from now on, through this handle and its later clones.
+    ///
+    /// ```
+    /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
+    /// let group = gmp::sync::ErrGroup::new().with_limit(2);
+    /// for text in ["1", "2", "x", "4"] {
+    ///     group.go(move || text.parse::<u8>().map(drop));
+    /// }
+    /// assert!(group.wait().is_err());
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `limit` is zero.
+    #[must_use]
+    #[track_caller]
+    pub fn with_limit(self, limit: usize) -> ErrGroup<E> {
+        assert!(limit > 0, "an ErrGroup's limit must be at least 1, or no member could ever start");
+        ErrGroup { limit: Some(Arc::new(Semaphore::new(limit))), ..self }
+    }
+
+    /// The context that the first failure cancels. Its cause does not hold the error, which goes to `wait`.
+    #[must_use]
+    pub fn context(&self) -> &Context {
+        &self.shared.context
+    }
+
+    /// Waits for every member, cancels the context, and gives the first error.
+    ///
+    /// If several clones wait, one of them gets the failure.
+    ///
+    /// # Panics
+    ///
+    /// Resumes the first panic of a member, even if another gave an error. Also panics if a member never ran,
+    /// because it could get no stack or its runtime was dropped, and no other failure explains that.
+    #[track_caller]
+    pub fn wait(self) -> Result<(), E> {
+        self.shared.members.wait();
+        self.shared.cancel.cancel();
+        let (panic, error, never_ran) = {
+            let mut failures = self.shared.failures();
+            (failures.panic.take(), failures.error.take(), failures.never_ran)
+        };
+        if let Some(payload) = panic {
+            panic::resume_unwind(payload);
+        }
+        assert!(error.is_some() || !never_ran, "a member of this ErrGroup was dropped before it could run");
+        error.map_or(Ok(()), Err)
+    }
+}
+
+impl<E: Send + 'static> ErrGroup<E> {
+    /// Runs `task` in a new goroutine, after waiting for a place if the group is at its limit.
+    ///
+    /// As in Go, it starts the task even if the group has failed; and members that all wait here, each for
+    /// another's place, deadlock.
+    #[track_caller]
+    pub fn go(&self, task: impl FnOnce() -> Result<(), E> + Send + 'static) {
+        self.start(task, self.limit.clone().map(Semaphore::acquire_owned));
+    }
+
+    /// Like [`go`](Self::go), but gives `task` back if the group is at its limit.
+    #[track_caller]
+    pub fn try_go<F: FnOnce() -> Result<(), E> + Send + 'static>(&self, task: F) -> Result<(), F> {
+        match self.limit.clone().map(Semaphore::try_acquire_owned) {
+            Some(None) => return Err(task),
+            place => self.start(task, place.flatten()),
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn start(&self, task: impl FnOnce() -> Result<(), E> + Send + 'static, place: Option<OwnedPermit>) {
+        self.shared.members.add(1);
+        let member = Member { shared: self.shared.clone(), place, ran: false };
+        gmp_core::spawn(move || member.run(task));
+    }
+}
+
+impl<E> Shared<E> {
+    fn failures(&self) -> MutexGuard<'_, Failures<E>> {
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps `failure` if it is the first of its kind, then cancels: so no failure that the cancellation causes
+    /// can come first. A later one is dropped outside the lock, as its destructor may wait.
+    fn fail<T>(&self, kind: fn(&mut Failures<E>) -> &mut Option<T>, failure: T) {
+        let _later = match kind(&mut self.failures()) {
+            Some(_) => Some(failure),
+            first => first.replace(failure),
+        };
+        self.cancel.cancel();
+    }
+}
+
+/// One member's part in the count and the limit, given up however the member ends.
+struct Member<E> {
+    shared: Arc<Shared<E>>,
+    place: Option<OwnedPermit>,
+    ran: bool,
+}
+
+impl<E> Member<E> {
+    fn run(mut self, task: impl FnOnce() -> Result<(), E>) {
+        self.ran = true;
+        match panic::catch_unwind(AssertUnwindSafe(task)) {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.shared.fail(|failures| &mut failures.error, error),
+            Err(payload) => {
+                self.shared.fail(|failures| &mut failures.panic, payload);
+                // The runtime's panic policy must still see this goroutine panic.
+                panic::resume_unwind(Box::new("a member of an ErrGroup panicked"));
+            }
+        }
+    }
+}
+
+impl<E> Drop for Member<E> {
+    fn drop(&mut self) {
+        if !self.ran {
+            self.shared.failures().never_ran = true;
+            self.shared.cancel.cancel();
+        }
+        self.place = None;
+        self.shared.members.done();
+    }
+}
+
+impl<E> Clone for ErrGroup<E> {
+    fn clone(&self) -> ErrGroup<E> {
+        ErrGroup { shared: self.shared.clone(), limit: self.limit.clone() }
+    }
+}
+
+impl<E> Default for ErrGroup<E> {
+    fn default() -> ErrGroup<E> {
+        ErrGroup::new()
+    }
+}
+
+impl<E> fmt::Debug for ErrGroup<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("ErrGroup");
+        fields.field("members", &self.shared.members).field("limit", &self.limit).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,50 @@
+//! Poisoning: remembering that a panic began while a lock was held.
+
+use gmp_core::parking::is_panicking;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LockResult, PoisonError};
+
+/// Set under the lock that it describes, which orders it for the next holder.
+pub(super) struct Poison(AtomicBool);
+
+/// Whether a holder was unwinding already when it asked for the lock. Such a holder poisons nothing.
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    was_panicking: bool,
+}
+
+impl Entry {
+    #[inline]
+    pub(super) fn now() -> Entry {
+        Entry { was_panicking: cfg!(panic = "unwind") && is_panicking() }
+    }
+}
+
+impl Poison {
+    pub(super) const fn new() -> Poison {
+        Poison(AtomicBool::new(false))
+    }
+
+    #[inline]
+    pub(super) fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    /// Call before unlocking.
+    #[inline]
+    pub(super) fn leave(&self, entry: Entry) {
+        if cfg!(panic = "unwind") && !entry.was_panicking && is_panicking() {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn wrap<T>(&self, value: T) -> LockResult<T> {
+        if self.is_set() { Err(PoisonError::new(value)) } else { Ok(value) }
+    }
+}

@@ -1,0 +1,223 @@
+//! The lock under both `Mutex` and `RwLock`: one word of state, and a queue for the slow path.
+//!
+//! | state | meaning |
+//! |---|---|
+//! | `0` | free |
+//! | `WRITER` | held exclusively |
+//! | `n * READER` | held by `n` readers |
+//! | any of these with `PARKED` | the queue may have waiters, so whoever frees the lock must wake the first |
+//!
+//! `PARKED` changes only under the queue's lock, and a waiter sets it only while the lock is held by someone. So
+//! every waiter has a holder that will see the bit.
+//!
+//! **Barging.** Unlocking frees the lock and wakes the first waiter (or the first run of readers) to try again.
+//! Whoever is running may get there first. Handing the lock to each waiter in turn would leave it idle until
+//! that one is scheduled, which makes everyone else queue up: a convoy that never dissolves. Because `PARKED`
+//! stays set, each unlock wakes one more waiter, so the queue drains, and a woken waiter that never runs holds up
+//! the others only until the next unlock.
+//!
+//! **Fairness.** A woken waiter that loses goes back to the *front*. If it has waited for [`PATIENCE`] it asks
+//! for a hand-off, and the next unlock passes the lock straight to it. Only a loser may ask, so a long queue of
+//! old waiters starts no convoy. `PARKED` also keeps new readers from joining those inside, so that the readers
+//! ahead of a writer run out.
+
+use crate::wait_queue::{End, Guard, WaitQueue, Waited};
+use gmp_core::parking;
+use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
+use gmp_core::shim::{AtomicU64, spin_loop};
+use std::time::{Duration, Instant};
+
+const WRITER: u64 = 1;
+const PARKED: u64 = 2;
+/// The count above this bit cannot overflow: that takes 2^62 leaked guards.
+const READER: u64 = 4;
+
+/// The tokens that a waiter is woken with.
+const TRY_AGAIN: u32 = 0;
+const HANDED_OVER: u32 = 1;
+
+/// How long a waiter lets others overtake it.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// Rounds of spinning, each twice as long as the last. The first few pay even when other goroutines could run,
+/// since most locks are held for less time than parking takes. The rest are for a CPU with nothing else to do.
+const EAGER_ROUNDS: u32 = 4;
+const IDLE_ROUNDS: u32 = 7;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Shared,
+    Exclusive,
+}
+
+impl Access {
+    /// What one holder adds to the state.
+    #[inline]
+    const fn weight(self) -> u64 {
+        match self {
+            Access::Shared => READER,
+            Access::Exclusive => WRITER,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Waiter {
+    access: Access,
+    starving: bool,
+}
+
+// The state comes last, to lie next to the value that follows the lock.
+#[repr(C)]
+pub(super) struct RawLock {
+    queue: WaitQueue<(), Waiter>,
+    state: AtomicU64,
+}
+
+impl RawLock {
+    pub(super) const fn new() -> RawLock {
+        RawLock { queue: WaitQueue::new(()), state: AtomicU64::new(0) }
+    }
+
+    /// `reason` shows in dumps.
+    #[inline]
+    pub(super) fn lock(&self, access: Access, reason: &'static &'static str) {
+        parking::yield_point();
+        // Guessing "free" saves a load, which would fetch a contended cache line twice.
+        if let Err(seen) = self.state.compare_exchange(0, access.weight(), Acquire, Relaxed) {
+            self.lock_busy(access, seen, reason);
+        }
+    }
+
+    /// Never switches.
+    #[inline]
+    pub(super) fn try_lock(&self, access: Access) -> bool {
+        self.enter(access, false, self.state.load(Relaxed)).is_ok()
+    }
+
+    /// The caller holds the lock with this `access`. Never switches.
+    #[inline]
+    pub(super) fn unlock(&self, access: Access) {
+        let must_wake = match access {
+            Access::Exclusive => self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err(),
+            // The last reader takes the lock back in order to pass it on. If another takes it first, so will they.
+            Access::Shared => {
+                self.state.fetch_sub(READER, Release) == READER | PARKED && self.try_lock(Access::Exclusive)
+            }
+        };
+        if must_wake {
+            self.unlock_and_wake();
+        }
+    }
+
+    /// Turns the caller's exclusive hold into a shared one.
+    pub(super) fn downgrade(&self) {
+        if self.state.fetch_add(READER - WRITER, Release) & PARKED != 0 {
+            self.invite_readers(self.queue.lock());
+        }
+    }
+
+    /// Takes the lock if the state, last seen as `seen`, allows; else gives the state that forbids it.
+    /// A reader that `has_turn` may join other readers although some wait.
+    #[inline]
+    fn enter(&self, access: Access, has_turn: bool, mut seen: u64) -> Result<(), u64> {
+        loop {
+            let joins = access == Access::Shared && seen & WRITER == 0 && (has_turn || seen & PARKED == 0);
+            if !joins && seen & !PARKED != 0 {
+                return Err(seen);
+            }
+            match self.state.compare_exchange_weak(seen, seen + access.weight(), Acquire, Relaxed) {
+                Ok(_) => return Ok(()),
+                Err(now) => seen = now,
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn lock_busy(&self, access: Access, seen: u64, reason: &'static &'static str) {
+        if !self.spin(access, false, seen) {
+            self.wait_for(access, reason);
+        }
+    }
+
+    /// Tries for the lock for a short while, and says whether that worked.
+    #[inline]
+    fn spin(&self, access: Access, has_turn: bool, mut seen: u64) -> bool {
+        for round in 0..IDLE_ROUNDS {
+            if self.enter(access, has_turn, seen).is_ok() {
+                return true;
+            }
+            if round >= EAGER_ROUNDS && !parking::can_spin() {
+                break;
+            }
+            (0..1 << round).for_each(|_| spin_loop());
+            seen = self.state.load(Relaxed);
+        }
+        false
+    }
+
+    #[cold]
+    fn wait_for(&self, access: Access, reason: &'static &'static str) {
+        let since = Instant::now();
+        let mut woken = false;
+        loop {
+            let waiter = Waiter { access, starving: woken && since.elapsed() >= PATIENCE };
+            let Some(queue) = self.enter_or_announce(access, woken) else { return };
+            let end = if woken { End::Front } else { End::Back };
+            if matches!(queue.wait(end, waiter, reason, None), Waited::Woken(HANDED_OVER)) {
+                // The waker counts this holder in after claiming it, and has done so once it frees the queue.
+                drop(self.queue.lock());
+                return;
+            }
+            woken = true;
+            if self.spin(access, true, self.state.load(Relaxed)) {
+                return;
+            }
+        }
+    }
+
+    /// Takes the lock, or else sets `PARKED` and gives the locked queue to wait in.
+    fn enter_or_announce(&self, access: Access, woken: bool) -> Option<Guard<'_, (), Waiter>> {
+        let mut queue = self.queue.lock();
+        // The writer that kept readers out may have been abandoned since.
+        let has_turn = woken || queue.front().is_none_or(|first| first.access == Access::Shared);
+        while let Err(seen) = self.enter(access, has_turn, self.state.load(Relaxed)) {
+            if self.state.compare_exchange_weak(seen, seen | PARKED, Relaxed, Relaxed).is_ok() {
+                return Some(queue);
+            }
+        }
+        if access == Access::Shared {
+            self.invite_readers(queue);
+        }
+        None
+    }
+
+    /// The caller holds a share, so the readers at the front need not wait.
+    fn invite_readers(&self, mut queue: Guard<'_, (), Waiter>) {
+        wake_readers(&mut queue, TRY_AGAIN);
+        if queue.is_empty() {
+            self.state.fetch_and(!PARKED, Relaxed);
+        }
+    }
+
+    /// The caller holds the lock exclusively. Together with the queue's lock, that freezes the state.
+    #[cold]
+    fn unlock_and_wake(&self) {
+        let token = |waiter: Waiter| if waiter.starving { HANDED_OVER } else { TRY_AGAIN };
+        let mut queue = self.queue.lock();
+        let holders = queue.wake_one_if(|first| Some(token(first))).map_or(0, |first| {
+            let followers = match first.access {
+                Access::Shared => wake_readers(&mut queue, token(first)),
+                Access::Exclusive => 0,
+            };
+            if first.starving { (1 + followers) * first.access.weight() } else { 0 }
+        });
+        self.state.store(if queue.is_empty() { holders } else { holders | PARKED }, Release);
+    }
+}
+
+/// Wakes the readers that stand before the first writer, and says how many there were.
+fn wake_readers(queue: &mut Guard<'_, (), Waiter>, token: u32) -> u64 {
+    let next = || queue.wake_one_if(|waiter| (waiter.access == Access::Shared).then_some(token));
+    std::iter::from_fn(next).count() as u64
+}
