@@ -37,6 +37,7 @@ impl Scheduler {
 
     /// Queues the goroutines that this P's own M has woken, between two runs.
     pub(super) fn push_batch(&self, local: &Local, batch: &mut Vec<Runnable>) {
+        self.send_strangers_away(batch);
         // A single one is about to run here, and needs no other P.
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
@@ -57,10 +58,18 @@ impl Scheduler {
     }
 
     pub(super) fn inject_batch(&self, batch: &mut Vec<Runnable>) {
+        self.send_strangers_away(batch);
         if !batch.is_empty() {
             batch.drain(..).for_each(|goroutine| self.push_shared(goroutine));
             self.announce_work();
         }
+    }
+
+    /// An event on a shared descriptor also wakes the goroutines of other runtimes.
+    fn send_strangers_away(&self, batch: &mut Vec<Runnable>) {
+        batch
+            .extract_if(.., |goroutine| goroutine.slot().runtime() != self.id)
+            .for_each(super::calls::schedule);
     }
 
     fn push_shared(&self, goroutine: Runnable) {
