@@ -6,6 +6,7 @@ pub use gmp_core::{
     goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
     sleep, sleep_until, spawn, stats, yield_now,
 };
+pub use gmp_net::{net, signal};
 pub use gmp_sync::sync;
 pub use gmp_sync::{chan, select, select_biased};
 

@@ -1,0 +1,234 @@
+//! An open descriptor, shared by its clones, whose calls wait through gmp and not in the kernel.
+
+mod gate;
+mod stream;
+mod time;
+
+pub(crate) use gate::{Flags, Gate, Limit};
+pub(crate) use stream::Stream;
+pub(crate) use time::AtomicInstant;
+
+use crate::sys::{self, unswitched};
+use gmp_core::io::Direction;
+use socket2::SockRef;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::{fmt, io};
+
+/// A std type that owns a descriptor.
+pub(crate) trait Io: AsFd + From<OwnedFd> + fmt::Debug + Send + Sync + 'static {
+    /// Whether every call made on this type declines to block, whatever `O_NONBLOCK` says.
+    const NEVER_BLOCKS: bool = false;
+
+    /// The flags of a descriptor that was opened elsewhere.
+    fn probe(&self) -> Flags {
+        Flags::NONE
+    }
+}
+
+pub(crate) struct Descriptor<T: Io>(Arc<Shared<T>>);
+
+struct Shared<T: Io> {
+    /// `None` only while `into_inner` takes it apart.
+    io: Option<T>,
+    gate: Gate,
+}
+
+impl<T: Io> Descriptor<T> {
+    /// Wraps a descriptor that is in the state that `flags` describes.
+    pub fn new(io: T, flags: Flags) -> Self {
+        Self(Arc::new(Shared { io: Some(io), gate: Gate::new(flags) }))
+    }
+
+    /// Wraps a socket that std has just made for us, in blocking mode.
+    pub fn fresh(io: T) -> io::Result<Self> {
+        let flags = unswitched(|| Self::unblock(&io))?;
+        Ok(Self::new(io, flags))
+    }
+
+    /// Wraps a socket that was opened elsewhere, keeping its timeouts.
+    pub fn adopt(io: T) -> io::Result<Self> {
+        let this = Self::new(io, Flags::EXPOSED);
+        unswitched(|| this.take_over())?;
+        Ok(this)
+    }
+
+    /// Wraps any descriptor, keeping its mode too. As in std, one of the wrong kind fails when it is used.
+    pub fn adopt_fd(fd: OwnedFd) -> Self {
+        let this = Self::new(T::from(fd), Flags::EXPOSED);
+        unswitched(|| {
+            this.gate().set(Flags::NONBLOCKING, sys::is_nonblocking(this.fd()).unwrap_or(false));
+            if this.take_over().is_err() {
+                this.gate().set(Flags::MAY_BLOCK, true);
+            }
+        });
+        this
+    }
+
+    fn take_over(&self) -> io::Result<()> {
+        let socket = SockRef::from(self.io());
+        self.gate().set_timeout(Direction::Read, socket.read_timeout()?);
+        self.gate().set_timeout(Direction::Write, socket.write_timeout()?);
+        self.gate().set(self.io().probe() | Self::unblock(self.io())?, true);
+        Ok(())
+    }
+
+    fn unblock(io: &T) -> io::Result<Flags> {
+        if T::NEVER_BLOCKS {
+            return Ok(Flags::MAY_BLOCK);
+        }
+        sys::set_nonblocking(io.as_fd(), true).map(|()| Flags::NONE)
+    }
+
+    #[inline]
+    fn io(&self) -> &T {
+        self.0.io.as_ref().expect("a descriptor is present until its last clone goes")
+    }
+
+    #[inline]
+    pub fn gate(&self) -> &Gate {
+        &self.0.gate
+    }
+
+    /// The descriptor, for this crate's own calls.
+    #[inline]
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.io().as_fd()
+    }
+
+    /// The descriptor, for code that may duplicate or reconfigure it.
+    pub fn expose(&self) -> BorrowedFd<'_> {
+        self.gate().set(Flags::EXPOSED, true);
+        self.fd()
+    }
+
+    pub fn expose_raw(&self) -> RawFd {
+        self.expose().as_raw_fd()
+    }
+
+    /// Makes a call that never waits, such as setting an option.
+    pub fn with<R>(&self, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        self.gate().check_open()?;
+        unswitched(|| call(self.io())).map_err(|error| self.gate().blame(error))
+    }
+
+    /// Repeats `call` until it gives something other than `WouldBlock`, waiting in between.
+    #[inline]
+    pub fn retry<R>(&self, direction: Direction, mut call: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
+        self.gate().retry(self.fd(), direction, Limit::Timeout, || self.attempt(direction, &mut call))
+    }
+
+    /// Makes `call` once, without holding a P in the kernel even if `O_NONBLOCK` has been cleared.
+    #[inline]
+    pub fn attempt<R>(&self, direction: Direction, call: impl FnOnce(&T) -> io::Result<R>) -> io::Result<R> {
+        let call = || unswitched(|| call(self.io()));
+        if T::NEVER_BLOCKS || !self.gate().has(Flags::MAY_BLOCK) {
+            call()
+        } else if unswitched(|| sys::is_ready(self.fd(), direction))? {
+            gmp_core::blocking(call)
+        } else {
+            Err(sys::would_block())
+        }
+    }
+
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.gate().check_open().map(|()| Self(Arc::clone(&self.0)))
+    }
+
+    /// A waker that makes every waiting call try again.
+    pub fn waker(&self) -> Waker {
+        Waker::from(Arc::clone(&self.0))
+    }
+
+    /// Fails every call, and lets go of the open file while keeping the descriptor's number.
+    pub fn close(&self) -> io::Result<()> {
+        if !self.gate().close() {
+            return Ok(());
+        }
+        unswitched(|| {
+            self.0.let_go();
+            let shut_down = || SockRef::from(self.io()).shutdown(Shutdown::Both);
+            let ours = !self.gate().has(Flags::EXPOSED);
+            // An `accept` that is inside the kernel just now would keep the port a moment longer.
+            let has_stopped = ours && self.gate().has(Flags::LISTENING) && shut_down().is_ok();
+            // At the descriptor limit there is nothing to put in its place, but the peer can be told.
+            match sys::replace_with_dead_socket(self.fd()) {
+                Err(_) if has_stopped || shut_down().is_ok() => Ok(()),
+                result => result,
+            }
+        })
+    }
+
+    /// The std type, in the mode that the caller last chose.
+    pub fn into_std(self) -> io::Result<T> {
+        self.gate().check_open()?;
+        self.into_inner()
+    }
+
+    /// Like `into_std`, for the conversions that cannot report an error.
+    pub fn into_fd(self) -> OwnedFd
+    where
+        T: Into<OwnedFd>,
+    {
+        match self.into_inner() {
+            Ok(io) => io.into(),
+            Err(error) => panic!("cannot give a clone a descriptor of its own: {error}"),
+        }
+    }
+
+    fn into_inner(self) -> io::Result<T> {
+        let nonblocking = self.gate().has(Flags::NONBLOCKING);
+        unswitched(|| {
+            let io = match Arc::try_unwrap(self.0) {
+                Ok(mut only) => {
+                    only.gate.set(Flags::EXPOSED, true);
+                    only.let_go();
+                    only.io.take().expect("taken only here")
+                }
+                Err(shared) => {
+                    let clone = Self(shared);
+                    let duplicate = clone.expose().try_clone_to_owned()?;
+                    // The mode belongs to the open file, which the remaining clones share.
+                    clone.gate().set(Flags::MAY_BLOCK, true);
+                    T::from(duplicate)
+                }
+            };
+            sys::set_nonblocking(io.as_fd(), nonblocking).map(|()| io)
+        })
+    }
+}
+
+impl<T: Io> Shared<T> {
+    /// Leaves no trace on an open file that may outlive this descriptor.
+    fn let_go(&self) {
+        let Some(io) = &self.io else { return };
+        if self.gate.has(Flags::EXPOSED) {
+            self.gate.deregister(io.as_fd());
+        }
+        if self.gate.has(Flags::WAS_BLOCKING) {
+            _ = unswitched(|| sys::set_nonblocking(io.as_fd(), false));
+        }
+    }
+}
+
+impl<T: Io> Drop for Shared<T> {
+    fn drop(&mut self) {
+        if !self.gate.has(Flags::CLOSED) {
+            self.let_go();
+        }
+    }
+}
+
+impl<T: Io> Wake for Shared<T> {
+    fn wake(self: Arc<Self>) {
+        self.gate.interrupt();
+    }
+}
+
+impl<T: Io> fmt::Debug for Descriptor<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        unswitched(|| self.io().fmt(f))
+    }
+}

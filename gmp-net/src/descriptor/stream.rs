@@ -1,0 +1,171 @@
+//! Reading and writing a byte stream.
+//!
+//! # Skipping the read that would fail
+//!
+//! A TCP read that fills less than its buffer has emptied the receive queue. Whatever arrives later
+//! raises an event, so while the readiness snapshot stays what it was before that read, the next read
+//! waits first and saves a call that would give `EAGAIN`. A first registration and a plain thread's
+//! `poll` both report what is there already, so they need no event. The exceptions:
+//!
+//! | a short read proves nothing | so |
+//! |---|---|
+//! | when FIN or an error came with the data, or at an urgent mark | an exceptional snapshot never skips |
+//! | on Unix sockets (they stop at ancillary data), pipes and terminals | only TCP skips |
+//! | under kernel TLS, or when other code takes the urgent byte | an exposed descriptor never skips |
+//! | to a caller that will not wait for the event | it tries the call before giving `WouldBlock` |
+
+use super::{Descriptor, Flags, Io, Limit};
+use crate::sys;
+use gmp_core::io::Direction;
+use gmp_core::parking;
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+
+/// How one kind of byte stream moves bytes. The defaults are for sockets.
+pub(crate) trait Stream: Io {
+    #[inline]
+    fn receive(&self, buf: &mut [u8]) -> io::Result<usize> {
+        sys::recv(self.as_fd(), buf)
+    }
+
+    fn receive_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        sys::recv_vectored(self.as_fd(), bufs)
+    }
+
+    #[inline]
+    fn send(&self, buf: &[u8]) -> io::Result<usize> {
+        sys::send(self.as_fd(), buf)
+    }
+
+    fn send_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        sys::send_vectored(self.as_fd(), bufs)
+    }
+}
+
+impl<T: Stream> Descriptor<T> {
+    #[inline]
+    pub fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
+        self.read_with(buf.len(), Limit::Timeout, |io| io.receive(buf))
+    }
+
+    pub fn read_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        let count = bufs.len().min(sys::MAX_SLICES);
+        let bufs = &mut bufs[..count];
+        let room = bufs.iter().map(|buf| buf.len()).sum();
+        if room == 0 {
+            // As `readv`, which std uses, and unlike `recvmsg`.
+            parking::yield_point();
+            return self.gate().check().map(|()| 0);
+        }
+        self.read_with(room, Limit::Timeout, |io| io.receive_vectored(bufs))
+    }
+
+    /// Waits until `receive` has taken up to `room` bytes from the stream.
+    #[inline]
+    pub fn read_with(
+        &self,
+        room: usize,
+        mut limit: Limit,
+        mut receive: impl FnMut(&T) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        parking::yield_point();
+        let gate = self.gate();
+        let mut may_skip =
+            sys::SHORT_READ_DRAINS && gate.flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP;
+        loop {
+            let seen = gate.snapshot(Direction::Read);
+            gate.check()?;
+            let skipped = std::mem::take(&mut may_skip) && gate.is_drained(seen);
+            if !skipped {
+                match self.attempt(Direction::Read, &mut receive) {
+                    // `close` can look like the end of the stream, which must not pass for a whole one.
+                    Ok(0) => return gate.check_open().map(|()| 0),
+                    Ok(count) => {
+                        if count < room {
+                            gate.mark_drained(seen);
+                        }
+                        return Ok(count);
+                    }
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                    Err(error) => return Err(gate.blame(error)),
+                }
+            }
+            if !gate.wait(self.fd(), Direction::Read, seen, &mut limit)? && !skipped {
+                return Err(sys::would_block());
+            }
+        }
+    }
+
+    /// Like a blocking `write(2)`: returns when all is written, or with a part if it had to stop.
+    #[inline]
+    pub fn write(&self, buf: &[u8]) -> io::Result<usize> {
+        partial(self.write_with(buf.len(), |io, sent| io.send(&buf[sent..])))
+    }
+
+    pub fn write_vectored(&self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
+        let bufs = &bufs[..bufs.len().min(sys::MAX_SLICES)];
+        let total = bufs.iter().fold(0, |total: usize, buf| total.saturating_add(buf.len()));
+        if total == 0 {
+            parking::yield_point();
+            return self.gate().check().map(|()| 0);
+        }
+        partial(self.write_with(total, |io, mut sent| {
+            let mut rest = bufs;
+            while sent >= rest[0].len() {
+                sent -= rest[0].len();
+                rest = &rest[1..];
+            }
+            if sent == 0 { io.send_vectored(rest) } else { io.send(&rest[0][sent..]) }
+        }))
+    }
+
+    #[inline]
+    pub fn write_all(&self, buf: &[u8]) -> io::Result<()> {
+        self.write_all_with(buf.len(), |io, sent| io.send(&buf[sent..]))
+    }
+
+    /// Writes `total` bytes through `send`, which is told how many have gone. A timeout counts only if
+    /// nothing was written in it. Unlike a loop over `write`, this reports the error that cut a write short.
+    #[inline]
+    pub fn write_all_with(
+        &self,
+        total: usize,
+        mut send: impl FnMut(&T, usize) -> io::Result<usize>,
+    ) -> io::Result<()> {
+        let mut done = 0;
+        while done < total {
+            match self.write_with(total - done, |io, sent| send(io, done + sent)) {
+                (0, Ok(())) => return Err(ErrorKind::WriteZero.into()),
+                (sent, Err(error)) if sent == 0 || error.kind() != ErrorKind::WouldBlock => {
+                    return Err(error);
+                }
+                (sent, _) => done += sent,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how many of `total` bytes went, and why no more did.
+    #[inline]
+    fn write_with(
+        &self,
+        total: usize,
+        mut send: impl FnMut(&T, usize) -> io::Result<usize>,
+    ) -> (usize, io::Result<()>) {
+        let mut sent = 0;
+        let result = self.retry(Direction::Write, |io| {
+            loop {
+                let count = send(io, sent)?;
+                sent += count;
+                if sent == total || count == 0 {
+                    return Ok(());
+                }
+            }
+        });
+        (sent, result)
+    }
+}
+
+#[inline]
+fn partial((sent, result): (usize, io::Result<()>)) -> io::Result<usize> {
+    if sent > 0 { Ok(sent) } else { result.map(|()| 0) }
+}
