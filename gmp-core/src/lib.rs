@@ -22,6 +22,7 @@ pub mod shim;
 
 mod activity;
 mod mailbox;
+mod per_thread;
 mod protocol;
 mod stack;
 

@@ -1,11 +1,7 @@
 //! What the runtime keeps for each thread that calls it, an M or not.
 //!
-//! A goroutine can change threads at any switch, and the compiler assumes that a function cannot.
-//! So the thread-local here holds only a pointer to the heap, and is read only by functions that are
-//! never inlined and return a value.
-//!
 //! Invariants:
-//! 1. A `&Context` is not used after a call that may switch goroutines.
+//! 1. As for all `per_thread` state, a `&Context` is not used after a call that may switch goroutines.
 //! 2. `scheduler` and `machine` are set only within [`Context::serve`], which borrows them. A goroutine
 //!    may keep the scheduler across a switch, since only that scheduler's threads resume it.
 //! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
@@ -15,10 +11,8 @@ use super::machine::Machine;
 use super::processor::Local;
 use crate::protocol::lease::Inside;
 use crate::sys::poll::Doorbell;
-use crate::sys::thread::ExitHook;
 use crate::task::{Slot, SlotRef};
 use std::cell::{Cell, OnceCell};
-use std::ffi::c_void;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::{io, ptr};
@@ -32,7 +26,7 @@ pub(crate) struct Context {
     pub(super) goroutine: Cell<Option<&'static Slot>>,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
-    random: Cell<u64>,
+    random: Random,
     /// The thread's own record, for when it runs no goroutine.
     own: OnceCell<SlotRef>,
     /// Whom the thread acts for, in `lock_os_thread`.
@@ -41,20 +35,23 @@ pub(crate) struct Context {
     stack_limit: OnceCell<usize>,
 }
 
-thread_local!(static CURRENT: Cell<*const Context> = const { Cell::new(ptr::null()) });
+crate::per_thread::per_thread!(Context, |context| {
+    if let Some(own) = context.own.get() {
+        // SAFETY: this thread runs as `own`.
+        unsafe { own.slot().drop_locals() };
+    }
+});
 
 /// This thread's context, if it has one. A signal handler may call this.
 #[inline(never)]
 pub(crate) fn existing() -> Option<&'static Context> {
-    // SAFETY: it is freed only as the thread ends, and by invariant 1 stays on this thread.
-    unsafe { CURRENT.get().as_ref() }
+    peek()
 }
 
 /// Spends one unit of the calling goroutine's budget. True if it should yield.
 #[inline(never)]
 pub(super) fn spend() -> bool {
-    // SAFETY: as in `existing`.
-    let Some(context) = (unsafe { CURRENT.get().as_ref() }) else { return false };
+    let Some(context) = peek() else { return false };
     context.switchable.get().is_some_and(|machine| {
         let budget = context.budget.get();
         context.budget.set(budget.saturating_sub(1));
@@ -73,29 +70,12 @@ pub(crate) fn current() -> &'static Context {
     existing().unwrap_or_else(create)
 }
 
-#[cold]
-#[inline(never)]
-fn create() -> &'static Context {
-    static FREE: ExitHook = ExitHook::new(free);
-    unsafe extern "C" fn free(context: *mut c_void) {
-        let context = context.cast::<Context>();
-        // SAFETY: it is the box made below, and this thread runs as `own`. Once the locals are gone,
-        // no user code runs before the pointer is cleared.
-        unsafe {
-            if let Some(own) = (*context).own.get() {
-                own.slot().drop_locals();
-            }
-            CURRENT.set(ptr::null());
-            drop(Box::from_raw(context));
-        }
-    }
-    let context = Box::into_raw(Box::new(Context::default()));
-    CURRENT.set(context);
-    // SAFETY: `free` takes just such a box, and until then it is alive.
-    unsafe {
-        FREE.set(context.cast());
-        (*context).seed(RandomState::new().hash_one(0));
-        &*context
+/// A random number generator's state, which differs from thread to thread.
+struct Random(Cell<u64>);
+
+impl Default for Random {
+    fn default() -> Self {
+        Self(Cell::new(RandomState::new().hash_one(0)))
     }
 }
 
@@ -198,14 +178,14 @@ impl Context {
     }
 
     pub(super) fn seed(&self, seed: u64) {
-        self.random.set(seed);
+        self.random.0.set(seed);
     }
 
     /// A uniform number below `bound`, from a Weyl sequence and a folded multiplication.
     #[inline]
     pub(crate) fn random(&self, bound: u32) -> u32 {
-        let state = self.random.get().wrapping_add(0xa076_1d64_78bd_642f);
-        self.random.set(state);
+        let state = self.random.0.get().wrapping_add(0xa076_1d64_78bd_642f);
+        self.random.0.set(state);
         let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
         let bits = (product >> 64) as u32 ^ product as u32;
         ((u64::from(bits) * u64::from(bound)) >> 32) as u32

@@ -38,6 +38,8 @@ pub(super) fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
     machine.grants.move_in();
     machine.probe.get_or_init(ThreadProbe::current);
     crate::sys::thread::sharpen_timers(false); // the setting is inherited from sysmon
+    // A first steal sets up crossbeam's thread-local. On a goroutine's stack that would leave its address there.
+    _ = crossbeam_deque::Worker::<()>::new_fifo().stealer().steal();
     let context = context::current();
     if let Some(seed) = scheduler.settings.debug.chaos {
         context.seed(seed ^ u64::from(machine.index) << 48);

@@ -26,7 +26,7 @@ struct Cache {
     appetite: usize,
 }
 
-thread_local!(static CACHE: RefCell<Cache> = const { RefCell::new(Cache { free: Vec::new(), ids: 0..0, appetite: 0 }) });
+crate::per_thread::per_thread!(RefCell<Cache>, |_| ());
 
 fn slab() -> MutexGuard<'static, Slab> {
     SLAB.lock().unwrap_or_else(PoisonError::into_inner)
@@ -35,14 +35,12 @@ fn slab() -> MutexGuard<'static, Slab> {
 /// An empty slot and a new id.
 #[inline(never)]
 pub(super) fn take() -> (&'static Slot, u64) {
-    CACHE.try_with(|cache| cache.borrow_mut().take()).unwrap_or_else(|_| Cache::default().take())
+    peek().unwrap_or_else(create).borrow_mut().take()
 }
 
 #[inline(never)]
 pub(super) fn give(slot: &'static Slot) {
-    if CACHE.try_with(|cache| cache.borrow_mut().give(slot)).is_err() {
-        slab().free.push(slot);
-    }
+    peek().unwrap_or_else(create).borrow_mut().give(slot);
 }
 
 /// Every slot that has ever been made.
