@@ -45,6 +45,7 @@ macro_rules! __go_call {
     (@split [$($path:tt)*] . $($rest:tt)*) => { $crate::__go_call!(@refuse) };
     (@split [$($path:tt)*] $next:tt $($rest:tt)*) => { $crate::__go_call!(@split [$($path)* $next] $($rest)*) };
     (@check [< $($qualified:tt)+] $path:tt $($arguments:tt)*) => { $crate::__go_call!(@bind $path [] $($arguments)*) };
+    (@check [<< $($qualified:tt)+] $path:tt $($arguments:tt)*) => { $crate::__go_call!(@bind $path [] $($arguments)*) };
     (@check [$plain:path] $path:tt $($arguments:tt)*) => { $crate::__go_call!(@bind $path [] $($arguments)*) };
     (@bind $path:tt [$($bound:ident)*] $argument:expr, $($rest:tt)*) => {{
         let argument = $argument;
