@@ -6,6 +6,9 @@ use gmp::chan::{Receiver, RecvError, RecvTimeoutError, TryRecvError};
 use gmp::sync::ContextError::{Canceled, DeadlineExceeded};
 use gmp::sync::{Arc, Context};
 use std::io;
+use std::pin::pin;
+use std::sync::Mutex;
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 fn is_closed(done: &Receiver<()>) -> bool {
@@ -62,6 +65,26 @@ fn a_done_channel_works_without_its_context() {
         assert!(!is_closed(&done) && !is_closed(&orphan));
         cancel.cancel();
         assert!(is_closed(&done));
+    });
+}
+
+/// An executor that has shut down drops a task from within its waker.
+#[test]
+fn a_waker_may_use_and_drop_contexts() {
+    struct Task(Mutex<Option<(Context, Context)>>);
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {
+            let (parent, child) = self.0.lock().unwrap().take().unwrap();
+            assert_eq!([parent.err(), child.err(), parent.with_cancel().0.err()], [Some(Canceled); 3]);
+        }
+    }
+    watchdog(|| {
+        let (ctx, cancel) = Context::background().with_cancel();
+        let task = Arc::new(Task(Mutex::new(Some((ctx.clone(), ctx.with_cancel().0)))));
+        let (waker, done) = (Waker::from(task.clone()), pin!(ctx.done().recv_async()));
+        assert!(done.poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+        cancel.cancel();
+        assert!(task.0.lock().unwrap().is_none());
     });
 }
 

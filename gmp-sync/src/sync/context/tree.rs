@@ -6,13 +6,15 @@
 //! **Deadlines** do not travel. Each node copies the earliest one above it, and whoever looks at the node
 //! consults the clock, so a context needs no timer and no runtime.
 //!
-//! **Ending.** The outcome is written once, under the node's lock, after the gate has closed. `ending` is
-//! raised before the gate closes. Hence whoever sees an outcome finds the gate closed, and whoever finds the
-//! gate closed sees `ending` or an expired deadline, takes the lock, and gets the outcome.
+//! **Ending.** The outcome is written once, under the node's lock, and the gate is closed after that. So whoever
+//! finds the gate closed finds an outcome or an expired deadline. And whoever reports an outcome first closes the
+//! gate, if that is still to do. Hence the two always agree.
 //!
-//! **Cancelling** first ends the whole subtree and only then takes it apart. A second, concurrent cancel
-//! therefore walks the same nodes, and neither returns while a descendant is still alive. Only one lock is held
-//! at a time, and no node or cause is freed under it.
+//! **Cancelling** first ends the whole subtree, and only then closes its gates and takes it apart. A second,
+//! concurrent cancel therefore walks the same nodes, and neither returns while a descendant is still alive.
+//!
+//! Only one lock is held at a time, and no user code runs under it. Closing a gate counts as such: it calls the
+//! wakers of futures, and a waker may drop a task with the contexts in it.
 
 use super::ContextError;
 use crate::chan::{self, Gate, Receiver};
@@ -42,15 +44,16 @@ pub(super) struct Deadline {
 pub(super) struct Node {
     parent: Option<Arc<Node>>,
     deadline: Option<Deadline>,
-    ending: AtomicBool,
     outcome: OnceLock<Outcome>,
+    gate: OnceLock<Gate>,
+    /// The gate is closed, or will be before anyone sees it.
+    announced: AtomicBool,
     dependents: Mutex<Dependents>,
 }
 
 /// Who must hear of the end. The maps are keyed by address, and shrink as entries leave.
 #[derive(Default)]
 struct Dependents {
-    gate: Option<Gate>,
     children: BTreeMap<usize, Weak<Node>>,
     waiters: BTreeMap<usize, (Ticket, u32)>,
 }
@@ -65,17 +68,15 @@ impl Node {
         let node = Arc::new(Node {
             parent: parent.cloned(),
             deadline,
-            ending: AtomicBool::new(false),
             outcome: OnceLock::new(),
+            gate: OnceLock::new(),
+            announced: AtomicBool::new(false),
             dependents: Mutex::default(),
         });
         if let Some(parent) = parent {
             let mut dependents = parent.lock();
             match parent.outcome.get() {
-                Some(outcome) => {
-                    node.ending.store(true, Release);
-                    node.outcome.get_or_init(|| outcome.clone());
-                }
+                Some(outcome) => _ = node.outcome.get_or_init(|| outcome.clone()),
                 None => _ = dependents.children.insert(node.key(), Arc::downgrade(&node)),
             }
         }
@@ -88,21 +89,22 @@ impl Node {
 
     /// How the node ended, if it has.
     pub(super) fn outcome(&self) -> Option<&Outcome> {
-        self.outcome.get().or_else(|| {
-            if !self.ending.load(Acquire) {
-                self.expired()?;
-            }
+        let outcome = self.outcome.get().or_else(|| {
+            self.expired()?;
             self.end(&mut self.lock(), None)
-        })
+        })?;
+        self.announce();
+        Some(outcome)
     }
 
-    /// Makes the channel that closes when the node ends. Its receivers keep the node in the tree.
+    /// Makes the channel that closes when the node ends. Its receivers keep the node in the tree. Call it once.
     pub(super) fn open_gate(self: &Arc<Node>) -> Receiver<()> {
         let (gate, done) = chan::gate(self.deadline(), self.clone());
-        let mut dependents = self.lock();
-        match self.outcome.get() {
-            Some(_) => gate.close(),
-            None => dependents.gate = Some(gate),
+        let gate = self.gate.get_or_init(|| gate);
+        // Passing through the lock, either this sees the outcome or whoever sees the outcome sees the gate.
+        drop(self.lock());
+        if self.outcome.get().is_some() {
+            gate.close();
         }
         done
     }
@@ -129,8 +131,11 @@ impl Node {
             node.end_and_descend(&inherited, &mut below);
             visited += 1;
         }
-        below.iter().for_each(|(node, _)| node.leave_parent());
-        self.leave_parent();
+        // From the bottom up, so that a node that has left its parent has nothing left to do below it.
+        for node in below.iter().rev().map(|(node, _)| &**node).chain([self]) {
+            node.announce();
+            node.leave_parent();
+        }
     }
 
     /// Ends this node, and adds each child to `below` with the outcome that it inherits.
@@ -152,14 +157,19 @@ impl Node {
             }
             None => proposed?.clone(),
         };
-        self.ending.store(true, Release);
-        if let Some(gate) = dependents.gate.take() {
-            gate.close();
-        }
+        let outcome = self.outcome.get_or_init(|| outcome);
         for (ticket, token) in mem::take(&mut dependents.waiters).into_values() {
             drop(ticket.claim(token));
         }
-        Some(self.outcome.get_or_init(|| outcome))
+        Some(outcome)
+    }
+
+    /// Closes the gate of a node that has ended.
+    fn announce(&self) {
+        if !self.announced.load(Acquire) {
+            self.gate.get().inspect(|gate| gate.close());
+            self.announced.store(true, Release);
+        }
     }
 
     fn expired(&self) -> Option<&Deadline> {
