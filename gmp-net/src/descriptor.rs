@@ -1,14 +1,16 @@
 //! An open descriptor, shared by its clones, whose calls wait through gmp and not in the kernel.
 
+mod exact_reads;
 mod gate;
 mod stream;
 mod time;
 
 pub(crate) use gate::{Flags, Gate, Limit};
-pub(crate) use stream::Stream;
+pub(crate) use stream::{Received, Stream};
 pub(crate) use time::AtomicInstant;
 
 use crate::sys::{self, unswitched};
+use exact_reads::ExactReads;
 use gmp_core::io::Direction;
 use socket2::SockRef;
 use std::net::Shutdown;
@@ -34,12 +36,13 @@ struct Shared<T: Io> {
     /// `None` only while `into_inner` takes it apart.
     io: Option<T>,
     gate: Gate,
+    exact_reads: ExactReads,
 }
 
 impl<T: Io> Descriptor<T> {
     /// Wraps a descriptor that is in the state that `flags` describes.
     pub fn new(io: T, flags: Flags) -> Self {
-        Self(Arc::new(Shared { io: Some(io), gate: Gate::new(flags) }))
+        Self(Arc::new(Shared { io: Some(io), gate: Gate::new(flags), exact_reads: ExactReads::default() }))
     }
 
     /// Wraps a socket that std has just made for us, in blocking mode.
@@ -100,7 +103,7 @@ impl<T: Io> Descriptor<T> {
 
     /// The descriptor, for code that may duplicate or reconfigure it.
     pub fn expose(&self) -> BorrowedFd<'_> {
-        self.gate().set(Flags::EXPOSED, true);
+        self.0.expose();
         self.fd()
     }
 
@@ -183,7 +186,7 @@ impl<T: Io> Descriptor<T> {
         unswitched(|| {
             let io = match Arc::try_unwrap(self.0) {
                 Ok(mut only) => {
-                    only.gate.set(Flags::EXPOSED, true);
+                    only.expose();
                     only.let_go();
                     only.io.take().expect("taken only here")
                 }
@@ -201,6 +204,15 @@ impl<T: Io> Descriptor<T> {
 }
 
 impl<T: Io> Shared<T> {
+    fn expose(&self) {
+        if let Some(io) = &self.io
+            && !self.gate.has(Flags::EXPOSED)
+        {
+            self.gate.set(Flags::EXPOSED, true);
+            self.exact_reads.turn_off(io.as_fd());
+        }
+    }
+
     /// Leaves no trace on an open file that may outlive this descriptor.
     fn let_go(&self) {
         let Some(io) = &self.io else { return };

@@ -50,7 +50,9 @@ fn checked(result: isize) -> io::Result<usize> {
 fn recv_with(fd: BorrowedFd<'_>, buf: &mut [u8], flags: libc::c_int) -> io::Result<usize> {
     let room = buf.len().min(MAX_TRANSFER);
     // SAFETY: invariants 1, 2 and 3.
-    checked(unsafe { libc::recv(fd.as_raw_fd(), buf.as_mut_ptr().cast(), room, flags | libc::MSG_DONTWAIT) })
+    checked(unsafe {
+        os::raw_recv(fd.as_raw_fd(), buf.as_mut_ptr().cast(), room, flags | libc::MSG_DONTWAIT)
+    })
 }
 
 #[inline]
@@ -85,7 +87,7 @@ pub(crate) fn recv_vectored(fd: BorrowedFd<'_>, bufs: &mut [IoSliceMut<'_>]) -> 
 pub(crate) fn send(fd: BorrowedFd<'_>, buf: &[u8]) -> io::Result<usize> {
     let count = buf.len().min(MAX_TRANSFER);
     // SAFETY: invariants 1 and 2.
-    checked(unsafe { libc::send(fd.as_raw_fd(), buf.as_ptr().cast(), count, SEND_FLAGS) })
+    checked(unsafe { os::raw_send(fd.as_raw_fd(), buf.as_ptr().cast(), count, SEND_FLAGS) })
 }
 
 pub(crate) fn send_vectored(fd: BorrowedFd<'_>, bufs: &[IoSlice<'_>]) -> io::Result<usize> {

@@ -205,6 +205,52 @@ fn a_read_that_will_not_wait_still_looks_after_a_short_read() {
     });
 }
 
+/// A connection whose every read so far has had to wait, and has then filled its buffer exactly.
+fn after_exact_reads() -> (TcpStream, TcpStream) {
+    let (mut conn, mut peer) = pair();
+    peer.set_nodelay(true).unwrap();
+    for _ in 0..40 {
+        conn.set_nonblocking(true).unwrap();
+        assert_eq!(kind(conn.read(&mut [0; 4])), io::ErrorKind::WouldBlock);
+        conn.set_nonblocking(false).unwrap();
+        peer.write_all(b"four").and_then(|()| conn.read_exact(&mut [0; 4])).unwrap();
+    }
+    (conn, peer)
+}
+
+#[test]
+fn what_follows_an_exact_read_is_not_missed() {
+    everywhere(|| {
+        let (conn, mut peer) = after_exact_reads();
+        let read_thrice = || [(); 3].map(|()| (&conn).read(&mut [0; 4]).unwrap());
+        assert_eq!(woken_by(read_thrice, || peer.write_all(b"four and 2").unwrap()), [4, 4, 2]);
+
+        let (conn, mut peer) = after_exact_reads();
+        let read_twice = || [(); 2].map(|()| (&conn).read(&mut [0; 4]).unwrap());
+        assert_eq!(woken_by(read_twice, move || peer.write_all(b"last").unwrap()), [4, 0]);
+    });
+}
+
+#[test]
+fn exact_reads_leave_no_option_set_for_other_users_of_the_socket() {
+    let gets_ancillary_data = |conn: SockRef, mut peer: TcpStream| {
+        peer.write_all(b"x").unwrap();
+        conn.set_nonblocking(false).unwrap();
+        let mut byte = [std::mem::MaybeUninit::uninit()];
+        let mut buffers = [socket2::MaybeUninitSlice::new(&mut byte)];
+        let mut control = [std::mem::MaybeUninit::uninit(); 64];
+        let mut message = socket2::MsgHdrMut::new().with_buffers(&mut buffers).with_control(&mut control);
+        conn.recvmsg(&mut message, 0).unwrap();
+        message.control_len() > 0
+    };
+    support::watchdog(|| {
+        let (conn, peer) = after_exact_reads();
+        assert!(!gets_ancillary_data(SockRef::from(&conn), peer));
+        let (conn, peer) = after_exact_reads();
+        assert!(!gets_ancillary_data(SockRef::from(&conn.into_std().unwrap()), peer));
+    });
+}
+
 #[test]
 fn random_writes_and_reads_lose_nothing() {
     everywhere(|| {

@@ -41,10 +41,36 @@ pub(crate) trait Stream: Io {
     }
 }
 
+/// What one call has taken from a stream.
+pub(crate) struct Received {
+    pub count: usize,
+    /// If the stream is TCP, nothing was left in its receive queue.
+    pub drained: bool,
+}
+
+impl Received {
+    /// `count` bytes were received into a buffer of size `room`.
+    #[inline]
+    pub fn new(count: usize, room: usize) -> Self {
+        Self { count, drained: count < room }
+    }
+}
+
 impl<T: Stream> Descriptor<T> {
     #[inline]
+    fn may_skip(&self) -> bool {
+        sys::SHORT_READ_DRAINS && self.gate().flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP
+    }
+
+    #[inline]
     pub fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read_with(buf.len(), Limit::Timeout, |io| io.receive(buf))
+        self.read_with(Limit::Timeout, |io| {
+            if self.may_skip() {
+                self.0.exact_reads.receive(io.as_fd(), buf)
+            } else {
+                io.receive(buf).map(|count| Received { count, drained: false })
+            }
+        })
     }
 
     pub fn read_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
@@ -56,21 +82,19 @@ impl<T: Stream> Descriptor<T> {
             parking::yield_point();
             return self.gate().check().map(|()| 0);
         }
-        self.read_with(room, Limit::Timeout, |io| io.receive_vectored(bufs))
+        self.read_with(Limit::Timeout, |io| Ok(Received::new(io.receive_vectored(bufs)?, room)))
     }
 
-    /// Waits until `receive` has taken up to `room` bytes from the stream.
+    /// Waits until `receive` has taken bytes from the stream, or found its end.
     #[inline]
     pub fn read_with(
         &self,
-        room: usize,
         mut limit: Limit,
-        mut receive: impl FnMut(&T) -> io::Result<usize>,
+        mut receive: impl FnMut(&T) -> io::Result<Received>,
     ) -> io::Result<usize> {
         parking::yield_point();
         let gate = self.gate();
-        let mut may_skip =
-            sys::SHORT_READ_DRAINS && gate.flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP;
+        let mut may_skip = self.may_skip();
         loop {
             let seen = gate.snapshot(Direction::Read);
             gate.check()?;
@@ -78,9 +102,9 @@ impl<T: Stream> Descriptor<T> {
             if !skipped {
                 match self.attempt(Direction::Read, &mut receive) {
                     // `close` can look like the end of the stream, which must not pass for a whole one.
-                    Ok(0) => return gate.check_open().map(|()| 0),
-                    Ok(count) => {
-                        if count < room {
+                    Ok(Received { count: 0, .. }) => return gate.check_open().map(|()| 0),
+                    Ok(Received { count, drained }) => {
+                        if drained {
                             gate.mark_drained(seen);
                         }
                         return Ok(count);

@@ -6,6 +6,8 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+pub(super) use libc::{recv as raw_recv, send as raw_send};
+
 /// A send waits for buffer space unless the descriptor has `O_NONBLOCK`.
 pub(crate) const DONTWAIT_SUFFICES: bool = false;
 
@@ -26,6 +28,14 @@ pub(crate) fn accept_nonblocking(listener: BorrowedFd<'_>) -> io::Result<(Socket
 
 pub(crate) fn is_tcp(_: BorrowedFd<'_>) -> bool {
     false
+}
+
+pub(crate) fn report_remainder(_: BorrowedFd<'_>, _: bool) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn recv_with_remainder(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<(usize, bool)> {
+    super::recv(fd, buf).map(|count| (count, false))
 }
 
 /// A receive reports the shutdown itself here.

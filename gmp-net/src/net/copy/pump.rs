@@ -5,7 +5,7 @@
 //! wait or find the end of the stream: `splice` also stops at an urgent mark, and cannot pass it.
 
 use super::pools::{self, BUFFER_SIZE, Pipes};
-use crate::descriptor::{AtomicInstant, Descriptor, Flags, Gate, Limit, Stream};
+use crate::descriptor::{AtomicInstant, Descriptor, Flags, Gate, Limit, Received, Stream};
 use crate::sys::{self, Pipe, unswitched};
 use gmp_core::io::Direction;
 use socket2::SockRef;
@@ -71,9 +71,10 @@ fn receive(from: &Descriptor<impl Stream>, activity: &Activity) -> io::Result<Ve
     let mut received = Vec::new();
     loop {
         let idle_at = activity.idle_at(from.gate());
-        let result = from.read_with(BUFFER_SIZE, Limit::Until(idle_at), |_| {
+        let result = from.read_with(Limit::Until(idle_at), |_| {
             received = pools::take_buffer();
             sys::recv_into_vec(from.fd(), &mut received)
+                .map(|count| Received::new(count, BUFFER_SIZE))
                 .inspect_err(|_| pools::return_buffer(std::mem::take(&mut received)))
         });
         match result {
