@@ -82,7 +82,7 @@ pub fn in_goroutine() -> bool {
 ///     gmp::yield_now();
 /// }
 /// ```
-#[inline]
+#[inline(always)]
 pub fn yield_now() {
     calls::yield_now();
 }

@@ -38,13 +38,10 @@ fn call_with_room(bytes: usize, body: &mut dyn FnMut()) {
     let context = context::current();
     let slot = context.waiter();
     // SAFETY: the caller runs as `slot`.
-    let limit = match (unsafe { slot.current_segment() }, slot.stack_limit()) {
-        (Some(segment), _) => segment.start,
-        (None, 0) => context.thread_stack_limit(),
-        (None, limit) => limit,
-    };
+    let known = unsafe { slot.current_segment() }.or_else(|| slot.own_stack());
+    let (stack, here) = (known.unwrap_or_else(|| context.thread_stack()), arch::stack_pointer());
     let wanted = bytes.saturating_add(MARGIN);
-    if arch::stack_pointer().saturating_sub(limit) >= wanted {
+    if stack.contains(&here) && here - stack.start >= wanted {
         return body();
     }
     let mut segment = match take_segment(wanted) {

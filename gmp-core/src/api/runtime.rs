@@ -31,8 +31,9 @@ static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 ///
 /// Dropping a runtime stops its scheduling and its idle threads, and does not wait for one that is
 /// blocked or spinning. Unfinished goroutines are abandoned, never unwound by force. One that has not
-/// started has its closure dropped. One that has started keeps its stack and its locks for ever, and
-/// receives no further message. Either way its `join` gives `Err`, once it can never run again.
+/// started has its closure dropped, as a rule inside this drop. One that has started keeps its stack
+/// and its locks for ever, and receives no further message. Either way its `join` gives `Err`,
+/// once it can never run again.
 pub struct Runtime {
     pub(crate) scheduler: Arc<Scheduler>,
     _janitor: janitor::Contract,

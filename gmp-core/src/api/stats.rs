@@ -1,7 +1,6 @@
 //! A runtime's counters. Each P and M keeps its own, and they are added up only when asked for.
 
 use crate::sched::{Machine, Processor, Scheduler};
-use crate::task::NOBODY;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// What a runtime is doing and has done. The fields are read one by one while it runs on.
@@ -102,7 +101,7 @@ impl Stats {
 impl ProcStats {
     fn of(processor: &Processor) -> Self {
         Self {
-            busy: processor.owner.load(Relaxed) != NOBODY,
+            busy: processor.is_owned(),
             switches: processor.hot.runs.get(),
             steals: processor.hot.steals.get(),
             queued: processor.queued() as u64,

@@ -1,6 +1,6 @@
 //! The way into the scheduler, for goroutines and plain threads alike.
 
-use super::context::{self, Context};
+use super::context::{self, Context, switchable};
 use super::machine::Machine;
 use super::{Scheduler, Tally, Totals, registry};
 use crate::clock::{NEVER, Nanos};
@@ -100,28 +100,21 @@ impl Host for Runtime {
     }
 }
 
-/// The calling goroutine, if it may leave its stack now.
-///
-/// std counts panics per thread, so a goroutine that is unwinding keeps its thread to itself.
-#[inline(never)]
-fn switchable() -> Option<&'static Slot> {
-    let context = context::existing()?;
-    context.switchable.get().filter(|_| !std::thread::panicking()).and(context.goroutine.get())
-}
-
 /// The runtime of a caller that can be parked.
 pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
     switchable().and_then(|_| context::current().scheduler())
 }
 
 /// Switches away if the caller is a goroutine that may. Returns whether it did.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 fn try_suspend(request: Request) -> bool {
+    let Some(slot) = switchable() else { return false };
     // SAFETY: that is the calling goroutine, and it is not unwinding.
-    switchable().map(|slot| unsafe { task::suspend(slot, request) }).is_some()
+    unsafe { task::suspend(slot, request) };
+    true
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn yield_now() {
     arch::scrub_dead_stack();
     if !try_suspend(Request::Yield) {

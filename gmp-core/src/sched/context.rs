@@ -14,6 +14,7 @@ use crate::sys::poll::Doorbell;
 use crate::task::{Slot, SlotRef};
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 use std::{io, ptr};
 
@@ -32,7 +33,7 @@ pub(crate) struct Context {
     /// Whom the thread acts for, in `lock_os_thread`.
     principal: OnceCell<SlotRef>,
     doorbell: OnceCell<Arc<Doorbell>>,
-    stack_limit: OnceCell<usize>,
+    stack: OnceCell<Range<usize>>,
 }
 
 crate::per_thread::per_thread!(Context, |context| {
@@ -57,6 +58,15 @@ pub(super) fn spend() -> bool {
         context.budget.set(budget.saturating_sub(1));
         budget <= 0 || machine.is_alerted()
     })
+}
+
+/// The calling goroutine, if it may leave its stack now.
+///
+/// std counts panics per thread, so a goroutine that is unwinding keeps its thread to itself.
+#[inline(never)]
+pub(super) fn switchable() -> Option<&'static Slot> {
+    let context = peek()?;
+    context.switchable.get().filter(|_| !std::thread::panicking()).and(context.goroutine.get())
 }
 
 /// Whether the calling goroutine has been told to yield.
@@ -169,12 +179,10 @@ impl Context {
         Ok(Arc::clone(self.doorbell.get_or_init(|| doorbell)))
     }
 
-    /// The lowest address of the thread's own stack, or the highest there is if that is unknown.
+    /// The thread's own stack; empty if that is unknown.
     #[inline(never)]
-    pub(crate) fn thread_stack_limit(&self) -> usize {
-        *self
-            .stack_limit
-            .get_or_init(|| crate::sys::thread::stack_bounds().map_or(usize::MAX, |stack| stack.start))
+    pub(crate) fn thread_stack(&self) -> Range<usize> {
+        self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
     }
 
     pub(super) fn seed(&self, seed: u64) {

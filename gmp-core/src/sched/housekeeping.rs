@@ -13,7 +13,7 @@ const LONGEST_STRIDE: u32 = 61;
 /// How far apart rounds should be, and so how late a busy P notices a timer.
 const INTERVAL: Nanos = 25 * MICRO;
 /// A P whose runs are shorter than this on average is brisk.
-const BRISK_RUN: Nanos = 2 * MICRO;
+pub(super) const BRISK_RUN: Nanos = 4 * MICRO;
 /// The poller is visited every `LONGEST_STRIDE` runs, but within these bounds of time.
 const POLL_EVERY: (Nanos, Nanos) = (50 * MICRO, MILLI);
 const OLDEST_EVERY: Nanos = 250 * MICRO;
@@ -49,17 +49,25 @@ impl Pace {
 
     /// After time in which the P ran nothing.
     pub(super) fn restart(&mut self, now: Nanos) {
-        (self.now, self.runs, self.stride, self.polled) = (now, 0, 2, (0, now));
+        (self.now, self.runs, self.stride) = (now, 0, self.stride.max(2));
     }
 
-    /// Starts a round. Returns the mean length of the runs since the last one.
-    fn advance(&mut self) -> Nanos {
+    /// Whether the poller has waited as long as it may, however few runs there have been.
+    pub(super) fn is_poll_overdue(&self) -> bool {
+        self.now.saturating_sub(self.polled.1) >= POLL_EVERY.1
+    }
+
+    /// Starts a round. Returns whether the runs since the last one were brisk.
+    fn advance(&mut self) -> bool {
         let now = clock::now();
         let mean = (now - self.now) / Nanos::from(self.runs.max(1));
-        self.stride = (INTERVAL / mean.max(1)).clamp(1, LONGEST_STRIDE.into()) as u32;
+        let brisk = mean < BRISK_RUN && self.runs > 2;
+        // One short run says little about the next, so the stride grows by steps.
+        let longest = (2 * self.stride.max(self.runs) + 1).min(LONGEST_STRIDE);
+        self.stride = (INTERVAL / mean.max(1)).clamp(1, longest.into()) as u32;
         self.polled.0 = self.polled.0.saturating_add(self.runs);
         (self.now, self.runs) = (now, 0);
-        mean
+        brisk
     }
 }
 
@@ -76,7 +84,7 @@ impl Worker<'_> {
     pub(super) fn keep_house(&mut self, local: &mut Local) -> bool {
         let scheduler = self.scheduler;
         self.machine.hot.nudged.store(false, Relaxed);
-        let brisk = local.pace.advance() < BRISK_RUN;
+        let brisk = local.pace.advance();
         if local.shared.brisk.load(Relaxed) != brisk {
             local.shared.brisk.store(brisk, Relaxed);
         }
@@ -91,7 +99,7 @@ impl Worker<'_> {
             local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
         }
         let (runs, polled) = local.pace.polled;
-        if now - polled >= if runs >= LONGEST_STRIDE { POLL_EVERY.0 } else { POLL_EVERY.1 } {
+        if local.pace.is_poll_overdue() || runs >= LONGEST_STRIDE && now - polled >= POLL_EVERY.0 {
             local.pace.polled = (0, now);
             scheduler.poller.poll_now(&mut self.woken);
         }

@@ -16,7 +16,7 @@ use super::machine::{Grant, Machine};
 use super::processor::Local;
 use super::sysmon::Order;
 use crate::clock::NEVER;
-use crate::task::{NOBODY, Runnable};
+use crate::task::NOBODY;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{MutexGuard, PoisonError};
@@ -95,6 +95,15 @@ impl Scheduler {
         } else {
             // Under the lock, so that the next P or M to come free sees it, and looks for the work.
             self.seekers.stop_spinning();
+            // With no thread to run them, idle Ps leave their goroutines to the busy ones.
+            lobby.idle.processors.iter_mut().for_each(|local| self.evacuate(local));
+        }
+    }
+
+    fn evacuate(&self, local: &mut Local) {
+        if local.has_work() {
+            std::iter::from_fn(|| local.pop()).for_each(|goroutine| self.global.push(goroutine));
+            std::sync::atomic::fence(SeqCst); // the spinning protocol's
         }
     }
 
@@ -132,9 +141,7 @@ impl<'a> Lobby<'a> {
         let wake_time = local.shared.timers.wake_time();
         self.idle.busy -= 1;
         if local.shared.index >= scheduler.procs() {
-            std::iter::from_fn(|| local.pop())
-                .for_each(|goroutine: Runnable| scheduler.global.push(goroutine));
-            std::sync::atomic::fence(SeqCst); // the spinning protocol's
+            scheduler.evacuate(&mut local);
             local.surrender_stacks();
             self.idle.retired.push_back(local);
         } else if let Some(machine) = self.idle.wanting.pop_front() {
@@ -163,15 +170,22 @@ impl<'a> Lobby<'a> {
         if machine.inbox.has_mail() {
             self.summon(machine.index);
         } else if self.idle.poller.is_none() {
-            self.idle.poller = self.idle.sleepers.pop();
-            machine.polling.store(true, SeqCst);
+            self.idle.sleepers.pop();
+            self.appoint_poller(machine);
         }
+    }
+
+    fn appoint_poller(&mut self, machine: &Machine) {
+        self.idle.poller = Some(machine.index);
+        self.scheduler.has_poller.store(true, Relaxed);
+        machine.polling.store(true, SeqCst);
     }
 
     /// The poller steps down.
     pub(super) fn vacate_poller(&mut self, machine: &Machine) {
         machine.polling.store(false, SeqCst);
         self.idle.poller = None;
+        self.scheduler.has_poller.store(false, Relaxed);
     }
 
     /// For an M that has woken up with a P: ends its term as the poller, if it had one, and sees to
@@ -194,8 +208,7 @@ impl<'a> Lobby<'a> {
         }
         if let Some(index) = self.idle.sleepers.pop() {
             let machine = &scheduler.machines[index as usize];
-            self.idle.poller = Some(index);
-            machine.polling.store(true, SeqCst);
+            self.appoint_poller(machine);
             self.ring(machine);
         } else if !self.idle.poller_ordered && self.may_add_thread() {
             self.idle.poller_ordered = true;

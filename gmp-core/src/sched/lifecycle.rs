@@ -36,6 +36,7 @@ impl Scheduler {
             procs: 0.into(),
             stopping: false.into(),
             processor_wanted: false.into(),
+            has_poller: Default::default(),
             processors: Table::new(),
             machines: Table::new(),
             poller,
@@ -179,13 +180,16 @@ impl Scheduler {
 
     /// Empties the run queues of a runtime that is stopping. This runs destructors.
     pub(super) fn abandon_queued(&self) {
-        let drain =
-            |pop: &dyn Fn() -> Option<Runnable>| std::iter::from_fn(pop).for_each(super::calls::abandon);
+        let mut queued = Vec::new();
+        let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
         drain(&|| persist(|| self.global.steal()).or_else(|| self.ranked.pop_any()));
         for processor in self.processors.iter() {
             drain(&|| processor.hot.next.take());
             drain(&|| persist(|| processor.queue.steal()).or_else(|| persist(|| processor.nursery.steal())));
         }
         self.machines.iter().for_each(|machine| drain(&|| machine.inbox.pop()));
+        // Those with destructors go last, in case one waits for another goroutine's end.
+        queued.sort_by_key(|goroutine| !goroutine.has_started());
+        queued.into_iter().for_each(super::calls::abandon);
     }
 }

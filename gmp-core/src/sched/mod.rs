@@ -54,6 +54,8 @@ pub(crate) struct Scheduler {
     stopping: AtomicBool,
     /// An M has goroutines that only it may run, and no P.
     processor_wanted: AtomicBool,
+    /// A copy of whether the idle lists name a poller.
+    has_poller: CachePadded<AtomicBool>,
     pub processors: Table<Arc<Processor>>,
     pub machines: Table<Box<Machine>>,
     pub poller: Poller,

@@ -16,7 +16,7 @@ use crossbeam_deque::{Stealer, Worker};
 use crossbeam_utils::CachePadded;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
 const CACHED_STACKS: usize = 64;
@@ -70,8 +70,13 @@ impl Processor {
         !self.hot.next.is_empty() || !self.queue.is_empty() || !self.nursery.is_empty()
     }
 
-    pub(super) fn is_owned(&self) -> bool {
-        self.owner.load(Relaxed) != NOBODY
+    /// The index of the M that has it.
+    pub(crate) fn owner(&self) -> Option<usize> {
+        Some(self.owner.load(Acquire)).filter(|&owner| owner != NOBODY).map(|owner| owner as usize)
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        self.owner().is_some()
     }
 }
 

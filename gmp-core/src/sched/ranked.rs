@@ -4,7 +4,7 @@
 use super::processor::Local;
 use super::{Scheduler, persist};
 use crate::clock::{MILLI, Nanos};
-use crate::task::{NOBODY, Priority, Runnable};
+use crate::task::{Priority, Runnable};
 use crossbeam_deque::Injector;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -60,9 +60,8 @@ impl Scheduler {
 
     /// Tells the least urgent running goroutine below `priority` to yield.
     fn make_room(&self, priority: Priority) {
-        let owners = self.processors.iter().map(|processor| processor.owner.load(Relaxed));
-        let running = owners.filter(|&owner| owner != NOBODY).filter_map(|owner| {
-            let machine = &self.machines[owner as usize];
+        let running = self.processors.iter().filter_map(|processor| {
+            let machine = &self.machines[processor.owner()?];
             let (run, level) = (machine.hot.run.get(), machine.hot.current.load()?.priority());
             (level < priority && !machine.is_alerted()).then_some((level, machine, run))
         });

@@ -8,6 +8,7 @@
 //! P's wake-ups need no system call, but it naps between looks. A goroutine that is woken by one that
 //! then computes for long is thus stolen within one nap.
 
+use super::housekeeping::BRISK_RUN;
 use super::persist;
 use super::processor::{Local, Processor};
 use super::queues::BATCH;
@@ -18,7 +19,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 /// How long a P looks in vain before it goes idle, if other Ps are busy and may yet make work.
 const SPIN: Nanos = 30 * MICRO;
-/// How long a thief watches a P.
+/// How long a thief watches a P that is not brisk.
 const WATCH: Nanos = 2 * MICRO;
 /// A queue this long is stolen from at once.
 const LONG_QUEUE: usize = 16;
@@ -52,7 +53,7 @@ impl Worker<'_> {
             now = clock::now();
             match loot {
                 Loot::Taken(goroutine) => return Some(goroutine),
-                Loot::Attended if now >= give_up || scheduler.cpus == 1 => {
+                Loot::Attended => {
                     self.nap((now + nap).min(local.shared.timers.wake_time()));
                     (now, nap) = (clock::now(), (nap * 2).min(NAPS.1));
                     give_up = now;
@@ -60,7 +61,7 @@ impl Worker<'_> {
                 Loot::Nothing if now >= give_up || scheduler.cpus == 1 || self.others_running() == 0 => {
                     return None;
                 }
-                _ => spin_until(now + MICRO / 2),
+                Loot::Nothing => spin_until(now + MICRO / 2),
             }
         }
     }
@@ -74,15 +75,13 @@ impl Worker<'_> {
         if self.spinning {
             local.fired.0 += scheduler.fire_unattended(now, &mut self.woken);
         }
-        if let Some(goroutine) = scheduler.pull_global(local) {
-            self.woken.push(goroutine);
-            self.woken.rotate_right(1);
-            if self.woken.len() == 1 && !scheduler.ranked.is_used() {
-                return self.woken.pop();
-            }
-        }
-        if self.woken.is_empty() {
+        let global = scheduler.pull_global(local);
+        if self.woken.is_empty() && global.is_none() || local.pace.is_poll_overdue() {
+            local.pace.polled = (0, now);
             scheduler.poller.poll_now(&mut self.woken);
+        }
+        if let Some(goroutine) = global {
+            self.woken.extend(local.shared.hot.next.replace(goroutine));
         }
         if !self.woken.is_empty() {
             scheduler.push_batch(local, &mut self.woken);
@@ -109,6 +108,10 @@ impl Worker<'_> {
         self.spinning = false;
         self.scheduler.seekers.stop_spinning();
         self.scheduler.recheck_work();
+        // As a spinner, this M has been standing in for the poller.
+        if self.scheduler.seekers.is_unattended() && !self.scheduler.has_poller.load(Relaxed) {
+            self.scheduler.lobby().ensure_poller(self.slow);
+        }
     }
 
     /// Visits every other P once, from a random start.
@@ -135,14 +138,19 @@ impl Worker<'_> {
     fn steal_from(&self, victim: &Processor, local: &Local) -> Loot {
         let brisk = victim.brisk.load(Relaxed) && victim.is_owned();
         let (runs, queued) = (victim.hot.runs.get(), victim.queued());
-        let patient = !self.chaos && victim.is_owned() && queued < if brisk { LONG_QUEUE } else { 2 };
         if queued == 0 && !brisk {
             return Loot::Nothing;
         }
-        if patient {
-            spin_until(clock::now() + WATCH);
-            if victim.hot.runs.get() - runs >= queued.max(1) as u64 {
-                return Loot::Attended;
+        if !self.chaos && victim.is_owned() && queued < if brisk { LONG_QUEUE } else { 2 } {
+            let end = clock::now() + if brisk { 2 * BRISK_RUN } else { WATCH };
+            while clock::now() < end {
+                spin_until(clock::now() + WATCH / 2);
+                match victim.hot.runs.get() - runs {
+                    0 => {}
+                    _ if !brisk => return Loot::Nothing,
+                    1 if queued == 0 => {}
+                    _ => return Loot::Attended,
+                }
             }
         }
         let half = |queue: &crossbeam_deque::Stealer<Runnable>| {

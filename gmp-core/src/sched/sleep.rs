@@ -4,7 +4,7 @@ use super::machine::Grant;
 use super::processor::Local;
 use super::worker::Worker;
 use crate::clock::{self, MICRO, NEVER, Nanos};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 /// If an M's last spell of work was longer than this, it finds a successor before it leaves the
 /// poller. After short ones it expects to be back sooner than one could be woken.
@@ -14,7 +14,7 @@ impl Worker<'_> {
     /// Gives up `local`, if there is one, and sleeps until there is a P to have. `None` means stop.
     pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
         let (scheduler, machine) = (self.scheduler, self.machine);
-        let long_spell = clock::now() - self.acquired_at > LONG_SPELL;
+        self.slow = clock::now() - self.acquired_at > LONG_SPELL;
         let mut lobby = scheduler.lobby();
         if let Some(local) = local {
             lobby.put_processor(local, false);
@@ -43,8 +43,11 @@ impl Worker<'_> {
             if let Some(grant) = grant.or_else(|| machine.grants.take()) {
                 let mut local = self.accept(grant);
                 local.fired.0 += fired;
+                if self.woken.len() > fired {
+                    local.pace.polled = (0, self.acquired_at); // this M has just polled
+                }
                 scheduler.push_batch(&local, &mut self.woken);
-                scheduler.lobby().succeed(machine, long_spell);
+                scheduler.lobby().succeed(machine, self.slow);
                 return Some(local);
             }
             scheduler.inject_batch(&mut self.woken);
@@ -77,7 +80,7 @@ impl Worker<'_> {
         self.spinning = spinning;
         self.acquired_at = clock::now();
         self.machine.inbox.away.store(false, Relaxed);
-        local.shared.owner.store(self.machine.index, Relaxed);
+        local.shared.owner.store(self.machine.index, Release);
         local.pace.restart(self.acquired_at);
         // A P that was taken with no work waiting is handed off only now, if its last M is still away.
         if let Some((index, run)) = local.taken_from.take()

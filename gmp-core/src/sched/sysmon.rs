@@ -14,7 +14,7 @@ use super::machine::{Grant, Machine};
 use super::processor::Processor;
 use crate::clock::{self, MICRO, MILLI, NEVER, Nanos};
 use crate::mailbox::Mailbox;
-use crate::task::{NOBODY, Runnable};
+use crate::task::Runnable;
 use crate::{activity, sys};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -90,6 +90,7 @@ pub(super) fn main(scheduler: &Scheduler) {
     let link = &scheduler.sysmon;
     link.orders.move_in();
     sys::thread::sharpen_timers(true);
+    sys::thread::ask_for_prompt_wakeups();
     let mut sysmon = Sysmon {
         scheduler,
         watches: Vec::new(),
@@ -153,10 +154,9 @@ impl<'a> Sysmon<'a> {
 
     /// Returns the P's M if it is in the same run of user code as at the last look.
     fn track(&mut self, processor: &Processor, now: Nanos) -> Option<&'a Machine> {
-        let owner = processor.owner.load(Relaxed);
-        let machine: &Machine = (owner != NOBODY).then(|| &self.scheduler.machines[owner as usize])?;
+        let machine: &Machine = &self.scheduler.machines[processor.owner()?];
         machine.hot.nudged.store(true, Relaxed);
-        let (run, announcements) = ((owner, machine.hot.run.get()), machine.hot.announcements.get());
+        let (run, announcements) = ((machine.index, machine.hot.run.get()), machine.hot.announcements.get());
         let watch = &mut self.watches[processor.index];
         if watch.announced.0 != announcements {
             watch.announced = (announcements, now);
@@ -172,10 +172,10 @@ impl<'a> Sysmon<'a> {
         Some(machine)
     }
 
-    /// Whether goroutines wait that no idle P is going to take.
+    /// Whether goroutines wait that nobody is coming for. An idle P that had a thread would be spinning.
     fn work_waits(&self, processor: &Processor) -> bool {
         let scheduler = self.scheduler;
-        scheduler.seekers.idle() + scheduler.seekers.spinning() == 0
+        scheduler.seekers.spinning() == 0
             && (processor.has_work()
                 || scheduler.has_shared_work()
                 || scheduler.processor_wanted.load(Relaxed))

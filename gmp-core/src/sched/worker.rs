@@ -26,6 +26,8 @@ pub(super) struct Worker<'a> {
     pub context: &'a Context,
     pub spinning: bool,
     pub acquired_at: Nanos,
+    /// Its last spell of work was long, so its next one may be.
+    pub slow: bool,
     /// Goroutines that this M has woken and has yet to queue.
     pub woken: Vec<Runnable>,
     pub chaos: bool,
@@ -49,6 +51,7 @@ pub(super) fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         work(scheduler, machine, grant, first_frame);
         scheduler.lobby().idle.threads -= 1;
         scheduler.abandon_queued();
+        machine.exited.store(true, Release);
     };
     // SAFETY: each `Machine` is given to one thread, and this is not a goroutine's stack.
     unsafe { context.serve(scheduler, Some(machine), work) }
@@ -66,6 +69,7 @@ fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_fr
         context,
         spinning: false,
         acquired_at: 0,
+        slow: false,
         woken: Vec::new(),
         chaos: scheduler.settings.debug.chaos.is_some(),
         first_frame,
@@ -79,7 +83,6 @@ fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_fr
         }
     }
     *held = None;
-    machine.exited.store(true, Release);
 }
 
 impl Worker<'_> {
@@ -224,7 +227,10 @@ impl Worker<'_> {
             return self.park_for_good(goroutine, ticket, held);
         }
         let woken = goroutine.commit(ticket.round)?;
-        self.requeue(woken, Request::Yield, held);
+        match local {
+            Some(local) => self.scheduler.push_next(local, woken),
+            None => self.scheduler.inject(woken),
+        }
         None
     }
 

@@ -35,6 +35,8 @@ pub(super) fn process_barrier() -> bool {
     false
 }
 
+pub(crate) fn ask_for_prompt_wakeups() {}
+
 pub(crate) fn sharpen_timers(_: bool) {}
 
 /// The calling thread's stack.

@@ -4,7 +4,7 @@ use super::os;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-pub(crate) use os::{sharpen_timers, stack_bounds};
+pub(crate) use os::{ask_for_prompt_wakeups, sharpen_timers, stack_bounds};
 
 /// Calls a function when a thread ends. Unlike a `thread_local!` destructor, it runs again if another
 /// destructor sets it anew.

@@ -62,6 +62,12 @@ pub(crate) struct Part {
     live: Range<usize>,
 }
 
+impl Part {
+    fn is_known(&self) -> bool {
+        (self.limit..=self.live.end).contains(&self.live.start)
+    }
+}
+
 impl Slot {
     /// The innermost segment.
     ///
@@ -72,8 +78,13 @@ impl Slot {
         unsafe { self.segment.load(Relaxed).as_ref() }.map(|segment| segment.range.clone())
     }
 
-    /// The lowest usable address of a goroutine's own stack; 0 for a plain thread.
-    pub(crate) fn stack_limit(&self) -> usize {
+    /// A goroutine's own stack; `None` for a plain thread.
+    pub(crate) fn own_stack(&self) -> Option<Range<usize>> {
+        (self.runtime() != 0).then(|| self.stack_limit()..self.yielder.load(Relaxed).addr())
+    }
+
+    /// 0 for a plain thread.
+    fn stack_limit(&self) -> usize {
         self.stack_limit.load(Relaxed)
     }
 
@@ -92,10 +103,10 @@ impl Slot {
 }
 
 impl Runnable {
-    /// The parts of a goroutine that has started, innermost first.
-    fn parts(&self) -> impl Iterator<Item = Part> {
+    /// The parts of a goroutine that has started, innermost first, if it uses no other stack.
+    fn claimed_parts(&self) -> impl Iterator<Item = Part> {
         let slot = self.slot();
-        let mut next = Some((slot.stack_pointer.load(Relaxed), slot.segment.load(Relaxed)));
+        let mut next = Some((self.saved_stack_pointer(), slot.segment.load(Relaxed)));
         std::iter::from_fn(move || {
             let (frames, segment) = next.take()?;
             // SAFETY: invariant 2. The goroutine is suspended, so the frames that hold its segments stay.
@@ -107,6 +118,30 @@ impl Runnable {
                 None => Part { limit: slot.stack_limit(), live: frames..slot.yielder.load(Relaxed).addr() },
             })
         })
+    }
+
+    /// Only the parts whose live frames are known.
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        self.claimed_parts().filter(Part::is_known)
+    }
+
+    /// False if some of its frames are on a stack that another library has switched to. Those cannot
+    /// be scanned, and it is unknown where the frames below them end.
+    pub(crate) fn is_on_known_stacks(&self) -> bool {
+        self.claimed_parts().all(|part| part.is_known())
+    }
+
+    /// Where the switch has saved the last registers. If it was not inlined, that is a little below
+    /// what `suspend` recorded. corosensei keeps the exact address private, so this takes the lowest of
+    /// the coroutine's words that points there. Any other such word only widens the range.
+    fn saved_stack_pointer(&self) -> usize {
+        let (slot, word) = (self.slot(), size_of::<usize>());
+        let recorded = slot.stack_pointer.load(Relaxed);
+        let coroutine = slot.coroutine.get().expose_provenance();
+        // SAFETY: aligned words of a field of the slot.
+        let words =
+            (0..size_of_val(&slot.coroutine)).step_by(word).map(|at| unsafe { arch::peek(coroutine + at) });
+        words.filter(|&at| at >= recorded - UNRECORDED && at % word == 0).fold(recorded, usize::min)
     }
 
     /// How many bytes its live frames take.

@@ -142,16 +142,16 @@ impl Runnable {
 
 /// Leaves the goroutine's stack, until the scheduler resumes it, perhaps on another thread.
 ///
-/// Not inlined, so that every callee-saved register lies on the stack where the scan will find it.
+/// The processor predicts returns from a stack of calls. A switch keeps that in step only if it is made
+/// from the very frame that goes on afterwards, so the hot callers inline it all the way.
 ///
 /// # Safety
 /// The caller is the goroutine in `slot`, and is not unwinding.
-#[inline(never)]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) unsafe fn suspend(slot: &Slot, request: Request) {
-    // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
-    let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };
     loop {
-        // Unoptimised, the switch sits a few calls deeper, and saves nothing that is not above here.
+        // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
+        let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };
         slot.stack_pointer.store(arch::stack_pointer() - arch::SWITCH_FRAME, Relaxed);
         let Some(errand) = yielder.suspend(request) else { return };
         // SAFETY: `Inspection::run_inside` lends it for this one call.

@@ -73,6 +73,22 @@ pub(crate) fn sharpen_timers(sharp: bool) {
     unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack) };
 }
 
+/// Asks for the shortest time slice. That gives the thread no more CPU time, but from Linux 6.12 on it
+/// runs as it wakes, ahead of threads that are computing. Threads that it starts do not inherit this.
+pub(crate) fn ask_for_prompt_wakeups() {
+    // SAFETY: all-zero is a valid value, and both calls are told its size.
+    unsafe {
+        let (mut attributes, size) = (mem::zeroed::<libc::sched_attr>(), size_of::<libc::sched_attr>());
+        let known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0;
+        // Resetting would also cost new threads a raised priority.
+        if known && attributes.sched_policy == libc::SCHED_OTHER as u32 && attributes.sched_nice >= 0 {
+            attributes.sched_runtime = 100_000;
+            attributes.sched_flags = libc::SCHED_FLAG_RESET_ON_FORK as u64;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}
+
 /// The calling thread's stack.
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     // SAFETY: `attributes` is read and destroyed only after it has been filled in.
