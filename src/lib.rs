@@ -1,10 +1,10 @@
 //! Go's concurrency for Rust.
 
 pub use gmp_core::{
-    Builder, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
-    RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, go,
+    Builder, Dump, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
+    RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, dump, go,
     goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
-    sleep, sleep_until, spawn, stats, yield_now,
+    sleep, sleep_until, spawn, stats, trace, yield_now,
 };
 pub use gmp_net::{net, signal};
 pub use gmp_sync::sync;

@@ -1,9 +1,11 @@
 //! The process's one background thread, which gives stack memory back. It lives while any runtime does.
 //!
 //! While the process is busy it sweeps every second, and releases what has gone unused since the last
-//! sweep. When things go quiet it releases everything that it can, once, and then sleeps.
+//! sweep. When things go quiet it releases everything that it can, once, looks for a deadlock, and
+//! then sleeps.
 
 use crate::activity;
+use crate::diagnostics::deadlock;
 use crate::protocol::park::Seen;
 use crate::sched::{calls, registry};
 use crate::shim::{Mutex, lock};
@@ -59,12 +61,12 @@ impl Drop for Contract {
 
 fn work() {
     let (mut quiet, mut swept_at, mut sweeps) = (QUIET.0, Instant::now(), 0u32);
-    let mut busy = false;
+    let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
     while !DISMISSED.load(Relaxed) {
         if busy {
             thread::park_timeout(quiet)
         } else {
-            activity::wait(None)
+            activity::wait(deadlock.patience())
         }
         let was_busy = std::mem::replace(&mut busy, activity::take());
         if !was_busy {
@@ -75,6 +77,9 @@ fn work() {
             pool::sweep(!busy);
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % THOROUGH_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(QUIET.0, QUIET.1);
+        }
+        if !busy && !DISMISSED.load(Relaxed) {
+            deadlock.check(was_busy);
         }
     }
     pool::sweep(true);

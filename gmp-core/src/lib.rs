@@ -22,6 +22,7 @@ pub mod shim;
 
 mod activity;
 mod mailbox;
+mod observer;
 mod per_thread;
 mod protocol;
 mod stack;
@@ -29,17 +30,24 @@ mod stack;
 mod task;
 
 mod poller;
+mod recorder;
 
 mod sched;
 
-mod janitor;
 mod overflow;
 pub mod parking;
+mod stats;
+mod tracing;
 
 pub mod io;
 
+mod diagnostics;
+
+mod janitor;
+
 mod api;
 
+pub use api::dump::dump;
 pub use api::future::{JoinFuture, block_on};
 pub use api::goroutine::{
     Goroutine, blocking, checkpoint, current, in_goroutine, park, park_timeout, sleep, sleep_until, yield_now,
@@ -49,7 +57,9 @@ pub use api::local::LocalKey;
 pub use api::runtime::{Runtime, RuntimeBuilder, procs, set_procs, stats};
 pub use api::scope::{Scope, ScopedJoinHandle, scope};
 pub use api::spawn::{Builder, JoinHandle, spawn};
-pub use api::stats::{ProcStats, Stats};
 pub use api::threads::{lock_os_thread, pinned};
+pub use api::trace;
+pub use diagnostics::dump::Dump;
 pub use settings::OnPanic;
+pub use stats::{ProcStats, Stats};
 pub use task::Priority;

@@ -1,5 +1,6 @@
 //! The public face of goroutines and runtimes.
 
+pub(crate) mod dump;
 pub(crate) mod future;
 mod go;
 pub(crate) mod goroutine;
@@ -8,5 +9,5 @@ pub(crate) mod local;
 pub(crate) mod runtime;
 pub(crate) mod scope;
 pub(crate) mod spawn;
-pub(crate) mod stats;
 pub(crate) mod threads;
+pub mod trace;

@@ -1,11 +1,11 @@
 //! Runtimes: building one, and the default one.
 
 use super::spawn::{self, JoinHandle, Target};
-use super::stats::Stats;
 use crate::sched::{Scheduler, calls, context};
 use crate::settings::{self, DebugFlags, OnPanic, Settings};
 use crate::shim::{Mutex, lock};
-use crate::{clock, janitor, overflow, stack};
+use crate::stats::Stats;
+use crate::{clock, diagnostics, janitor, overflow, stack, tracing};
 use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -180,7 +180,9 @@ impl RuntimeBuilder {
         }
         overflow::install_handler();
         let janitor = janitor::Contract::new()?;
-        Ok(Runtime { scheduler: Scheduler::start(settings)?, _janitor: janitor })
+        let runtime = Runtime { scheduler: Scheduler::start(settings)?, _janitor: janitor };
+        diagnostics::switches::apply(&runtime.scheduler)?;
+        Ok(runtime)
     }
 
     /// Starts the runtime as the default one, which lasts as long as the process.
@@ -200,7 +202,10 @@ impl RuntimeBuilder {
         let _turn = lock(&STARTING_DEFAULT);
         match DEFAULT.get() {
             Some(runtime) => Ok((runtime, false)),
-            None => self.build().map(|runtime| (DEFAULT.get_or_init(|| runtime), true)),
+            None => self.build().map(|runtime| {
+                let scheduler = Arc::clone(&runtime.scheduler);
+                (tracing::session::before_default(&scheduler, || DEFAULT.get_or_init(|| runtime)), true)
+            }),
         }
     }
 

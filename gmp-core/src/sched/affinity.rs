@@ -12,7 +12,7 @@
 use super::Scheduler;
 use super::machine::Machine;
 use crate::sys::tls;
-use crate::task::Runnable;
+use crate::task::{Runnable, Slot};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -66,6 +66,11 @@ impl Inbox {
         }
     }
 
+    /// The goroutines that no other M could run.
+    pub(super) fn bound(&self) -> Vec<&'static Slot> {
+        self.lock().goroutines.iter().filter(|(_, excused)| !excused).map(|(bound, _)| bound.slot()).collect()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Mail> {
         self.mail.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -94,7 +99,7 @@ impl Machine {
     }
 
     /// Whether `goroutine` may hold the address of one of this M's thread-locals.
-    fn is_referenced_by(&self, goroutine: &Runnable) -> bool {
+    pub(crate) fn is_referenced_by(&self, goroutine: &Runnable) -> bool {
         let Some(known) = self.thread_locals.get() else { return true };
         let (start, len) = (known.main.start, known.main.len());
         if goroutine.any_word(|word| word.wrapping_sub(start) < len) {

@@ -21,6 +21,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
         && let Some(held) = context.enter()
         && let Some(local) = &*held
     {
+        scheduler.note_ready(&goroutine);
         return scheduler.push_next(local, goroutine);
     }
     schedule_from_outside(goroutine);
@@ -30,6 +31,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
 fn schedule_from_outside(goroutine: Runnable) {
     let orphan = registry::with(goroutine.slot().runtime(), |scheduler| match scheduler {
         Some(scheduler) => {
+            scheduler.note_ready(&goroutine);
             scheduler.inject(goroutine);
             None
         }

@@ -162,6 +162,7 @@ impl Worker<'_> {
             let source = if other.queue.len() >= other.nursery.len() { &other.queue } else { &other.nursery };
             if persist(|| source.steal_batch_with_limit(&local.queue, share)).is_some() {
                 local.shared.hot.steals.add(1);
+                self.scheduler.note_steal(&local.shared, other);
                 self.scheduler.announce_work();
             }
         }

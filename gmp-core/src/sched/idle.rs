@@ -44,6 +44,15 @@ pub(super) struct Idle {
     pub sysmon_asleep: bool,
 }
 
+/// How far a runtime's Ms are at rest.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Rest {
+    pub threads: usize,
+    /// Those that wait to be given work.
+    pub idle: usize,
+    wakeups: u64,
+}
+
 /// The idle lock. Threads that were woken under it are rung as it is released.
 pub(super) struct Lobby<'a> {
     scheduler: &'a Scheduler,
@@ -116,6 +125,12 @@ impl Scheduler {
     pub(super) fn release(&self, local: Box<Local>, reluctantly: bool) {
         self.lobby().put_processor(local, reluctantly);
         self.recheck_work();
+    }
+
+    pub(crate) fn rest(&self) -> Rest {
+        let lobby = self.lobby();
+        let idle = lobby.idle.sleepers.len() + usize::from(lobby.idle_poller().is_some());
+        Rest { threads: lobby.idle.threads, idle, wakeups: lobby.idle.wakeups }
     }
 
     /// How many Ms there are.

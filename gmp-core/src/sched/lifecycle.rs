@@ -35,6 +35,7 @@ impl Scheduler {
             cpus: settings::cpus(),
             procs: 0.into(),
             stopping: false.into(),
+            traced: false.into(),
             processor_wanted: false.into(),
             has_poller: Default::default(),
             processors: Table::new(),
@@ -47,6 +48,7 @@ impl Scheduler {
             idle: Default::default(),
             sysmon: sysmon::Link::new().into(),
             totals: Default::default(),
+            lane: Default::default(),
         });
         scheduler.set_procs(scheduler.settings.procs);
         scheduler.lobby().idle.threads = 1;

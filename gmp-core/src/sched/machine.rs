@@ -5,6 +5,7 @@ use super::affinity::{Inbox, ThreadLocals};
 use super::processor::Local;
 use crate::mailbox::Mailbox;
 use crate::protocol::lease::Lease;
+use crate::recorder::Lane;
 use crate::sys::ThreadProbe;
 use crate::task::Slot;
 use crossbeam_utils::CachePadded;
@@ -25,6 +26,7 @@ pub(crate) struct Machine {
     pub index: u32,
     pub hot: CachePadded<Hot>,
     pub(super) inbox: CachePadded<Inbox>,
+    pub(super) lane: CachePadded<Lane>,
     pub(super) thread_locals: OnceLock<ThreadLocals>,
     pub(super) grants: Mailbox<Grant>,
     /// It is the idle M that sleeps in the poller. Written under the idle lock.
@@ -70,6 +72,7 @@ impl Machine {
             index,
             hot: hot.into(),
             inbox: CachePadded::default(),
+            lane: CachePadded::default(),
             thread_locals: OnceLock::new(),
             grants: Mailbox::new(),
             polling: AtomicBool::new(false),

@@ -10,6 +10,7 @@
 //! | `timers` | each P's timers |
 //! | `sysmon` | hand-off and preemption |
 //! | `calls` | the way in, for goroutines and plain threads |
+//! | `observe` | what traces and dumps get to see |
 //! | `lifecycle`, `registry` | starting, resizing, finding and stopping runtimes |
 
 mod affinity;
@@ -19,6 +20,7 @@ mod housekeeping;
 mod idle;
 mod lifecycle;
 mod machine;
+mod observe;
 mod processor;
 mod queues;
 mod ranked;
@@ -29,11 +31,13 @@ mod sysmon;
 mod timers;
 mod worker;
 
+pub(crate) use idle::Rest;
 pub(crate) use machine::Machine;
 pub(crate) use processor::Processor;
 
 use crate::poller::Poller;
 use crate::protocol::seekers::Seekers;
+use crate::recorder::Lane;
 use crate::settings::Settings;
 use crate::table::Table;
 use crate::task::Runnable;
@@ -52,6 +56,7 @@ pub(crate) struct Scheduler {
     /// Ps from this index on retire.
     procs: AtomicUsize,
     stopping: AtomicBool,
+    traced: AtomicBool,
     /// An M has goroutines that only it may run, and no P.
     processor_wanted: AtomicBool,
     /// A copy of whether the idle lists name a poller.
@@ -66,6 +71,8 @@ pub(crate) struct Scheduler {
     idle: CachePadded<Mutex<idle::Idle>>,
     sysmon: CachePadded<sysmon::Link>,
     pub totals: CachePadded<Totals>,
+    /// The trace events of threads that are not its Ms.
+    lane: CachePadded<Lane>,
 }
 
 /// Counts that belong to no P or M.

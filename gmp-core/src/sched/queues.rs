@@ -38,6 +38,7 @@ impl Scheduler {
     /// Queues the goroutines that this P's own M has woken, between two runs.
     pub(super) fn push_batch(&self, local: &Local, batch: &mut Vec<Runnable>) {
         self.send_strangers_away(batch);
+        self.note_polled(batch);
         // A single one is about to run here, and needs no other P.
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
@@ -59,6 +60,7 @@ impl Scheduler {
 
     pub(super) fn inject_batch(&self, batch: &mut Vec<Runnable>) {
         self.send_strangers_away(batch);
+        self.note_polled(batch);
         if !batch.is_empty() {
             batch.drain(..).for_each(|goroutine| self.push_shared(goroutine));
             self.announce_work();

@@ -125,6 +125,7 @@ impl Worker<'_> {
                 match self.steal_from(victim, local) {
                     Loot::Taken(goroutine) => {
                         local.shared.hot.steals.add(1);
+                        self.scheduler.note_steal(&local.shared, victim);
                         return Loot::Taken(goroutine);
                     }
                     Loot::Attended => outcome = Loot::Attended,

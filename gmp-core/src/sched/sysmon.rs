@@ -217,6 +217,7 @@ impl<'a> Sysmon<'a> {
         let cpu = watch.cpu.map_or(now, |(_, cpu)| cpu);
         let alerted_at = *watch.alerted_at.get_or_insert_with(|| {
             self.scheduler.totals.preemptions.fetch_add(1, Relaxed);
+            self.scheduler.note_preemption(processor, machine);
             machine.alert(watch.run.1);
             cpu
         });
@@ -248,6 +249,7 @@ impl<'a> Sysmon<'a> {
         } else {
             local.taken_from = Some(run);
         }
+        scheduler.note_handoff(processor, machine, work_waits);
         scheduler.release(local, !work_waits);
         true
     }

@@ -179,6 +179,9 @@ impl Worker<'_> {
         if let Some(local) = &**held {
             local.shared.hot.runs.add(1);
         }
+        if self.scheduler.is_traced() {
+            self.machine.record_run(slot, held.as_ref().map(|local| local.shared.index));
+        }
         context.budget.set(if self.chaos { context.random(16) as i32 } else { BUDGET });
         context.goroutine.set(Some(slot));
         context.switchable.set(context.machine());
@@ -186,6 +189,9 @@ impl Worker<'_> {
         context.switchable.set(None);
         context.goroutine.set(None);
         hot.current.store(None);
+        if self.scheduler.is_traced() {
+            self.machine.record_stop(slot, request);
+        }
 
         if !self.thread_locals.is_current() {
             self.thread_locals = self.machine.survey_thread_locals(self.first_frame);
@@ -218,7 +224,9 @@ impl Worker<'_> {
     fn park(&mut self, goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
         let (slot, local) = (goroutine.slot(), held.as_deref());
         let ticket = Ticket { slot, round: slot.park.round() };
-        slot.parked_at.store(local.map_or_else(crate::clock::now, |local| local.pace.now), Relaxed);
+        // The P's own clock is out of date after a run long enough for sysmon to have looked.
+        let recent = local.filter(|_| !self.machine.hot.nudged.load(Relaxed));
+        slot.parked_at.store(recent.map_or_else(crate::clock::now, |local| local.pace.now), Relaxed);
         let deadline = slot.deadline.load(Relaxed);
         if deadline != NEVER {
             self.scheduler.add_timer(local, ticket, deadline);

@@ -5,6 +5,7 @@ pub(crate) mod barrier;
 pub(crate) mod fault;
 pub(crate) mod memory;
 pub(crate) mod poll;
+pub(crate) mod process;
 pub(crate) mod thread;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]

@@ -44,6 +44,9 @@ impl Ticket {
         if !self.slot.park.block(self.round) {
             return;
         }
+        if deadline == NEVER {
+            crate::activity::report(); // this may complete a deadlock
+        }
         let mut guard = lock(&self.slot.sleep_lock);
         while self.slot.park.is_open(self.round) {
             let signal = &self.slot.sleep_signal;

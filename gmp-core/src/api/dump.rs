@@ -1,0 +1,35 @@
+//! Asking for a dump.
+
+use super::goroutine::out_of_line;
+use super::grow::grow;
+use super::runtime::{self, Runtime};
+use crate::diagnostics::dump::Dump;
+use crate::sched::{Scheduler, calls};
+
+/// For reading debug information, which a small goroutine stack has no room for.
+const STACK: usize = 256 << 10;
+
+/// What every live goroutine of the caller's runtime, or else of the default one, is doing.
+///
+/// Nothing is stopped for it, so it works while goroutines spin or block, and each is seen at a
+/// slightly different moment. It is empty before the default runtime starts.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let dump = gmp::spawn(gmp::dump).join().unwrap();
+/// assert!(dump.to_string().contains("running"));
+/// ```
+pub fn dump() -> Dump {
+    take(runtime::current())
+}
+
+impl Runtime {
+    /// Like [`dump`], of this runtime.
+    pub fn dump(&self) -> Dump {
+        take(Some(&self.scheduler))
+    }
+}
+
+fn take(scheduler: Option<&Scheduler>) -> Dump {
+    grow(STACK, || calls::announced(|| out_of_line(|| Dump::of(scheduler))))
+}

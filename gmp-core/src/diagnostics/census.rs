@@ -1,0 +1,206 @@
+//! Looking at every goroutine of a runtime, and grouping those that are alike.
+//!
+//! Nothing is stopped, so a goroutine that spins or blocks is no obstacle. Each parked goroutine is
+//! kept from resuming only while its own stack is read.
+
+use super::backtrace::{self, Code, Frame};
+use crate::clock::{self, NEVER, Nanos};
+use crate::protocol::park::Seen;
+use crate::sched::{Scheduler, calls, context};
+use crate::task::{Inspection, NOBODY, Priority, Reason, Runnable, Slot, slab};
+use std::backtrace::Backtrace;
+use std::collections::{HashMap, HashSet};
+use std::panic::Location;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum State {
+    Unstarted,
+    Runnable,
+    Running {
+        processor: Option<u32>,
+    },
+    /// Inside `blocking`, or else just asleep in the kernel.
+    InCall {
+        announced: bool,
+    },
+    Parked {
+        reason: Reason,
+        timed: bool,
+    },
+    /// It waits on gmp as a plain thread does.
+    Blocked {
+        reason: Reason,
+        timed: bool,
+    },
+}
+
+/// Why a goroutine cannot change threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Tie {
+    Pinned,
+    MigrationOff,
+    ThreadLocal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Binding {
+    pub tie: Tie,
+    pub machine: u32,
+    /// The goroutine that has that thread now.
+    pub occupant: Option<u64>,
+}
+
+/// What the goroutines of a group have in common, besides their frames.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Traits {
+    pub state: State,
+    pub site: Option<&'static Location<'static>>,
+    pub priority: Priority,
+    pub binding: Option<Binding>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Member {
+    pub id: u64,
+    pub name: Option<Box<str>>,
+    /// How long it has waited, if it waits.
+    pub waited: Option<Nanos>,
+    /// The M whose thread it occupies.
+    pub machine: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Group {
+    pub traits: Traits,
+    pub frames: Vec<Frame>,
+    /// In order of id.
+    pub members: Vec<Member>,
+}
+
+struct Census<'a> {
+    scheduler: &'a Scheduler,
+    code: Code,
+    /// What the goroutine on each M is doing, by the address of its slot.
+    occupants: HashMap<*const Slot, (u32, State)>,
+    /// The runnable goroutines that wait for one particular M.
+    dependants: HashSet<*const Slot>,
+    /// By traits and the fingerprint of the stack.
+    piles: HashMap<(Traits, u64), (Option<Backtrace>, Vec<Member>)>,
+}
+
+/// The live goroutines of `scheduler`, the largest group first.
+pub(super) fn take(scheduler: &Scheduler) -> Vec<Group> {
+    let mut census = Census::begin(scheduler);
+    slab::all().filter(|slot| slot.runtime() == scheduler.id).for_each(|slot| census.add(slot));
+    let mut merged: HashMap<(Traits, Vec<Frame>), Vec<Member>> = HashMap::new();
+    for ((traits, _), (backtrace, members)) in census.piles {
+        let frames = backtrace.as_ref().map(backtrace::frames).unwrap_or_default();
+        merged.entry((traits, frames)).or_default().extend(members);
+    }
+    let mut groups: Vec<_> =
+        merged.into_iter().map(|((traits, frames), members)| Group { traits, frames, members }).collect();
+    groups.iter_mut().for_each(|group| group.members.sort_unstable_by_key(|member| member.id));
+    groups.sort_unstable_by_key(|group| (std::cmp::Reverse(group.members.len()), group.members[0].id));
+    groups
+}
+
+/// The plain threads that are waiting on gmp, and for what.
+pub(super) fn waiting_threads() -> Vec<(Member, Reason)> {
+    let blocked = |slot: &&Slot| slot.runtime() == 0 && matches!(slot.park.look(), Seen::Blocked(_));
+    let threads = slab::all().filter(blocked).filter_map(Slot::try_retain).map(|thread| {
+        let (slot, name) = (thread.slot(), thread.name().map(Box::from));
+        (Member { id: slot.id(), name, waited: Some(waited(slot)), machine: None }, wait_of(slot).0)
+    });
+    threads.collect()
+}
+
+fn waited(slot: &Slot) -> Nanos {
+    clock::now().saturating_sub(slot.parked_at.load(Relaxed))
+}
+
+/// What its latest wait is for, and whether that has a deadline.
+fn wait_of(slot: &Slot) -> (Reason, bool) {
+    (slot.reason.load().unwrap_or(&"wait"), slot.deadline.load(Relaxed) != NEVER)
+}
+
+impl<'a> Census<'a> {
+    fn begin(scheduler: &'a Scheduler) -> Self {
+        let (mut occupants, mut dependants) = (HashMap::new(), HashSet::new());
+        for machine in scheduler.machines.iter() {
+            dependants.extend(machine.dependants().into_iter().map(ptr::from_ref));
+            let Some(slot) = machine.hot.current.load() else { continue };
+            let is_caller = context::existing().and_then(|context| context.existing_waiter());
+            let announced = machine.is_announced() && !is_caller.is_some_and(|caller| ptr::eq(caller, slot));
+            let state = match announced || machine.is_asleep() {
+                true => State::InCall { announced },
+                false => State::Running { processor: scheduler.processor_of(machine) },
+            };
+            occupants.insert(ptr::from_ref(slot), (machine.index, state));
+        }
+        Self { scheduler, code: Code::locate(), occupants, dependants, piles: HashMap::new() }
+    }
+
+    fn add(&mut self, slot: &'static Slot) {
+        // The slot may have been reused since the caller looked at it.
+        let Some(goroutine) = slot.try_retain().filter(|_| slot.runtime() == self.scheduler.id) else {
+            return;
+        };
+        let (seen, mut inspection) = hold_still(slot);
+        let ((reason, timed), home) = (wait_of(slot), slot.home.load(Relaxed));
+        let (state, machine) = match (seen, self.occupants.get(&ptr::from_ref(slot))) {
+            (Seen::Abandoned, _) => return,
+            (Seen::Parked(_), _) => (State::Parked { reason, timed }, None),
+            (Seen::Blocked(_), _) => (State::Blocked { reason, timed }, Some(home)),
+            (Seen::Awake, Some(&(machine, state))) => (state, Some(machine)),
+            (Seen::Awake, None) if home == NOBODY => (State::Unstarted, None),
+            (Seen::Awake, None) => (State::Runnable, None),
+        };
+        let stack = inspection.as_ref().map(Inspection::goroutine);
+        let binding = (home != NOBODY).then(|| self.binding(slot, home, stack)).flatten();
+        let traits = Traits { state, site: slot.site(), priority: slot.priority(), binding };
+        let fingerprint = stack.map_or(0, |stack| self.code.fingerprint(stack));
+        let waited = (seen != Seen::Awake).then(|| waited(slot));
+        let (_, members) = (self.piles.entry((traits, fingerprint)))
+            .or_insert_with(|| (inspection.as_mut().and_then(backtrace::capture), Vec::new()));
+        if let Some(woken) = inspection.and_then(Inspection::end) {
+            calls::schedule(woken);
+        }
+        members.push(Member { id: slot.id(), name: goroutine.name().map(Box::from), waited, machine });
+    }
+
+    fn binding(&self, slot: &'static Slot, home: u32, stack: Option<&Runnable>) -> Option<Binding> {
+        let machine = &self.scheduler.machines[home as usize];
+        let tie = if slot.pins.load(Relaxed) > 0 {
+            Tie::Pinned
+        } else if !self.scheduler.settings.migrate {
+            Tie::MigrationOff
+        } else {
+            let is_dependant = || self.dependants.contains(&ptr::from_ref(slot));
+            stack
+                .map_or_else(is_dependant, |stack| machine.is_referenced_by(stack))
+                .then_some(Tie::ThreadLocal)?
+        };
+        // Only one that was there from the start, or a busy thread would split its groups at random.
+        let stayed =
+            |other: &&Slot| !ptr::eq(*other, slot) && self.occupants.contains_key(&ptr::from_ref(*other));
+        Some(Binding {
+            tie,
+            machine: home,
+            occupant: machine.hot.current.load().filter(stayed).map(Slot::id),
+        })
+    }
+}
+
+/// The state of its wait. If it is parked, it stays so until the inspection ends.
+fn hold_still(slot: &'static Slot) -> (Seen, Option<Inspection>) {
+    loop {
+        let seen = slot.park.look();
+        let Seen::Parked(round) = seen else { return (seen, None) };
+        match Inspection::begin(slot, round) {
+            None => std::thread::yield_now(), // it has just been woken, or somebody else is looking
+            inspection => return (seen, inspection),
+        }
+    }
+}

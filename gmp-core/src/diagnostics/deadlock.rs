@@ -1,0 +1,121 @@
+//! Proving that nothing can ever run again. The janitor tries each time the process has gone quiet.
+//!
+//! A *standstill* is a look at the process in which
+//!
+//! 1. no goroutine or thread waits for I/O or with a deadline,
+//! 2. every M is idle, or asleep in its goroutine's wait, and
+//! 3. every goroutine waits, or can only be run by an M that is asleep in a wait.
+//!
+//! A look takes time, so it proves nothing alone. But each wait has a round of its own, and each
+//! runtime counts its wake-ups, so two equal standstills mean that it all held throughout the time
+//! between them. If the kernel counted no thread in that time beyond those that are accounted for,
+//! nobody is left who could end a wait.
+//!
+//! Any other thread may still send, or may just end, and its end is not announced. So while such
+//! threads are all that is in the way and the main thread waits, the proof is tried again at doubling
+//! intervals. A server that waits for connections fails rule 1, and causes no wake-up at all.
+
+use super::{dump, print};
+use crate::clock::NEVER;
+use crate::protocol::park::{Round, Seen};
+use crate::sched::{Rest, registry};
+use crate::task::{Slot, slab};
+use crate::{io, observer, sys};
+use std::collections::HashSet;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+/// The janitor's notes.
+#[derive(Default)]
+pub(crate) struct Watch {
+    retry_after: Option<Duration>,
+    /// A deadlock is for ever, so there is at most one.
+    reported: bool,
+}
+
+impl Watch {
+    /// How long the janitor may sleep if nothing happens.
+    pub(crate) fn patience(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Reports a deadlock if there is one. `fresh` means that there has been activity since the last call.
+    pub(crate) fn check(&mut self, fresh: bool) {
+        let waited = self.retry_after.take().filter(|_| !fresh);
+        let Some(before) = Standstill::observe().filter(|_| !self.reported) else { return };
+        let Some(threads) = sys::process::thread_count() else { return };
+        if threads == before.threads() && Standstill::observe().as_ref() == Some(&before) {
+            self.reported = true;
+            let headline =
+                "gmp: deadlock: every goroutine and thread is waiting, and nothing can wake any of them";
+            print(&format!("{headline}\n\n{}", dump::whole_process()));
+        } else if before.main_waits {
+            self.retry_after = Some(waited.map_or(FIRST_RETRY, |waited| waited.saturating_mul(2)));
+        }
+    }
+}
+
+#[derive(Default, PartialEq)]
+struct Standstill {
+    waits: Vec<(*const Slot, Round)>,
+    waiting_threads: usize,
+    /// Only decides whether to try again.
+    main_waits: bool,
+    runtimes: Vec<(u32, Rest)>,
+    observers: (usize, usize),
+}
+
+impl Standstill {
+    fn observe() -> Option<Self> {
+        let mut standstill = Self::default();
+        let schedulers = registry::all();
+        let (mut asleep, mut stranded) = (Vec::new(), HashSet::new());
+        for scheduler in &schedulers {
+            let is_blocked = |slot: &Slot| matches!(slot.park.look(), Seen::Blocked(_));
+            let stuck = scheduler.machines.iter().filter(|m| m.hot.current.load().is_some_and(is_blocked));
+            let dependants: Vec<_> = stuck.map(|machine| machine.dependants()).collect();
+            asleep.push(dependants.len());
+            stranded.extend(dependants.into_iter().flatten().map(ptr::from_ref));
+        }
+        slab::all().try_for_each(|slot| standstill.admit(slot, &stranded))?;
+        // After the slots, so that a goroutine that came and went unseen shows as a wake-up.
+        for (scheduler, asleep) in schedulers.iter().zip(asleep) {
+            let rest = Some(scheduler.rest()).filter(|rest| rest.idle + asleep == rest.threads)?;
+            standstill.runtimes.push((scheduler.id, rest));
+        }
+        Some(Self { observers: observer::counts(), ..standstill })
+    }
+
+    /// `None` if whoever is in `slot` can go on.
+    fn admit(&mut self, slot: &'static Slot, stranded: &HashSet<*const Slot>) -> Option<()> {
+        let round = match slot.park.look() {
+            Seen::Parked(round) | Seen::Blocked(round) => round,
+            Seen::Abandoned => return Some(()),
+            // A plain thread that is awake shows in the count of threads.
+            Seen::Awake => {
+                let can_run = slot.runtime() != 0 && slot.try_retain().is_some();
+                return (!can_run || stranded.contains(&ptr::from_ref(slot))).then_some(());
+            }
+        };
+        let for_io =
+            slot.reason.load().is_some_and(|reason| io::REASONS.iter().any(|io| ptr::eq(io, reason)));
+        if for_io || slot.deadline.load(Relaxed) != NEVER {
+            return None;
+        }
+        if slot.runtime() == 0 {
+            self.waiting_threads += 1;
+            self.main_waits |= slot.try_retain().is_some_and(|thread| thread.name() == Some("main"));
+        }
+        self.waits.push((slot, round));
+        Some(())
+    }
+
+    /// How many threads it accounts for: Ms and sysmons, those that wait, observers, and the janitor.
+    fn threads(&self) -> usize {
+        let in_runtimes: usize = self.runtimes.iter().map(|(_, rest)| rest.threads + 1).sum();
+        in_runtimes + self.waiting_threads + (self.observers.1 - self.observers.0) + 1
+    }
+}

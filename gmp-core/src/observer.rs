@@ -1,0 +1,30 @@
+//! Threads that only watch: they never wake a goroutine, so they are no way out of a deadlock.
+
+use std::io;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, JoinHandle};
+
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+static ENDED: AtomicUsize = AtomicUsize::new(0);
+
+/// Starts such a thread. It counts itself, so it is never counted while it does not exist.
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            ENDED.fetch_add(1, SeqCst);
+        }
+    }
+    let spawned = thread::Builder::new().name(name.into()).spawn(move || {
+        STARTED.fetch_add(1, SeqCst);
+        let _leave = Leave;
+        body();
+    });
+    spawned.map_err(|error| io::Error::new(error.kind(), format!("cannot start the thread {name}: {error}")))
+}
+
+/// How many have ended, and how many have started. Two equal readings mean no change in between.
+pub(crate) fn counts() -> (usize, usize) {
+    (ENDED.load(SeqCst), STARTED.load(SeqCst))
+}

@@ -1,0 +1,70 @@
+//! Facts about the whole process, and a hook at its end.
+
+use std::ops::Range;
+
+/// Has `hook` called when the process exits in an orderly way.
+pub(crate) fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: a function with the right signature. It fails only for lack of memory.
+    unsafe { libc::atexit(hook) };
+}
+
+/// How many threads the process has. Unknown without `/proc`, or without a spare descriptor.
+#[cfg(target_os = "linux")]
+pub(crate) fn thread_count() -> Option<usize> {
+    let status = std::fs::read("/proc/self/status").ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix("Threads:")?.trim().parse().ok())
+}
+
+/// How many threads the process has.
+#[cfg(target_os = "macos")]
+pub(crate) fn thread_count() -> Option<usize> {
+    let size = size_of::<libc::proc_taskinfo>() as libc::c_int;
+    // SAFETY: all-zero is a valid value, and `size` is its size.
+    unsafe {
+        let mut info: libc::proc_taskinfo = std::mem::zeroed();
+        let filled =
+            libc::proc_pidinfo(libc::getpid(), libc::PROC_PIDTASKINFO, 0, (&raw mut info).cast(), size);
+        (filled == size).then_some(info.pti_threadnum as usize)
+    }
+}
+
+/// The executable parts of the program and its libraries.
+#[cfg(target_os = "linux")]
+pub(crate) fn code_segments() -> Vec<Range<usize>> {
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        found: *mut libc::c_void,
+    ) -> libc::c_int {
+        // SAFETY: the loader passes a valid description, and `found` is the one given below.
+        let (info, found) = unsafe { (&*info, &mut *found.cast::<Vec<Range<usize>>>()) };
+        for index in 0..usize::from(info.dlpi_phnum) {
+            // SAFETY: there are `dlpi_phnum` program headers.
+            let header = unsafe { &*info.dlpi_phdr.add(index) };
+            if header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0 {
+                let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+                found.push(start..start + header.p_memsz as usize);
+            }
+        }
+        0
+    }
+    let mut found = Vec::new();
+    // SAFETY: `visit` expects just this pointer.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut found).cast()) };
+    found
+}
+
+/// The code of the image that gmp is in, which lies between its header and its writable data.
+#[cfg(target_os = "macos")]
+pub(crate) fn code_segments() -> Vec<Range<usize>> {
+    static WRITABLE: std::sync::atomic::AtomicU8 = std::sync::atomic::AtomicU8::new(1);
+    // SAFETY: all-zero is a valid value, which the call only fills in.
+    let header = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(WRITABLE.as_ptr().cast(), &mut info);
+        info.dli_fbase.addr()
+    };
+    std::iter::once(header..WRITABLE.as_ptr().addr()).collect()
+}
