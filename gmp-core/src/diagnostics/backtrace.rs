@@ -77,45 +77,54 @@ fn parse(text: &str) -> Vec<Frame> {
 /// The unwinder starts in the dump's own code, and goes on past the goroutine's entry into the stack
 /// of whoever takes the dump. A binary without symbols gives nothing to cut at, and nothing to read.
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
-    let Some(start) = frames.iter().position(|frame| frame.function.contains("runnable::suspend")) else {
-        return Vec::new();
-    };
-    frames.drain(..=start);
-    let is_entry = |frame: &Frame| {
-        ["task::payload::", "coroutine_func", "stack_init_trampoline"]
-            .iter()
-            .any(|name| frame.function.contains(name))
-    };
-    frames.truncate(frames.iter().position(is_entry).unwrap_or(frames.len()));
+    let is_switch = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("suspend");
+    let Some(switch) = frames.iter().position(is_switch) else { return Vec::new() };
+    frames.drain(..=switch);
+    frames.truncate(frames.iter().position(Frame::is_entry).unwrap_or(frames.len()));
+    frames.retain(|frame| !frame.is_plumbing());
     let first_own = frames.iter().position(|frame| !frame.is_gmp() && !frame.is_std());
     let call = frames[..first_own.unwrap_or(frames.len())].iter().rposition(Frame::is_gmp);
-    let callers = frames.split_off(call.map_or(0, |call| call + 1));
-    frames.pop().into_iter().chain(callers.into_iter().filter(|frame| !frame.is_plumbing())).collect()
+    frames.split_off(call.unwrap_or(0))
 }
 
+/// Depending on the debug information, a frame has a path in its name, a file, or both.
 impl Frame {
-    /// Whether it belongs to one of these crates. An inlined function may be named without its path.
-    fn is_in(&self, crates: &[&str], folders: &[&str]) -> bool {
+    fn is_under(&self, modules: &[&str]) -> bool {
         let path = self.function.trim_start_matches(['<', '&']);
-        crates.iter().any(|name| path.strip_prefix(name).is_some_and(|rest| rest.starts_with("::")))
-            || self.place.as_ref().is_some_and(|place| folders.iter().any(|folder| place.contains(folder)))
+        modules.iter().any(|module| path.strip_prefix(module).is_some_and(|rest| rest.starts_with("::")))
+    }
+
+    fn is_in(&self, files: &[&str]) -> bool {
+        self.place.as_ref().is_some_and(|place| files.iter().any(|file| place.contains(file)))
     }
 
     fn is_gmp(&self) -> bool {
-        self.is_in(&["gmp_core", "gmp_sync", "gmp_net"], &["gmp-core", "gmp-sync", "gmp-net"])
+        let in_package = |name: &&str| {
+            self.is_in(&[&format!("{name}/src/"), &format!("{name}-{}/src/", env!("CARGO_PKG_VERSION"))])
+        };
+        // A path is believed over a file, since a caller's closure may have been written by gmp's macro.
+        let has_path = self.function.split('<').next().is_some_and(|start| start.contains("::"));
+        self.is_under(&["gmp_core", "gmp_sync", "gmp_net"])
+            || !has_path
+                && self.is_in(&["gmp-"])
+                && ["gmp-core", "gmp-sync", "gmp-net"].iter().any(in_package)
     }
 
     fn is_std(&self) -> bool {
-        self.is_in(&["std", "core", "alloc"], &["/library/std/", "/library/core/", "/library/alloc/"])
+        self.is_under(&["std", "core", "alloc"])
+            || self.is_in(&["/library/std/src/", "/library/core/src/", "/library/alloc/src/"])
+    }
+
+    fn is_entry(&self) -> bool {
+        self.is_under(&["gmp_core::task::payload"])
+            || self.is_in(&["src/task/payload.rs"]) && self.is_gmp()
+            || self.function.contains("coroutine_func")
     }
 
     /// Whether all it does is call a closure, catch a panic or change stacks.
     fn is_plumbing(&self) -> bool {
-        let crates = ["corosensei", "std::panicking", "std::panic", "core::ops::function", "gmp_core::task"];
-        let files = ["/corosensei-", "/src/panic", "/src/ops/function.rs"];
-        self.is_in(&crates, &files[..1])
-            || self.is_std() && self.is_in(&[], &files[1..])
+        self.is_under(&["corosensei", "std::panicking", "std::panic", "core::panic", "core::ops::function"])
+            || self.is_in(&["/corosensei-", "/std/src/panic", "/core/src/panic", "/core/src/ops/function.rs"])
             || ["__rust_try", "stack_call_trampoline"].contains(&self.function.as_str())
-            || self.function.starts_with("<core::panic::")
     }
 }
