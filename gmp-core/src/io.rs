@@ -20,8 +20,8 @@
 //! # std::io::Result::Ok(())
 //! ```
 
-use crate::parking::Wait;
-use crate::poller::{Source, Waiter};
+use crate::parking::{self, Wait};
+use crate::poller::{Membership, Source, Waiter};
 use crate::protocol::readiness::{self, Event};
 use crate::sched::{Scheduler, calls, context, registry};
 use crate::shim::{Mutex, lock};
@@ -35,6 +35,9 @@ use std::{fmt, io};
 
 /// What a goroutine that waits here waits for, by direction.
 pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
+
+/// After about one wait in this many, a descriptor may move to another P's shard of the poller.
+const RECONSIDER_EVERY: u32 = 16;
 
 /// What a descriptor is to become ready for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,13 +74,14 @@ pub struct Readiness {
     source: Source,
     /// The runtime that it was last registered with.
     latest: AtomicU32,
-    earlier: Mutex<Vec<u32>>,
+    /// By runtime.
+    memberships: Mutex<Vec<(u32, Membership)>>,
 }
 
 impl Readiness {
     /// Makes no system call.
     pub fn new() -> Self {
-        Self { source: Source::new(), latest: AtomicU32::new(0), earlier: Mutex::new(Vec::new()) }
+        Self { source: Source::new(), latest: AtomicU32::new(0), memberships: Mutex::new(Vec::new()) }
     }
 
     /// Take this before checking anything that [`interrupt`](Self::interrupt) announces, and before
@@ -114,6 +118,8 @@ impl Readiness {
         let signalled = wait.park(reason, deadline).is_some();
         if !signalled {
             record.delist(index, &Waiter::Goroutine(ticket));
+        } else if direction == Direction::Read && parking::random(RECONSIDER_EVERY) == 0 {
+            self.reconsider(scheduler, fd);
         }
         Ok(signalled)
     }
@@ -139,16 +145,23 @@ impl Readiness {
 
     #[inline(never)]
     fn register(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) -> io::Result<()> {
-        let mut earlier = lock(&self.earlier);
-        let latest = self.latest.load(Acquire);
-        if latest == scheduler.id || earlier.contains(&scheduler.id) {
-            return Ok(());
+        let mut memberships = lock(&self.memberships);
+        if memberships.iter().all(|&(runtime, _)| runtime != scheduler.id) {
+            let membership = scheduler.poller.register(fd, &self.source, calls::processor_index())?;
+            memberships.retain(|&(runtime, _)| registry::with(runtime, |scheduler| scheduler.is_some()));
+            memberships.push((scheduler.id, membership));
+            self.latest.store(scheduler.id, Release);
         }
-        scheduler.poller.register(fd, &self.source)?;
-        earlier.extend((latest != 0).then_some(latest));
-        earlier.retain(|&id| registry::with(id, |scheduler| scheduler.is_some()));
-        self.latest.store(scheduler.id, Release);
         Ok(())
+    }
+
+    #[inline(never)]
+    fn reconsider(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) {
+        if let Some((_, membership)) =
+            lock(&self.memberships).iter_mut().find(|(runtime, _)| *runtime == scheduler.id)
+        {
+            scheduler.poller.reconsider(fd, &self.source, membership, calls::processor_index());
+        }
     }
 
     /// Counts as an event in both directions, and so wakes every waiter.
@@ -163,9 +176,12 @@ impl Readiness {
     /// Stops the runtimes watching `fd`. Closing the last descriptor of an open file does so by itself.
     #[inline(never)]
     pub fn deregister(&self, fd: BorrowedFd<'_>) {
-        let mut earlier = lock(&self.earlier);
-        for id in earlier.drain(..).chain([self.latest.swap(0, Release)]) {
-            registry::with(id, |scheduler| scheduler.map_or((), |scheduler| scheduler.poller.deregister(fd)));
+        let mut memberships = lock(&self.memberships);
+        self.latest.store(0, Release);
+        for (runtime, membership) in memberships.drain(..) {
+            registry::with(runtime, |scheduler| {
+                scheduler.map(|scheduler| scheduler.poller.deregister(fd, &membership))
+            });
         }
     }
 }

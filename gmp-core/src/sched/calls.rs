@@ -107,6 +107,11 @@ pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
     switchable().and_then(|_| context::current().scheduler())
 }
 
+/// The number of the caller's P; 0 if it has none.
+pub(crate) fn processor_index() -> usize {
+    context::current().enter().and_then(|held| held.as_ref().map(|local| local.shared.index)).unwrap_or(0)
+}
+
 /// Switches away if the caller is a goroutine that may. Returns whether it did.
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn try_suspend(request: Request) -> bool {

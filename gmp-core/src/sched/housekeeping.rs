@@ -5,6 +5,7 @@ use super::processor::Local;
 use super::queues::BATCH;
 use super::worker::Worker;
 use crate::clock::{self, MICRO, MILLI, Nanos};
+use crate::poller::Poller;
 use crate::task::Runnable;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -30,6 +31,7 @@ pub(super) struct Pace {
     pub now: Nanos,
     /// Runs since the poller was last visited, and when that was.
     pub polled: (u32, Nanos),
+    polled_others: Nanos,
     served_oldest: Nanos,
     balanced: Nanos,
 }
@@ -78,6 +80,15 @@ fn is_due(last: &mut Nanos, every: Nanos, now: Nanos) -> bool {
     due
 }
 
+impl Local {
+    /// Now and then, polls for Ps that are idle, stuck or retired.
+    pub(super) fn visit_neglected(&mut self, poller: &Poller, woken: &mut Vec<Runnable>) {
+        if is_due(&mut self.pace.polled_others, POLL_EVERY.1, self.pace.now) {
+            poller.poll_neglected(self.pace.now, woken);
+        }
+    }
+}
+
 impl Worker<'_> {
     /// One round. False if this M must give up its P.
     #[inline(never)]
@@ -101,8 +112,9 @@ impl Worker<'_> {
         let (runs, polled) = local.pace.polled;
         if local.pace.is_poll_overdue() || runs >= LONGEST_STRIDE && now - polled >= POLL_EVERY.0 {
             local.pace.polled = (0, now);
-            scheduler.poller.poll_now(&mut self.woken);
+            scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
         }
+        local.visit_neglected(&scheduler.poller, &mut self.woken);
         if !self.woken.is_empty() {
             scheduler.push_batch(local, &mut self.woken);
         }

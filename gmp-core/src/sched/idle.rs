@@ -9,7 +9,8 @@
 //! | `wanting` | in its mailbox | a P comes free for the goroutines in its inbox |
 //! | none | in user code | its goroutine reaches a yield point |
 //!
-//! While an M is wanting, no P is idle.
+//! While an M is wanting, no P is idle. While no P is idle, nobody needs to be the poller: the Ps poll
+//! for themselves, and sysmon for those that are stuck.
 
 use super::Scheduler;
 use super::machine::{Grant, Machine};
@@ -184,7 +185,7 @@ impl<'a> Lobby<'a> {
         machine.inbox.away.store(true, SeqCst);
         if machine.inbox.has_mail() {
             self.summon(machine.index);
-        } else if self.idle.poller.is_none() {
+        } else if self.idle.poller.is_none() && !self.idle.processors.is_empty() {
             self.idle.sleepers.pop();
             self.appoint_poller(machine);
         }

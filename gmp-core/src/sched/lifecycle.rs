@@ -28,11 +28,13 @@ impl Scheduler {
     /// Starts sysmon and one M, so that a runtime that exists can always make progress.
     pub(crate) fn start(settings: Settings) -> io::Result<Arc<Self>> {
         barrier::init();
-        let poller = Poller::new().map_err(|error| explain("open the poller's descriptors", error))?;
+        let cpus = settings::cpus();
+        let poller = Poller::new(cpus.min(settings.procs))
+            .map_err(|error| explain("open the poller's descriptors", error))?;
         let scheduler = Arc::new_cyclic(|this| Self {
             id: registry::new_id(),
             settings,
-            cpus: settings::cpus(),
+            cpus,
             procs: 0.into(),
             stopping: false.into(),
             traced: false.into(),

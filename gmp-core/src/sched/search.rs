@@ -78,8 +78,17 @@ impl Worker<'_> {
         let global = scheduler.pull_global(local);
         if self.woken.is_empty() && global.is_none() || local.pace.is_poll_overdue() {
             local.pace.polled = (0, now);
-            scheduler.poller.poll_now(&mut self.woken);
+            scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
         }
+        if self.woken.is_empty() && global.is_none() && self.spinning {
+            scheduler.poller.poll_other(
+                local.shared.index,
+                self.context.random(u32::MAX) as usize,
+                now,
+                &mut self.woken,
+            );
+        }
+        local.visit_neglected(&scheduler.poller, &mut self.woken);
         if let Some(goroutine) = global {
             self.woken.extend(local.shared.hot.next.replace(goroutine));
         }

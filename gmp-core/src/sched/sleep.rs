@@ -35,8 +35,9 @@ impl Worker<'_> {
                 let mut lobby = scheduler.lobby();
                 if machine.polling.load(Relaxed) {
                     grant = lobby.take_processor().map(|local| Grant { local, spinning: false });
-                    if grant.is_some() {
-                        lobby.vacate_poller(machine);
+                    lobby.vacate_poller(machine);
+                    if grant.is_none() {
+                        lobby.check_in(machine);
                     }
                 }
             }
@@ -62,11 +63,10 @@ impl Worker<'_> {
     /// Sleeps in the poller until goroutines wake or this M is called away. Returns how many timers fired.
     fn poll_until_needed(&mut self) -> usize {
         let scheduler = self.scheduler;
-        let mut driver = scheduler.poller.driver();
         let mut fired = 0;
         while self.woken.is_empty() && self.machine.polling.load(SeqCst) && !scheduler.is_stopping() {
             if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time()) {
-                driver.poll(true, &mut self.woken);
+                scheduler.poller.sleep(&mut self.woken);
             } else {
                 fired += scheduler.fire_unattended(clock::now(), &mut self.woken);
             }

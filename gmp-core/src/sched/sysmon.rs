@@ -137,7 +137,7 @@ impl<'a> Sysmon<'a> {
                 self.look_by(processor.timers.wake_time().max(now + PAUSES.0));
                 machine.inbox.evict(self.watches[processor.index].run.1, &mut self.woken);
                 if !std::mem::replace(&mut polled, true) {
-                    scheduler.poller.poll_now(&mut self.woken);
+                    scheduler.poller.poll_neglected(now, &mut self.woken);
                 }
             }
             scheduler.inject_batch(&mut self.woken);

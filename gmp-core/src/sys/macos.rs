@@ -37,6 +37,14 @@ pub(super) fn process_barrier() -> bool {
 
 pub(crate) fn ask_for_prompt_wakeups() {}
 
+pub(crate) fn current_cpu() -> Option<usize> {
+    None
+}
+
+pub(crate) fn incoming_cpu(_: std::os::fd::BorrowedFd<'_>) -> Option<usize> {
+    None
+}
+
 pub(crate) fn sharpen_timers(_: bool) {}
 
 /// The calling thread's stack.

@@ -12,7 +12,7 @@ pub(crate) mod thread;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
-pub(crate) use os::{Alarm, ThreadProbe, tls};
+pub(crate) use os::{Alarm, ThreadProbe, current_cpu, incoming_cpu, tls};
 
 use std::io;
 

@@ -1,10 +1,24 @@
-//! How a plain thread waits for one descriptor.
+//! How a thread sleeps on descriptors.
 
 use super::{check, os};
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
+
+/// Waits until one of the first `count` descriptors is readable, or for a signal. Returns which are.
+pub(crate) fn wait_readable<const N: usize>(fds: &[RawFd; N], count: usize) -> io::Result<[bool; N]> {
+    let mut fds = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    poll(&mut fds[..count], None)?;
+    Ok(fds.map(|fd| fd.revents != 0))
+}
+
+fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
+    match check(os::poll(fds, timeout)) {
+        Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
+        _ => Ok(()),
+    }
+}
 
 /// Ends a thread's [`wait`](Self::wait) from another thread.
 pub(crate) struct Doorbell {
@@ -36,10 +50,7 @@ impl Doorbell {
         let events = if write { libc::POLLOUT } else { libc::POLLIN };
         let mut fds = [(fd.as_raw_fd(), events), (self.reader.as_raw_fd(), libc::POLLIN)]
             .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
-        match check(os::poll(&mut fds, timeout)) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => {}
-        }
+        poll(&mut fds, timeout)?;
         if fds[1].revents != 0 {
             _ = (&self.reader).read(&mut [0; 64]);
         }

@@ -10,7 +10,7 @@ use libc::c_int;
 use mio::unix::SourceFd;
 use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, mem, ptr};
@@ -87,6 +87,27 @@ pub(crate) fn ask_for_prompt_wakeups() {
             libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
         }
     }
+}
+
+pub(crate) fn current_cpu() -> Option<usize> {
+    // SAFETY: a call without pointers.
+    unsafe { libc::sched_getcpu() }.try_into().ok()
+}
+
+/// The CPU that handled the last packet for `fd`, if that is a socket which has had one.
+pub(crate) fn incoming_cpu(fd: BorrowedFd<'_>) -> Option<usize> {
+    let (mut cpu, mut len): (c_int, libc::socklen_t) = (-1, 4);
+    // SAFETY: `len` is the size of `cpu`, which a failure leaves alone.
+    unsafe {
+        libc::getsockopt(
+            fd.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_INCOMING_CPU,
+            (&raw mut cpu).cast(),
+            &mut len,
+        )
+    };
+    cpu.try_into().ok()
 }
 
 /// The calling thread's stack.

@@ -1,0 +1,192 @@
+//! A runtime's poller.
+//!
+//! It is passive: it returns the goroutines that an event woke, and the scheduler queues them.
+//!
+//! Descriptors are spread over *shards*, one for each P. A P polls its own first, so a connection's
+//! goroutine and the kernel's state for it stay in one CPU's cache, and Ps share no lock. With a
+//! single set, every event would go to whichever P polled next. A P that runs dry polls the others
+//! too, and so does anybody who finds one neglected.
+//!
+//! One idle M sleeps on all the shards at once, and on a control set with its waker and its alarm.
+//! Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
+
+mod shard;
+mod source;
+
+pub(crate) use shard::Membership;
+pub(crate) use source::{Source, Waiter};
+
+use crate::clock::{self, MILLI, NEVER, Nanos};
+use crate::shim::{Mutex, lock};
+use crate::sys::{self, Alarm};
+use crate::task::Runnable;
+use crossbeam_utils::CachePadded;
+use mio::Token;
+use shard::{Selector, Shard, broken};
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Going to sleep takes time for each shard, so beyond this many, Ps share them.
+const MOST_SHARDS: usize = 16;
+/// A shard that nobody has polled for this long has no P that keeps up with it.
+const NEGLECT: Nanos = MILLI;
+
+pub(crate) struct Poller {
+    /// A descriptor has been registered, so polling may find something.
+    in_use: AtomicBool,
+    shards: Box<[CachePadded<Shard>]>,
+    control: CachePadded<Mutex<Selector>>,
+    waker: mio::Waker,
+    alarm: Alarm,
+    /// When the alarm rings, or rang.
+    alarm_time: CachePadded<Mutex<Nanos>>,
+}
+
+impl Poller {
+    /// For `parallelism` Ps that can really run at once.
+    pub(crate) fn new(parallelism: usize) -> io::Result<Self> {
+        let control = Selector::new(2)?;
+        let shards = (0..parallelism.min(MOST_SHARDS)).map(|_| Shard::new().map(CachePadded::new));
+        Ok(Self {
+            in_use: AtomicBool::new(false),
+            shards: shards.collect::<io::Result<_>>()?,
+            waker: mio::Waker::new(control.poll.registry(), Token(0))?,
+            alarm: Alarm::new(control.poll.registry(), Token(1))?,
+            alarm_time: Mutex::new(NEVER).into(),
+            control: Mutex::new(control).into(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.in_use.load(Relaxed)
+    }
+
+    /// Adds a descriptor to the shard of P number `processor`.
+    pub(crate) fn register(
+        &self,
+        fd: BorrowedFd<'_>,
+        source: &Source,
+        processor: usize,
+    ) -> io::Result<Membership> {
+        if !self.is_in_use() {
+            self.in_use.store(true, Relaxed);
+        }
+        let index = processor % self.shards.len();
+        self.shards[index].add(index, fd, source)
+    }
+
+    pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, membership: &Membership) {
+        self.shards[membership.shard].remove(fd);
+    }
+
+    /// Moves a descriptor to the P that runs on the CPU where its packets arrive, as long as that keeps
+    /// the shards about even. Failing that, it follows its goroutine to P number `processor`.
+    pub(crate) fn reconsider(
+        &self,
+        fd: BorrowedFd<'_>,
+        source: &Source,
+        membership: &mut Membership,
+        processor: usize,
+    ) {
+        if self.shards.len() == 1 {
+            return;
+        }
+        let (own, now) = (processor % self.shards.len(), clock::now());
+        let room = self.shards[own].len() * 9 / 8 + 2;
+        let near = sys::incoming_cpu(fd).and_then(|cpu| {
+            let is_near = |shard: &Shard| shard.cpu.load(Relaxed) == cpu && !is_neglected(shard, now);
+            self.shards.iter().position(|shard| is_near(shard) && shard.len() <= room)
+        });
+        let best = near.unwrap_or(own);
+        // It joins the new shard first, so no event is lost. If it cannot, it stays.
+        if best != membership.shard
+            && let Ok(moved) = self.shards[best].add(best, fd, source)
+        {
+            self.deregister(fd, &std::mem::replace(membership, moved));
+        }
+    }
+
+    /// Polls the shard of P number `processor`, for that P.
+    pub(crate) fn poll_own(&self, processor: usize, now: Nanos, woken: &mut Vec<Runnable>) {
+        if self.is_in_use() {
+            let shard = &self.shards[processor % self.shards.len()];
+            shard.cpu.store(sys::current_cpu().unwrap_or(usize::MAX), Relaxed);
+            shard.poll(now, false, woken);
+        }
+    }
+
+    /// Polls one of the shards that are not `processor`'s, a different one for each `turn`.
+    pub(crate) fn poll_other(&self, processor: usize, turn: usize, now: Nanos, woken: &mut Vec<Runnable>) {
+        if self.is_in_use()
+            && let Some(step) = turn.checked_rem(self.shards.len() - 1)
+        {
+            self.shards[(processor + 1 + step) % self.shards.len()].poll(now, false, woken);
+        }
+    }
+
+    pub(crate) fn poll_neglected(&self, now: Nanos, woken: &mut Vec<Runnable>) {
+        for shard in self.shards.iter().filter(|shard| self.is_in_use() && is_neglected(shard, now)) {
+            shard.poll(now, false, woken);
+        }
+    }
+
+    /// Sleeps until there are events, the alarm rings or somebody interrupts. For one thread at a time.
+    pub(crate) fn sleep(&self, woken: &mut Vec<Runnable>) {
+        let mut control = lock(&self.control);
+        let mut fds = [control.poll.as_raw_fd(); MOST_SHARDS + 1];
+        fds.iter_mut().zip(&self.shards).for_each(|(fd, shard)| *fd = shard.fd);
+        let ready =
+            sys::poll::wait_readable(&fds, self.shards.len() + 1).unwrap_or_else(|error| broken(&error));
+        if ready[self.shards.len()] {
+            control.ready();
+        }
+        for (shard, _) in self.shards.iter().zip(ready).filter(|&(_, ready)| ready) {
+            shard.poll(clock::now(), true, woken);
+        }
+    }
+
+    /// Ends the current [`sleep`](Self::sleep), or the next.
+    pub(crate) fn interrupt(&self) {
+        if let Err(error) = self.waker.wake() {
+            broken(&error);
+        }
+    }
+
+    /// Makes the alarm ring no later than `time`.
+    pub(crate) fn advance_alarm(&self, time: Nanos) {
+        let mut armed = lock(&self.alarm_time);
+        if time < *armed {
+            self.arm(&mut armed, time);
+        }
+    }
+
+    /// Before sleeping: makes the alarm ring by `earliest()`, or returns false if that is past.
+    /// It is evaluated under the lock, so that it cannot undo a concurrent `advance_alarm`.
+    pub(crate) fn reset_alarm(&self, earliest: impl FnOnce() -> Nanos) -> bool {
+        let mut armed = lock(&self.alarm_time);
+        let (time, now) = (earliest(), clock::now());
+        if time <= now {
+            return false;
+        }
+        if *armed <= now {
+            *armed = NEVER;
+        }
+        // An alarm that is too early costs one wake-up. Moving it would cost a call per request.
+        if time < *armed || (time == NEVER && *armed != NEVER) {
+            self.arm(&mut armed, time);
+        }
+        true
+    }
+
+    fn arm(&self, armed: &mut Nanos, time: Nanos) {
+        *armed = time;
+        self.alarm.set((time != NEVER).then(|| clock::until(time)));
+    }
+}
+
+fn is_neglected(shard: &Shard, now: Nanos) -> bool {
+    now.saturating_sub(shard.polled_at.load(Relaxed)) >= NEGLECT
+}

@@ -1,0 +1,102 @@
+//! One set of descriptors, which one P (or a few) polls.
+
+use super::source::{self, Source};
+use crate::clock::Nanos;
+use crate::shim::{Mutex, lock};
+use crate::sys::fault;
+use crate::task::Runnable;
+use mio::Interest;
+use mio::unix::SourceFd;
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+/// An epoll set or a kqueue, with room for its events. It is never waited in, only asked.
+pub(super) struct Selector {
+    pub poll: mio::Poll,
+    events: mio::Events,
+}
+
+impl Selector {
+    pub(super) fn new(capacity: usize) -> io::Result<Self> {
+        Ok(Self { poll: mio::Poll::new()?, events: mio::Events::with_capacity(capacity) })
+    }
+
+    pub(super) fn ready(&mut self) -> &mio::Events {
+        match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => broken(&error),
+            _ => &self.events,
+        }
+    }
+}
+
+pub(super) fn broken(error: &io::Error) -> ! {
+    fault::abort_with(format_args!("the poller has failed; was one of its descriptors closed? {error}"))
+}
+
+pub(super) struct Shard {
+    selector: Mutex<Selector>,
+    pub fd: RawFd,
+    pub polled_at: AtomicU64,
+    /// The CPU from which its own P last polled it.
+    pub cpu: AtomicUsize,
+    /// Each registered descriptor holds a clone.
+    members: Arc<()>,
+}
+
+/// A descriptor's place in one runtime's poller.
+pub(crate) struct Membership {
+    pub(super) shard: usize,
+    _member: Arc<()>,
+}
+
+impl Shard {
+    pub(super) fn new() -> io::Result<Self> {
+        let selector = Selector::new(128)?;
+        let (fd, cpu) = (selector.poll.as_raw_fd(), AtomicUsize::new(usize::MAX));
+        Ok(Self {
+            selector: Mutex::new(selector),
+            fd,
+            polled_at: AtomicU64::new(0),
+            cpu,
+            members: Arc::new(()),
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        Arc::strong_count(&self.members) - 1
+    }
+
+    /// What the descriptor is ready for already comes as a first event.
+    pub(super) fn add(&self, index: usize, fd: BorrowedFd<'_>, source: &Source) -> io::Result<Membership> {
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        #[cfg(target_os = "linux")]
+        let interest = interest | Interest::PRIORITY;
+        let (selector, fd) = (lock(&self.selector), &mut SourceFd(&fd.as_raw_fd()));
+        match selector.poll.registry().register(fd, source.token(), interest) {
+            // An earlier owner of this descriptor left it registered.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                selector.poll.registry().reregister(fd, source.token(), interest)
+            }
+            result => result,
+        }?;
+        Ok(Membership { shard: index, _member: Arc::clone(&self.members) })
+    }
+
+    pub(super) fn remove(&self, fd: BorrowedFd<'_>) {
+        _ = lock(&self.selector).poll.registry().deregister(&mut SourceFd(&fd.as_raw_fd()));
+    }
+
+    /// Collects what is ready. Unless it `insists`, it gives way to somebody who is using the set.
+    pub(super) fn poll(&self, now: Nanos, insists: bool, woken: &mut Vec<Runnable>) {
+        if let Some(mut selector) =
+            if insists { Some(lock(&self.selector)) } else { self.selector.try_lock().ok() }
+        {
+            self.polled_at.store(now, Relaxed);
+            selector.ready().iter().for_each(|event| source::dispatch(event, woken));
+        }
+    }
+}
