@@ -1,14 +1,87 @@
-//! Go's concurrency for Rust.
+//! Go's concurrency for Rust: goroutines, channels and blocking sockets, with no `async`.
+//!
+//! ```no_run
+//! use gmp::{go, net::TcpListener};
+//!
+//! fn main() -> std::io::Result<()> {
+//!     for conn in TcpListener::bind("127.0.0.1:8080")?.incoming() {
+//!         let conn = conn?;
+//!         go!(move || std::io::copy(&mut &conn, &mut &conn));
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # The model
+//!
+//! A *goroutine* (G) is a function running on a stack of its own, like a thread, but it costs about
+//! 8 KB and is switched in user space. A few OS threads (M) take turns running goroutines, and each
+//! needs one of a fixed number of *processors* (P) to do so, by default one for each CPU.
+//!
+//! - **Waiting is cheap.** When a goroutine waits on a gmp channel, lock, timer or socket, it is
+//!   *parked*, and its thread runs another.
+//! - **Blocking is safe.** When it blocks its thread, in `std::fs` or a C library, a monitor thread
+//!   hands its P to another thread. Wrap the call in [`blocking`] to have that happen sooner.
+//! - **Computing is safe.** After its 10 ms time slice it yields at its next call into gmp, or at a
+//!   [`checkpoint`]. If it makes none, its P is handed on just the same.
+//! - **There is no set-up.** The first spawn starts the default [`Runtime`]. Every call works from a
+//!   plain thread too, `main` included, and returning from `main` ends the process.
+//!
+//! Where Rust already has a name, gmp uses it, so porting a threaded program means changing its imports:
+//!
+//! | gmp | has the API of |
+//! |---|---|
+//! | [`spawn`], [`scope`], [`sleep`], [`park`], [`Builder`], [`JoinHandle`] | `std::thread` |
+//! | [`sync`] | `std::sync`, plus Go's `WaitGroup`, `Context` and `ErrGroup` |
+//! | [`chan`], [`select!`] | `crossbeam_channel`, plus `close` |
+//! | [`net`] | `std::net` and `std::os::unix::net`, plus `close` and deadlines |
+//!
+//! When a program misbehaves, see [`dump`], [`stats`] and [`trace`].
+//!
+//! # The thread-local rule
+//!
+//! A goroutine may resume on another thread. Make no call that may switch goroutines inside
+//! `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
+//! within [`pinned`] or [`lock_os_thread`]. **Breaking this rule can be undefined behaviour without
+//! `unsafe`.** For state of a goroutine's own, use [`goroutine_local!`].
+//!
+//! These may switch: any call that can wait (even when it need not), [`yield_now`], [`checkpoint`],
+//! [`blocking`] as it returns, and a `try_*` or `default` that finds nothing. These never do: drop,
+//! unlock, notify, close, unpark, wake, spawn, goroutine-locals, and a `Once`, `OnceLock` or `LazyLock`
+//! that is initialised.
 
-pub use gmp_core::{
-    Builder, Dump, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
-    RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, dump, go,
-    goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
-    sleep, sleep_until, spawn, stats, trace, yield_now,
-};
-pub use gmp_net::{net, signal};
-pub use gmp_sync::sync;
-pub use gmp_sync::{chan, select, select_biased};
+/// Keeps its items on the platforms that Cargo.toml names, and is one error on all others.
+macro_rules! where_supported {
+    ($platforms:meta; $($item:item)*) => {
+        #[cfg(not($platforms))]
+        compile_error!("gmp supports only Linux and macOS, on x86-64 and aarch64");
+        $(#[cfg($platforms)] $item)*
+    };
+}
+
+where_supported! {
+    all(
+        any(target_os = "linux", target_os = "macos"),
+        any(target_arch = "x86_64", target_arch = "aarch64"),
+        target_pointer_width = "64"
+    );
+
+    #[doc(inline)]
+    pub use gmp_core::{
+        Builder, Dump, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
+        RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, dump, go,
+        goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
+        sleep, sleep_until, spawn, stats, trace, yield_now,
+    };
+    #[doc(inline)]
+    pub use gmp_net::{net, signal};
+    #[doc(inline)]
+    pub use gmp_sync::{chan, select, select_biased, sync};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/from-go.md")]

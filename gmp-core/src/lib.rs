@@ -2,13 +2,6 @@
 //!
 //! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on.
 
-#[cfg(not(all(
-    any(target_os = "linux", target_os = "macos"),
-    any(target_arch = "x86_64", target_arch = "aarch64"),
-    target_pointer_width = "64"
-)))]
-compile_error!("gmp supports only Linux and macOS, on x86-64 and aarch64");
-
 // From the bottom up: each module uses only those above it in this list.
 mod clock;
 mod table;
