@@ -75,7 +75,8 @@ impl Shard {
         let interest = Interest::READABLE | Interest::WRITABLE;
         #[cfg(target_os = "linux")]
         let interest = interest | Interest::PRIORITY;
-        let (selector, fd) = (lock(&self.selector), &mut SourceFd(&fd.as_raw_fd()));
+        let (selector, fd) = (lock(&self.selector), fd.as_raw_fd());
+        let fd = &mut SourceFd(&fd);
         match selector.poll.registry().register(fd, source.token(), interest) {
             // An earlier owner of this descriptor left it registered.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
