@@ -21,6 +21,10 @@ fn a_waiting_goroutine_holds_no_thread() {
                 s.spawn(|| cell.wait());
             }
             await_parked(6 * EACH);
+            let dump = gmp::dump().to_string();
+            for call in ["Mutex::lock", "RwLock::read", "RwLock::write", "Condvar::wait", "Barrier::wait"] {
+                assert!(dump.contains(call), "{dump}");
+            }
             assert!(gmp::stats().threads < EACH as u64 / 2);
             *ready.lock().unwrap() = true;
             changed.notify_all();
