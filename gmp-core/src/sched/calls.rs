@@ -116,6 +116,7 @@ pub(crate) fn processor_index() -> usize {
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn try_suspend(request: Request) -> bool {
     let Some(slot) = switchable() else { return false };
+    arch::scrub_dead_stack(); // the switch's frames go where `switchable` has just been
     // SAFETY: that is the calling goroutine, and it is not unwinding.
     unsafe { task::suspend(slot, request) };
     true
