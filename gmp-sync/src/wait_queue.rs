@@ -26,6 +26,7 @@ pub(crate) use list::End;
 use gmp_core::parking::{Ticket, Wait, Woken};
 use list::{List, Node};
 use lock::{Locked, ShortLock};
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::time::Instant;
@@ -235,19 +236,34 @@ impl<S, P: Copy> Drop for Linked<'_, '_, S, P> {
 
 /// Wake-ups that are held back until a lock is released; dropping this delivers them. The first needs
 /// no allocation.
-pub(crate) struct Wakeups<W = Woken>(Option<(W, Vec<W>)>);
+pub(crate) struct Wakeups<W = Woken>(ManuallyDrop<Option<(W, Vec<W>)>>);
 
 impl<W> Wakeups<W> {
     #[inline]
     pub(crate) const fn new() -> Self {
-        Self(None)
+        Self(ManuallyDrop::new(None))
     }
 
     #[inline]
     pub(crate) fn push(&mut self, wakeup: W) {
-        match &mut self.0 {
+        match &mut *self.0 {
             none @ None => *none = Some((wakeup, Vec::new())),
             Some((_, rest)) => rest.push(wakeup),
+        }
+    }
+
+    #[inline(never)]
+    fn deliver(&mut self) {
+        *self.0 = None;
+    }
+}
+
+// The compiler's own destructor would be a call, also in the usual case of nobody to wake.
+impl<W> Drop for Wakeups<W> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.deliver();
         }
     }
 }

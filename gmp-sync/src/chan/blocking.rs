@@ -38,81 +38,61 @@ impl Limit {
     }
 }
 
+// Each operation is one function from the lock to the park. After a switch the processor mispredicts the
+// return from every frame, and moving a `Guard` to another frame stalls on the stores just made to it.
 impl<T> Channel<T> {
-    #[inline]
-    pub(super) fn send(&self, message: T, limit: Limit) -> Result<(), SendTimeoutError<T>> {
-        let mut guard = self.lock();
-        match guard.put(message) {
-            Ok(()) => Ok(()),
-            Err(TrySendError::Disconnected(message)) => Err(SendTimeoutError::Disconnected(message)),
-            Err(TrySendError::Full(message)) => self.wait_to_send(guard, message, limit),
-        }
-    }
-
-    fn wait_to_send<'a>(
-        &'a self,
-        mut guard: Guard<'a, T>,
-        mut message: T,
-        mut limit: Limit,
-    ) -> Result<(), SendTimeoutError<T>> {
+    #[inline(always)]
+    pub(super) fn send(&self, mut message: T, mut limit: Limit) -> Result<(), SendTimeoutError<T>> {
         loop {
-            let Some(deadline) = limit.remaining() else { return Err(SendTimeoutError::Timeout(message)) };
-            let mut slot = Some(message);
-            self.park(guard, Side::Send, &mut slot, deadline);
+            let (mut slot, node);
+            let (queued, deadline) = {
+                let mut guard = self.lock();
+                let unsent = match guard.put(message) {
+                    Ok(()) => return Ok(()),
+                    Err(TrySendError::Disconnected(unsent)) => {
+                        return Err(SendTimeoutError::Disconnected(unsent));
+                    }
+                    Err(TrySendError::Full(unsent)) => unsent,
+                };
+                let Some(deadline) = limit.remaining() else { return Err(SendTimeoutError::Timeout(unsent)) };
+                slot = Some(unsent);
+                node = Waiter::node(Side::Send, (&raw mut slot).cast(), Notify::Nobody);
+                // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
+                (unsafe { Queued::join(&mut guard, Line::Senders, &node) }, deadline)
+            };
+            queued.park(&"chan send", deadline);
             let Some(unsent) = slot else { return Ok(()) };
-            guard = self.lock();
-            match guard.put(unsent) {
-                Ok(()) => return Ok(()),
-                Err(TrySendError::Disconnected(unsent)) => {
-                    return Err(SendTimeoutError::Disconnected(unsent));
-                }
-                Err(TrySendError::Full(unsent)) => message = unsent,
-            }
+            message = unsent;
         }
     }
 
     /// Even with `Limit::Now` this parks if it meets a select that has yet to compute its value.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recv(&self, mut limit: Limit) -> Result<T, RecvTimeoutError> {
         loop {
-            let mut guard = self.lock();
-            let mut slot = None;
-            match guard.take() {
-                Taken::Message(message) => return Ok(message),
-                Taken::Closed => return Err(RecvTimeoutError::Disconnected),
-                Taken::Promised(pairing) => self.recv_promised(guard, pairing, &mut slot),
-                Taken::Empty => {
-                    let deadline = limit.remaining().ok_or(RecvTimeoutError::Timeout)?;
-                    let deadline = earlier(deadline, guard.next_event());
-                    self.park(guard, Side::Recv, &mut slot, deadline);
-                }
-            }
+            let (mut slot, node): (Option<T>, _);
+            let (queued, deadline) = {
+                let mut guard = self.lock();
+                let (line, promise, deadline) = match guard.take() {
+                    Taken::Message(message) => return Ok(message),
+                    Taken::Closed => return Err(RecvTimeoutError::Disconnected),
+                    Taken::Promised(pairing) => (Line::Matched, pairing, None),
+                    Taken::Empty => {
+                        let deadline = limit.remaining().ok_or(RecvTimeoutError::Timeout)?;
+                        (Line::Receivers, Promise::NOTHING, earlier(deadline, guard.next_event()))
+                    }
+                };
+                slot = None;
+                node = Waiter::node(Side::Recv, (&raw mut slot).cast(), Notify::Nobody);
+                node.value.promise.set(promise);
+                // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
+                (unsafe { Queued::join(&mut guard, line, &node) }, deadline)
+            };
+            queued.park(&"chan receive", deadline);
             if let Some(message) = slot {
                 return Ok(message);
             }
         }
-    }
-
-    /// Waits in line once. Afterwards `slot` tells whether the message has moved.
-    #[inline]
-    fn park(&self, mut guard: Guard<'_, T>, side: Side, slot: &mut Option<T>, deadline: Option<Instant>) {
-        let (line, reason) = match side {
-            Side::Send => (Line::Senders, &"chan send"),
-            Side::Recv => (Line::Receivers, &"chan receive"),
-        };
-        let wait = Wait::new();
-        let node = Waiter::node(side, std::ptr::from_mut(slot).cast(), Notify::Parked(wait.ticket()));
-        // SAFETY: the slot is of this channel's type (invariant 7), and every arm below ends with the node
-        // out of line (invariant 6).
-        AbortOnUnwind::around(|| unsafe {
-            guard.lines().join(line, NonNull::from(&node));
-            drop(guard);
-            match wait.park(reason, deadline).map(Outcome::of) {
-                Some((_, Outcome::Done | Outcome::Retry)) => {}
-                Some((_, Outcome::Matched)) => await_promise(self.lock(), &node),
-                None => self.leave(&node),
-            }
-        });
     }
 
     /// # Safety
@@ -122,27 +102,49 @@ impl<T> Channel<T> {
         unsafe { self.lock().lines().leave(NonNull::from(node)) };
     }
 
+    /// Waits, with no deadline, until a matched receiver's promise has been fulfilled or withdrawn.
     #[inline(never)]
-    fn recv_promised(&self, mut guard: Guard<'_, T>, pairing: Promise, slot: &mut Option<T>) {
-        let node = Waiter::node(Side::Recv, std::ptr::from_mut(slot).cast(), Notify::Nobody);
-        node.value.promise.set(pairing);
-        AbortOnUnwind::around(|| {
-            // SAFETY: the slot is of this channel's type (invariant 7), and `await_promise` ends with the
-            // node out of line (invariant 6).
-            unsafe { guard.lines().join(Line::Matched, NonNull::from(&node)) };
-            await_promise(guard, &node);
-        });
+    pub(super) fn await_promise(&self, node: &WaiterNode) {
+        let guard = self.lock();
+        if node.value.line().is_some() {
+            let wait = Wait::new();
+            node.value.notify.set(Notify::Parked(wait.ticket()));
+            drop(guard);
+            wait.park(&"chan receive (a select is computing the value)", None);
+        }
     }
 }
 
-/// Waits, with no deadline, until a matched receiver's promise has been fulfilled or withdrawn.
-#[inline(never)]
-pub(super) fn await_promise<T>(guard: Guard<'_, T>, node: &WaiterNode) {
-    if node.value.line().is_some() {
+/// A caller that stands in one line, and has yet to park.
+struct Queued<'a, T> {
+    channel: &'a Channel<T>,
+    node: &'a WaiterNode,
+    wait: Wait,
+    linked: AbortOnUnwind,
+}
+
+impl<'a, T> Queued<'a, T> {
+    /// # Safety
+    /// `node` is new, its slot meets invariant 7, and nobody uses either until `park` has returned.
+    #[inline(always)]
+    unsafe fn join<'channel: 'a>(guard: &mut Guard<'channel, T>, line: Line, node: &'a WaiterNode) -> Self {
         let wait = Wait::new();
         node.value.notify.set(Notify::Parked(wait.ticket()));
-        drop(guard);
-        wait.park(&"chan receive (a select is computing the value)", None);
+        // SAFETY: `park` ends with the node out of line, and dropping the result aborts (invariant 6).
+        unsafe { guard.lines().join(line, NonNull::from(node)) };
+        Self { channel: guard.channel(), node, wait, linked: AbortOnUnwind }
+    }
+
+    /// Call after unlocking. Afterwards the slot tells whether a message has moved.
+    #[inline(always)]
+    fn park(self, reason: &'static &'static str, deadline: Option<Instant>) {
+        match self.wait.park(reason, deadline).map(Outcome::of) {
+            Some((_, Outcome::Done | Outcome::Retry)) => {}
+            Some((_, Outcome::Matched)) => self.channel.await_promise(self.node),
+            // SAFETY: this is the channel whose line it joined.
+            None => unsafe { self.channel.leave(self.node) },
+        }
+        self.linked.defuse();
     }
 }
 

@@ -94,7 +94,7 @@ impl<T> Receiver<T> {
         self.recv_within(Limit::At(deadline))
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv_within(&self, limit: Limit) -> Result<T, RecvTimeoutError> {
         yield_point();
         match &self.channel {

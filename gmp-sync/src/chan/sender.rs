@@ -95,8 +95,7 @@ impl<T> Sender<T> {
     /// assert!(tx.send_timeout(1, Duration::from_millis(1)).unwrap_err().is_timeout());
     /// ```
     pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        yield_point();
-        self.channel.send(message, Limit::After(timeout))
+        self.send_within(message, Limit::After(timeout))
     }
 
     /// Like [`send`](Self::send), but waits only until `deadline`.
@@ -107,8 +106,12 @@ impl<T> Sender<T> {
     /// assert_eq!(tx.send_deadline(1, std::time::Instant::now()).unwrap_err().into_inner(), 1);
     /// ```
     pub fn send_deadline(&self, message: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
+        self.send_within(message, Limit::At(deadline))
+    }
+
+    fn send_within(&self, message: T, limit: Limit) -> Result<(), SendTimeoutError<T>> {
         yield_point();
-        self.channel.send(message, Limit::At(deadline))
+        self.channel.send(message, limit)
     }
 
     /// Disconnects the channel for every sender, as if all had been dropped. Waiting and later sends

@@ -130,7 +130,7 @@ impl<'a, T> Guard<'a, T> {
     }
 
     /// Sends, if that needs no waiting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, mut message: T) -> Result<(), TrySendError<T>> {
         if self.state.closed {
             return Err(TrySendError::Disconnected(message));
@@ -147,7 +147,7 @@ impl<'a, T> Guard<'a, T> {
     }
 
     /// Receives, if that needs no waiting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&mut self) -> Taken<T> {
         if let Some(message) = self.state.buffer.pop_front() {
             self.admit_senders();
@@ -166,6 +166,7 @@ impl<'a, T> Guard<'a, T> {
         if self.state.closed { Taken::Closed } else { Taken::Empty }
     }
 
+    #[inline(never)]
     fn take_from_clock(&mut self) -> Taken<T> {
         if let Some(clock) = &mut self.state.clock {
             return clock.take().map_or(Taken::Empty, Taken::Message);
@@ -304,6 +305,7 @@ impl<'a, T> Guard<'a, T> {
         }
     }
 
+    #[inline(never)]
     fn admit_first_sender(&mut self) {
         let Some(sender) = self.state.lines.pop(Line::Senders) else { return };
         // SAFETY: it has just left its line.

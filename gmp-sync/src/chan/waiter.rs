@@ -249,11 +249,8 @@ pub(super) struct AbortOnUnwind;
 
 impl AbortOnUnwind {
     #[inline]
-    pub(super) fn around<R>(body: impl FnOnce() -> R) -> R {
-        let guard = Self;
-        let result = body();
-        std::mem::forget(guard);
-        result
+    pub(super) fn defuse(self) {
+        std::mem::forget(self);
     }
 }
 

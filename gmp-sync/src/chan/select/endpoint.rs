@@ -1,11 +1,10 @@
 //! What a select needs of a sender or a receiver, with the message type erased.
 
 use super::parcel::Parcel;
-use crate::chan::blocking::await_promise;
 use crate::chan::error::TryRecvError;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
-use crate::chan::state::{Channel, Guard};
+use crate::chan::state::Channel;
 use crate::chan::waiter::{Line, Promise, Side, WaiterNode};
 use gmp_core::parking::Ticket;
 use std::ptr::NonNull;
@@ -47,7 +46,8 @@ pub(super) trait Endpoint {
 /// # Safety
 /// As for [`Endpoint::join`].
 #[inline]
-unsafe fn join<T>(mut guard: Guard<'_, T>, line: Line, node: &WaiterNode, own: Ticket) -> Joined {
+unsafe fn join<T>(channel: &Channel<T>, line: Line, node: &WaiterNode, own: Ticket) -> Joined {
+    let mut guard = channel.lock();
     if guard.is_ready(node.value.side, Some(own)) {
         return Joined::Ready;
     }
@@ -67,7 +67,7 @@ impl<T> Endpoint for Sender<T> {
 
     unsafe fn join(&self, line: Line, node: &WaiterNode, own: Ticket) -> Joined {
         // SAFETY: the caller vouches for the node.
-        unsafe { join(self.channel.lock(), line, node, own) }
+        unsafe { join(&self.channel, line, node, own) }
     }
 
     unsafe fn leave(&self, node: &WaiterNode) {
@@ -103,9 +103,7 @@ impl<T> Endpoint for Receiver<T> {
 
     unsafe fn join(&self, line: Line, node: &WaiterNode, own: Ticket) -> Joined {
         // SAFETY: the caller vouches for the node.
-        self.channel
-            .as_ref()
-            .map_or(Joined::Until(None), |channel| unsafe { join(channel.lock(), line, node, own) })
+        self.channel.as_ref().map_or(Joined::Until(None), |channel| unsafe { join(channel, line, node, own) })
     }
 
     unsafe fn leave(&self, node: &WaiterNode) {
@@ -117,7 +115,7 @@ impl<T> Endpoint for Receiver<T> {
 
     unsafe fn await_promise(&self, node: &WaiterNode) -> bool {
         if let Some(channel) = &self.channel {
-            await_promise(channel.lock(), node);
+            channel.await_promise(node);
         }
         // SAFETY: the slot is of this type (invariant 7), and out of line it is ours (invariant 6).
         unsafe { (*node.value.slot.cast::<Option<T>>()).is_some() }

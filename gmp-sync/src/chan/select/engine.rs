@@ -121,26 +121,23 @@ fn wait(cases: &mut [Case<'_>], only_watch: bool, deadline: Option<Instant>) -> 
         Outcome::MAX_ARMS
     );
     cases.iter_mut().zip(0..).for_each(|(case, arm)| case.node.value.arm = arm);
-    let cases = &*cases;
-    AbortOnUnwind::around(|| {
-        let (joined, token) = join_and_park(cases, only_watch, deadline);
-        let woken = token.map(Outcome::of);
-        for (arm, case) in cases[..joined].iter().enumerate() {
-            if woken.is_none_or(|(winner, _)| arm != winner) {
-                // SAFETY: this is the endpoint whose line the node joined.
-                unsafe { case.endpoint.leave(&case.node) };
-            }
-        }
-        let (arm, outcome) = woken?;
-        let Case { endpoint, node, .. } = &cases[arm];
-        let committed = match outcome {
-            Outcome::Done => true,
+    let (cases, linked) = (&*cases, AbortOnUnwind);
+    let (joined, token) = join_and_park(cases, only_watch, deadline);
+    let woken = token.map(Outcome::of);
+    for (arm, case) in cases[..joined].iter().enumerate() {
+        if woken.is_none_or(|(winner, _)| arm != winner) {
             // SAFETY: this is the endpoint whose line the node joined.
-            Outcome::Matched => unsafe { endpoint.await_promise(node) },
-            Outcome::Retry => false,
-        };
-        committed.then(|| Chosen { arm, promise: node.value.promise.get() })
-    })
+            unsafe { case.endpoint.leave(&case.node) };
+        }
+    }
+    let committed = woken.filter(|&(arm, outcome)| match outcome {
+        Outcome::Done => true,
+        // SAFETY: this is the endpoint whose line the node joined.
+        Outcome::Matched => unsafe { cases[arm].endpoint.await_promise(&cases[arm].node) },
+        Outcome::Retry => false,
+    });
+    linked.defuse();
+    committed.map(|(arm, _)| Chosen { arm, promise: cases[arm].node.value.promise.get() })
 }
 
 /// Gives how many cases joined a line, which the caller must see out of it, and the token that woke it.
