@@ -89,7 +89,6 @@ pub fn unbounded<T>() -> (Sender<T>, Receiver<T>) {
 }
 
 /// Like [`bounded`], but the last receiver drops what is buffered, as in `std::sync::mpsc`.
-#[allow(dead_code)]
 #[track_caller]
 pub(crate) fn bounded_discarding<T>(capacity: usize) -> (Sender<T>, Receiver<T>) {
     bounded_with(capacity, Options { discards: true, ..Options::default() })

@@ -209,8 +209,7 @@ impl<'a, T> Guard<'a, T> {
         }
     }
 
-    /// Completes a select's send. Gives the message back if the channel has closed, unless a receiver is
-    /// waiting for just this one.
+    /// Completes a select's send. Gives the message back if the channel has closed meanwhile.
     #[inline]
     pub(super) fn fulfil(&mut self, promise: Promise, mut message: T) -> Result<(), T> {
         if promise == Promise::ROOM {
@@ -243,11 +242,12 @@ impl<'a, T> Guard<'a, T> {
         }
     }
 
-    /// Refuses all further sends. Matched receivers go on waiting for their values.
+    /// Refuses all further sends, promised ones included.
     pub(super) fn close(&mut self) {
         self.state.closed = true;
         self.retry_all(Line::Senders);
         self.retry_all(Line::Receivers);
+        self.retry_all(Line::Matched);
     }
 
     /// Removes the first buffered message, for the caller to drop after unlocking.

@@ -41,7 +41,7 @@
 /// `value` is evaluated only if its arm is chosen, so the other arms may use what it would move. By then the
 /// select holds a place in the buffer or, failing that, has been matched with one receiver. If `value` waits,
 /// that receiver waits too, even past its deadline. If `value` panics or jumps out of the macro, the send is
-/// withdrawn and the receiver starts its wait again.
+/// withdrawn and the receiver starts its wait again. If the channel is closed meanwhile, both fail.
 ///
 /// # Mistakes that do not compile
 ///
