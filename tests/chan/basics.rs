@@ -201,18 +201,30 @@ fn goroutines_of_a_dropped_runtime_swallow_no_message_and_send_none() {
 
 #[test]
 fn a_message_promised_to_a_dropped_runtime_goes_to_the_next_receiver() {
-    watchdog(|| {
-        let ((tx, rx), doomed) = (chan::bounded(0), runtime(1));
-        let theirs = rx.clone();
-        doomed.spawn(move || theirs.recv());
-        let value = || {
+    for receiver_first in [true, false] {
+        run(1, || {
+            let ((tx, rx), doomed) = (chan::bounded(0), runtime(1));
+            let theirs = rx.clone();
+            let start_receiver = || drop(doomed.spawn(move || theirs.recv()));
+            let mut select = chan::Select::new();
+            select.send(&tx);
+            let operation = gmp::scope(|s| {
+                if receiver_first {
+                    start_receiver();
+                    doomed.run(|| parked(1, "chan receive"));
+                } else {
+                    s.spawn(|| {
+                        parked(1, "select");
+                        start_receiver();
+                    });
+                }
+                select.select()
+            });
             doomed.run(|| parked(1, "chan receive (a select is computing"));
             drop(doomed);
-            7
-        };
-        assert_eq!(select! { send(tx, value()) -> result => result }, Ok(()));
-        assert_eq!(rx.try_recv(), Ok(7));
-    });
+            assert_eq!((operation.send(&tx, 7), rx.try_recv()), (Ok(()), Ok(7)));
+        });
+    }
 }
 
 #[test]

@@ -8,6 +8,9 @@ use gmp_core::parking::{self, Wait};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
+/// What a dump says of a matched receiver.
+const AWAITING_VALUE: &str = "chan receive (a select is computing the value)";
+
 /// How long an operation may wait.
 #[derive(Clone, Copy, Debug)]
 pub enum Limit {
@@ -71,7 +74,7 @@ impl<T> Channel<T> {
     pub(super) fn recv(&self, mut limit: Limit) -> Result<T, RecvTimeoutError> {
         loop {
             let (mut slot, node): (Option<T>, _);
-            let (queued, deadline) = {
+            let (queued, line, deadline) = {
                 let mut guard = self.lock();
                 let (line, promise, deadline) = match guard.take() {
                     Taken::Message(message) => return Ok(message),
@@ -86,9 +89,9 @@ impl<T> Channel<T> {
                 node = Waiter::node(Side::Recv, (&raw mut slot).cast(), Notify::Nobody);
                 node.value.promise.set(promise);
                 // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
-                (unsafe { Queued::join(&mut guard, line, &node) }, deadline)
+                (unsafe { Queued::join(&mut guard, line, &node) }, line, deadline)
             };
-            queued.park(&"chan receive", deadline);
+            queued.park(if line == Line::Matched { &AWAITING_VALUE } else { &"chan receive" }, deadline);
             if let Some(message) = slot {
                 return Ok(message);
             }
@@ -110,7 +113,7 @@ impl<T> Channel<T> {
             let wait = Wait::new();
             node.value.notify.set(Notify::Parked(wait.ticket()));
             drop(guard);
-            wait.park(&"chan receive (a select is computing the value)", None);
+            wait.park(&AWAITING_VALUE, None);
         }
     }
 }
