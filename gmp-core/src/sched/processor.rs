@@ -141,8 +141,17 @@ impl Local {
             Some(index) => Ok(self.stacks.swap_remove(index)),
             None => {
                 pool::take(size, (CACHED_STACKS - self.stacks.len()).min(CACHED_STACKS / 4), &mut self.stacks)
+                    .or_else(|_| self.reclaim_stack(size))
             }
         }
+    }
+
+    /// Unused stacks of other sizes may be what has filled the address space.
+    #[cold]
+    fn reclaim_stack(&mut self, size: usize) -> io::Result<Stack> {
+        self.surrender_stacks();
+        pool::sweep(true);
+        pool::take(size, 0, &mut self.stacks)
     }
 
     #[inline]
