@@ -103,6 +103,18 @@ impl Readiness {
         seen: Snapshot,
         deadline: Option<Instant>,
     ) -> io::Result<bool> {
+        crate::sys::arch::scrub_dead_stack(); // the failed system call has left errno's address there
+        self.wait_scrubbed(fd, direction, seen, deadline)
+    }
+
+    #[inline]
+    fn wait_scrubbed(
+        &self,
+        fd: BorrowedFd<'_>,
+        direction: Direction,
+        seen: Snapshot,
+        deadline: Option<Instant>,
+    ) -> io::Result<bool> {
         let Some(scheduler) = calls::parking_scheduler() else {
             return calls::announced(|| self.wait_on_thread(fd, direction, seen, deadline));
         };
