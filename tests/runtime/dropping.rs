@@ -5,7 +5,9 @@ use crate::util::*;
 use gmp::{JoinHandle, Runtime, go};
 use std::sync::{Arc, Mutex};
 
-const WAITS: [fn(); 6] = [
+const WAITS: [fn(); 8] = [
+    || _ = gmp::chan::never::<()>().recv(),
+    || _ = gmp::net::TcpListener::bind("127.0.0.1:0").unwrap().accept(),
     gmp::park,
     || gmp::sleep(HOUR),
     || gmp::park_timeout(HOUR),
@@ -26,7 +28,7 @@ fn parked_goroutines_are_abandoned_and_never_unwound() {
         let local = drops.on_drop();
         runtime.spawn(move || (wait(), drop(local)))
     });
-    eventually("all have parked", || runtime.stats().goroutines == 8);
+    eventually("all have parked", || runtime.stats().goroutines == 10);
     settle(&runtime);
     watchdog(|| {
         drop(runtime);
@@ -143,6 +145,21 @@ fn joiners_elsewhere_are_woken() {
 }
 
 #[test]
+fn an_abandoned_goroutine_swallows_no_message_and_keeps_its_locks() {
+    let (runtime, (send, receive)) = (runtime(2), gmp::chan::bounded(1));
+    let (mutex, theirs) = (Arc::new(gmp::sync::Mutex::new(())), receive.clone());
+    let held = Arc::clone(&mutex);
+    spawn_many(&runtime, 10, move || theirs.recv());
+    runtime.spawn(move || drop((held.lock(), gmp::park())));
+    eventually("the lock is held", || mutex.try_lock().is_err());
+    settle(&runtime);
+    watchdog(|| drop(runtime));
+    send.send(5).unwrap();
+    assert_eq!(receive.try_recv(), Ok(5));
+    assert!(mutex.try_lock().is_err());
+}
+
+#[test]
 fn a_goroutine_may_drop_its_own_runtime_or_another() {
     watchdog(|| {
         for procs in [1, 3] {
@@ -201,7 +218,8 @@ fn threads_and_descriptors_go_back_to_their_number() {
             let (runtime, gate, entered) = (runtime(4), Gate::default(), Count::default());
             let (closed, counted) = (gate.clone(), entered.clone());
             spawn_many(&runtime, 6, move || (counted.bump(), closed.block(), gmp::park()));
-            drop(WAITS.map(|wait| runtime.spawn(wait)));
+            // Not the one with a socket, which stays open on its leaked stack.
+            WAITS[2..].iter().for_each(|&wait| _ = runtime.spawn(wait));
             entered.reaches(6);
             assert!(census().0 >= before.0 + 6);
             if round % 2 == 0 {
@@ -235,7 +253,7 @@ fn the_process_exits_with_its_own_status_whatever_goroutines_do() {
             private.spawn(body.clone());
             gmp::spawn(body);
         }
-        started.reaches(20);
+        started.reaches(24);
         // What returning from `main` comes to.
         std::process::exit(7);
     });

@@ -2,10 +2,11 @@
 
 use crate::support::{eventually, runtime, watchdog};
 use crate::util::*;
-use gmp::{Runtime, go};
+use gmp::net::{TcpListener, TcpStream, unix::UnixStream};
+use gmp::sync::{Barrier, Mutex, RwLock, Semaphore, WaitGroup};
+use gmp::{chan, go, select};
+use std::io::{Read, Write};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 #[test]
@@ -30,27 +31,15 @@ fn a_goroutine_woken_by_one_that_then_spins_goes_to_an_idle_processor() {
     assert_eq!(runtime.stats().preemptions, 0);
 }
 
-/// Spins until `count` have arrived. It lets the kernel run other threads, but is no yield point.
-fn meet(arrived: &AtomicUsize, count: usize) {
-    arrived.fetch_add(1, SeqCst);
-    for spins in 0u64.. {
-        match (arrived.load(SeqCst) >= count, spins < 1000) {
-            (true, _) => return,
-            (false, true) => std::hint::spin_loop(),
-            (false, false) => std::thread::yield_now(),
-        }
-    }
-}
-
 /// With a thread per P and no more, a lost wake-up is a hang that no hand-off can end.
 fn meet_repeatedly(procs: usize, rounds: usize) {
-    let runtime = Runtime::builder().procs(procs).max_threads(procs).time_slice(HOUR).build().unwrap();
+    let runtime = unaided(procs);
     let give_up = Instant::now() + Duration::from_secs(10);
     watchdog(|| {
         // On a machine that is busy with other things, a round can take a whole slice of the kernel's.
         for round in (0..rounds).take_while(|&round| round < 500 || Instant::now() < give_up) {
-            let arrived = Arc::new(AtomicUsize::new(0));
-            let member = move || meet(&arrived, procs);
+            let arrived = Count::default();
+            let member = move || arrived.meet(procs);
             if round % 2 == 0 {
                 join_all(spawn_many(&runtime, procs, member));
             } else {
@@ -76,8 +65,8 @@ fn a_wake_up_spreads_to_more_processors_than_cpus() {
 }
 
 /// Starts `hog` on the only P and thread. Local, outside and sleeping goroutines must all still run.
-pub fn assert_starves_nobody(hog: impl FnOnce(Flag) + Send + 'static) {
-    let runtime = Runtime::builder().procs(1).max_threads(1).time_slice(HOUR).build().unwrap();
+fn assert_starves_nobody(hog: impl FnOnce(Flag) + Send + 'static) {
+    let runtime = unaided(1);
     let (stop, ran) = (Flag::default(), Count::default());
     watchdog(|| {
         let (stopped, counted) = (stop.clone(), ran.clone());
@@ -143,27 +132,144 @@ fn a_loop_on_a_call_that_is_always_ready_starves_nobody() {
 }
 
 #[test]
+fn a_loop_on_a_channel_or_lock_that_is_always_ready_starves_nobody() {
+    fn closed() -> chan::Receiver<()> {
+        chan::bounded(1).1
+    }
+    let calls: [fn(); 14] = [
+        || chan::unbounded().0.send(()).unwrap_or(()),
+        || _ = closed().recv(),
+        || _ = chan::never::<()>().try_recv(),
+        || _ = chan::never::<()>().recv_timeout(Duration::ZERO),
+        || _ = chan::after(Duration::ZERO).recv(),
+        || select! { recv(chan::never::<()>()) -> _ => (), default => () },
+        || select! { recv(closed()) -> _ => (), recv(chan::never::<()>()) -> _ => () },
+        || drop(Mutex::new(()).lock()),
+        || drop(RwLock::new(()).read()),
+        || drop(RwLock::new(()).write()),
+        || drop(Semaphore::new(1).acquire()),
+        || drop(Semaphore::new(0).try_acquire()),
+        || WaitGroup::new().wait(),
+        || _ = Barrier::new(1).wait(),
+    ];
+    for call in calls {
+        assert_starves_nobody(move |stop| stop.repeat(call));
+    }
+}
+
+#[test]
+fn a_pair_that_talks_over_channels_starves_nobody() {
+    for capacity in [0, 1, 100] {
+        assert_starves_nobody(move |stop| {
+            let ((ask, asked), (answer, answered)) = (chan::bounded(capacity), chan::bounded(capacity));
+            go!(move || asked.iter().for_each(|()| answer.send(()).unwrap()));
+            stop.repeat(|| (ask.send(()).unwrap(), answered.recv().unwrap()).1);
+        });
+    }
+}
+
+#[test]
+fn a_loop_on_a_socket_that_is_always_ready_starves_nobody() {
+    assert_starves_nobody(|stop| {
+        let (mut near, mut far) = UnixStream::pair().unwrap();
+        stop.repeat(|| (near.write_all(b"x").unwrap(), far.read_exact(&mut [0]).unwrap()).1);
+    });
+    assert_starves_nobody(|stop| {
+        let (mut ended, _) = UnixStream::pair().unwrap();
+        stop.repeat(|| assert_eq!(ended.read(&mut [0]).unwrap(), 0));
+    });
+}
+
+/// A goroutine that echoes one byte at a time, calling `then` after each, and the socket that talks to it.
+fn echoer(runtime: &gmp::Runtime, then: impl Fn() + Send + 'static) -> std::net::TcpStream {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (mut stream, _): (TcpStream, _) = listener.accept().unwrap();
+    runtime.spawn(move || {
+        while stream.read_exact(&mut [0]).and_then(|()| stream.write_all(b"!")).is_ok() {
+            then();
+        }
+    });
+    client
+}
+
+fn ping(mut client: &std::net::TcpStream) {
+    client.write_all(b"?").unwrap();
+    client.read_exact(&mut [0]).unwrap();
+}
+
+#[test]
+fn sockets_and_timers_are_served_after_one_event_has_woken_a_spinner() {
+    for runtime in [unaided(2), unaided(4), runtime(1)] {
+        for _ in 0..5 {
+            let stop = Flag::default();
+            let stopped = stop.clone();
+            let (to_spinner, to_other) = (echoer(&runtime, move || stopped.spin()), echoer(&runtime, || ()));
+            let sleeper = runtime.spawn(|| gmp::sleep(10 * MS));
+            watchdog(|| {
+                settle(&runtime);
+                ping(&to_spinner);
+                (0..5).for_each(|_| ping(&to_other));
+                sleeper.join().unwrap();
+            });
+            stop.raise();
+        }
+    }
+}
+
+#[test]
+fn sockets_are_served_by_a_processor_that_never_runs_dry() {
+    let (runtime, stop) = (unaided(1), Flag::default());
+    let (client, stopped) = (echoer(&runtime, || ()), stop.clone());
+    spawn_many(&runtime, 3, move || stopped.repeat(gmp::yield_now));
+    watchdog(|| (0..20).for_each(|_| ping(&client)));
+    assert_eq!(runtime.stats().goroutines, 4);
+}
+
+#[test]
+fn busy_processors_even_out_their_queues() {
+    let (runtime, meetings) = (unaided(2), [Count::default(), Count::default()]);
+    let turns: Vec<_> = (0..202).map(|_| Count::default()).collect();
+    // Each spawner holds its P until both queues are full, so nobody is ever idle enough to steal.
+    for share in [&turns[..2], &turns[2..]] {
+        let (share, meetings) = (share.to_vec(), meetings.clone());
+        runtime.spawn(move || {
+            meetings[0].meet(2);
+            for turns in share {
+                go!(move || Flag::default().repeat(|| (compute(MS / 100), turns.bump(), gmp::yield_now()).2));
+            }
+            meetings[1].meet(2);
+        });
+    }
+    eventually("like shares", || {
+        let before: Vec<_> = turns.iter().map(Count::get).collect();
+        gmp::sleep(100 * MS);
+        let mut shares: Vec<_> = turns.iter().zip(before).map(|(now, before)| now.get() - before).collect();
+        shares.sort();
+        shares[0] >= 10 && shares[201] <= 3 * shares[0]
+    });
+}
+
+#[test]
 fn yielding_goroutines_all_get_turns() {
     for procs in [1, 3] {
         let (runtime, satisfied) = (unpreempted(procs), Count::default());
         let yielders = spawn_many(&runtime, 600, move || {
             (0..20).for_each(|_| gmp::yield_now());
             satisfied.bump();
-            let mut extra = 0;
             while satisfied.get() < 600 {
                 gmp::yield_now();
-                extra += 1;
             }
-            extra
         });
-        assert_eq!(watchdog(|| join_all(yielders)).iter().min(), Some(&0));
+        watchdog(|| join_all(yielders));
+        assert_eq!(runtime.stats().preemptions, 0);
     }
 }
 
 #[test]
 fn the_latest_spawn_runs_next_and_the_rest_in_order() {
     without_chaos(|| {
-        let runtime = Runtime::builder().procs(1).max_threads(1).build().unwrap();
+        let runtime = unaided(1);
         let mut latest_was_first = 0;
         for _ in 0..100 {
             let places = runtime.run(|| {

@@ -261,19 +261,16 @@ fn blocking_may_wait_for_goroutines_of_the_only_processor() {
 }
 
 #[test]
-fn spawn_and_unpark_never_switch() {
-    let runtime = unpreempted(1);
-    let switches = watchdog(|| {
+fn spawn_unpark_and_drop_never_switch() {
+    let runtime = Runtime::builder().procs(1).max_threads(1).time_slice(MS / 10).build().unwrap();
+    watchdog(|| {
         runtime.run(|| {
-            let before = gmp::stats();
-            let children: Vec<_> = (0..2000).map(|_| go!(|| gmp::park())).collect();
-            unpark_all(&children);
-            let after = gmp::stats();
-            // A thread that is held up in the allocator may lose its P, and others then run.
-            (after.handoffs == 0).then_some(after.switches - before.switches)
+            let ran = Count::default();
+            let counted = ran.clone();
+            unpark_all(&spawn_many(&runtime, 5000, move || counted.bump()));
+            assert_eq!(ran.get(), 0);
         })
     });
-    assert_eq!(switches.unwrap_or(0), 0);
 }
 
 #[test]

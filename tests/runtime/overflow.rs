@@ -43,7 +43,7 @@ fn one_frame_larger_than_the_stack() {
                 Builder::new().stack_size(64 * KIB).spawn(gmp::park).unwrap();
             }
             gmp::sleep(5 * MS);
-            as_culprit(Builder::new().stack_size(64 * KIB), || huge_frame());
+            as_culprit(Builder::new().stack_size(64 * KIB), huge_frame);
         })
     });
 }

@@ -162,7 +162,7 @@ fn page_tables_are_given_back_too() {
 fn a_backtrace_from_a_reused_stack_has_the_users_frames_and_ends() {
     #[inline(never)]
     fn earlier_tenant() {
-        black_box(descend(64 * KIB, gmp::yield_now));
+        black_box(descend(64 * KIB, || (gmp::yield_now(), 1).1));
     }
     #[inline(never)]
     fn users_outer_frame(room: usize) -> String {

@@ -117,8 +117,7 @@ fn threads_are_reused_and_the_processors_limit_returns_after_blocking() {
                 if running.fetch_add(1, SeqCst) >= 2 {
                     crowded.bump();
                 }
-                let start = Instant::now();
-                while start.elapsed() < MS / 4 {}
+                compute(MS / 4);
                 running.fetch_sub(1, SeqCst);
             }));
         }
@@ -177,8 +176,7 @@ fn a_spinner_that_holds_up_nobody_gets_no_thread_of_its_own() {
     without_chaos(|| {
         let runtime = Runtime::builder().procs(1).time_slice(MS).build().unwrap();
         runtime.run(|| {
-            let start = Instant::now();
-            while start.elapsed() < 50 * MS {}
+            compute(50 * MS);
         });
         assert_eq!((runtime.stats().handoffs, runtime.stats().threads), (0, 1));
     });

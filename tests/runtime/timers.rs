@@ -30,7 +30,7 @@ fn never_early() {
 #[test]
 fn one_processor_wakes_sleepers_in_order_of_deadline() {
     without_chaos(|| {
-        let runtime = gmp::Runtime::builder().procs(1).max_threads(1).time_slice(HOUR).build().unwrap();
+        let runtime = unaided(1);
         let round = || {
             let (turn, first) = (Count::default(), Instant::now() + 10 * MS);
             let sleeper = |rank: u32| {
@@ -112,7 +112,7 @@ fn a_short_timer_overtakes_the_long_one_that_an_idle_runtime_waits_for() {
 
 #[test]
 fn the_timers_of_a_stuck_processor_fire_elsewhere() {
-    let (runtime, stop) = (unpreempted(2), Flag::default());
+    let (runtime, stop) = (unaided(2), Flag::default());
     watchdog(|| {
         runtime.run(|| {
             let stopped = stop.clone();

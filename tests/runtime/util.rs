@@ -63,7 +63,20 @@ impl Count {
 
     #[track_caller]
     pub fn reaches(&self, target: usize) {
+        let _tell = OnDrop(|| {
+            if self.get() < target {
+                eprintln!("the count is at {}", self.get());
+            }
+        });
         support::eventually(&format!("a count of {target}"), || self.get() >= target);
+    }
+
+    /// Adds one, and spins until `target`. That lets the kernel run other threads, but is no yield point.
+    pub fn meet(&self, target: usize) {
+        self.bump();
+        for spins in (0u64..).take_while(|_| self.get() < target) {
+            if spins < 1000 { std::hint::spin_loop() } else { std::thread::yield_now() }
+        }
     }
 
     /// A value that adds one when it is dropped.
@@ -127,6 +140,11 @@ pub fn unpreempted(procs: usize) -> Runtime {
     Runtime::builder().procs(procs).time_slice(HOUR).build().unwrap()
 }
 
+/// Like [`unpreempted`], and with no spare thread for a hand-off to use: sysmon can help nobody.
+pub fn unaided(procs: usize) -> Runtime {
+    Runtime::builder().procs(procs).max_threads(procs).time_slice(HOUR).build().unwrap()
+}
+
 /// Runs `body` under the watchdog with chaos off, for orders and counts that chaos may change.
 pub fn without_chaos(body: impl FnOnce()) {
     if std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("chaos")) {
@@ -171,6 +189,24 @@ pub fn descend<T>(bytes: usize, bottom: impl FnOnce() -> T) -> T {
     let floor = (&raw const result).addr().saturating_sub(bytes);
     step(floor, &mut || result = bottom.take().map(|bottom| bottom()));
     result.unwrap()
+}
+
+/// Computes for `duration`, and reaches no yield point.
+pub fn compute(duration: Duration) {
+    let start = std::time::Instant::now();
+    while start.elapsed() < duration {}
+}
+
+/// Sets the soft limit on a resource, to the hard one at most.
+pub fn set_limit(resource: impl TryInto<u8>, soft: usize) {
+    let resource = resource.try_into().ok().unwrap();
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: both calls are given a valid `rlimit`.
+    unsafe {
+        assert_eq!(libc::getrlimit(resource.into(), &mut limit), 0);
+        limit.rlim_cur = limit.rlim_max.min(soft as libc::rlim_t);
+        assert_eq!(libc::setrlimit(resource.into(), &limit), 0);
+    }
 }
 
 pub fn resident_bytes() -> usize {
