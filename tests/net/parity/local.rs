@@ -31,7 +31,8 @@ pub fn unix_streams(log: &mut Log) {
     log.result(b.set_write_timeout(Some(MOMENT)).and_then(|()| b.write_timeout()));
     log.result(b.write_all(&bytes));
     drop(a);
-    log.result(b.take_error().map(|error| error.map(|error| error.kind())));
+    // Another test's child process may hold `a` open until it calls `exec`.
+    crate::support::eventually("the unread bytes are reported", || b.take_error().unwrap().is_some());
     log.result(b.write(b"x"));
 }
 
