@@ -31,7 +31,7 @@ impl ExactReads {
             if count < buf.len() || !is_empty {
                 self.steps.store(0, Relaxed);
             }
-            return Ok(Received { count, drained: true });
+            return Ok(Received { count, drained: is_empty });
         }
         let result = sys::recv(fd, buf);
         let next = match &result {
