@@ -40,6 +40,9 @@ mod janitor;
 
 mod api;
 
+#[cfg(all(test, loom))]
+mod models;
+
 pub use api::dump::dump;
 pub use api::future::{JoinFuture, block_on};
 pub use api::goroutine::{

@@ -1,4 +1,6 @@
 //! The one seam between the concurrency protocols and the primitives they are built on.
+//!
+//! Under `scripts/loom` they are all those of the `model` module.
 
 pub use std::hint::spin_loop;
 pub use std::sync::atomic::{
@@ -7,7 +9,13 @@ pub use std::sync::atomic::{
 pub use std::sync::{Condvar, Mutex, MutexGuard};
 pub use std::thread::yield_now as yield_thread;
 
+#[cfg(not(loom))]
 pub(crate) use crate::sys::barrier::{heavy as heavy_fence, light as light_fence};
+#[cfg(loom)]
+pub(crate) use model::{heavy_fence, light_fence};
+
+#[cfg(loom)]
+pub mod model;
 
 /// Locks one of the runtime's own mutexes. No user code runs under them, so poison means nothing.
 #[inline]

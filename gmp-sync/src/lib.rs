@@ -4,6 +4,9 @@ pub mod chan;
 pub mod sync;
 mod wait_queue;
 
+#[cfg(all(test, loom))]
+mod models;
+
 /// Not public API: what the macros expand to, and what gmp's other crates need.
 #[doc(hidden)]
 pub mod __private {

@@ -1,0 +1,138 @@
+//! The spinning protocol, the inboxes, the poller's alarm and stopping, on a whole runtime: its own Ms,
+//! queues and goroutines.
+//!
+//! A goroutine that waits on a [`Bell`] keeps its M and its P, as one that computes does. sysmon is held
+//! back, so whatever it waits for must get to run by the protocol alone.
+
+use super::*;
+use crate::Runtime;
+use crate::shim::model::thread::{Bell, settle, without_sysmon};
+use crate::shim::model::unexplored;
+
+const fn bounded(preemptions: usize) -> Model {
+    Model { atomics: 256, ..Model::bounded(preemptions) }
+}
+
+/// An idle runtime with as many Ms as Ps.
+fn idle_runtime(procs: usize) -> Runtime {
+    unexplored(|| {
+        let builder = Runtime::builder().procs(procs).max_threads(procs).stack_size(64 << 10);
+        let runtime = builder.time_slice(Duration::MAX).build().unwrap();
+        keep(runtime.scheduler.share()); // loom cannot see how an `Arc` orders its last drop
+        if procs > 1 {
+            meet(&runtime);
+        }
+        settle();
+        runtime
+    })
+}
+
+fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
+    bounded(preemptions).check(move || {
+        let runtime = idle_runtime(procs);
+        without_sysmon(|| body(&runtime));
+        unexplored(|| {
+            settle();
+            runtime.scheduler.threads(); // synchronises with the Ms, by the idle lock
+            let seekers = &runtime.scheduler.seekers;
+            assert_eq!((seekers.idle(), seekers.spinning()), (runtime.procs(), 0));
+            drop(runtime);
+            settle();
+        });
+    });
+}
+
+/// Two goroutines from outside, the first of which cannot end before the second has run.
+fn meet(runtime: &Runtime) {
+    let [arrived, done] = shared::<[Bell; 2]>();
+    runtime.spawn(|| {
+        arrived.wait();
+        done.ring();
+    });
+    runtime.spawn(|| arrived.ring());
+    done.wait();
+}
+
+/// Has `spawn` start a goroutine, and waits for it to run. Its P then goes idle.
+fn await_child(spawn: impl Fn(Box<dyn FnOnce() + Send>) -> crate::JoinHandle<()>) {
+    let ran = shared::<Bell>();
+    spawn(Box::new(|| ran.ring()));
+    ran.wait();
+}
+
+#[test]
+fn work_from_outside_against_the_last_p_going_idle() {
+    check(1, 3, |runtime| (0..2).for_each(|_| await_child(|child| runtime.spawn(child))));
+}
+
+#[test]
+fn a_spinner_that_finds_work_is_replaced() {
+    check(2, 2, meet);
+}
+
+#[test]
+fn work_in_next_against_the_other_p_going_idle() {
+    check(2, 2, |runtime| {
+        let done = shared::<Bell>();
+        runtime.spawn(|| {
+            (0..2).for_each(|_| await_child(crate::spawn));
+            done.ring();
+        });
+        done.wait();
+    });
+}
+
+/// The waker runs on the other M, which then finds the sleeper in its own queue and sends it home.
+#[test]
+fn mail_against_its_m_going_to_sleep() {
+    check(2, 1, |runtime| {
+        let [waker_runs, parks, done] = shared::<[Bell; 3]>();
+        runtime.spawn(move || {
+            let sleeper = crate::current();
+            crate::spawn(move || {
+                waker_runs.ring();
+                parks.wait();
+                sleeper.unpark();
+            });
+            waker_runs.wait();
+            parks.ring();
+            crate::park();
+            done.ring();
+        });
+        done.wait();
+    });
+}
+
+#[test]
+fn a_timer_against_the_poller_going_to_sleep() {
+    check(2, 2, |runtime| {
+        await_child(|child| {
+            runtime.spawn(|| {
+                crate::sleep(A_WHILE);
+                child();
+            })
+        });
+    });
+}
+
+#[test]
+fn work_against_its_p_retiring() {
+    check(2, 2, |runtime| {
+        await_child(|child| {
+            let parent = runtime.spawn(|| drop(crate::spawn(child)));
+            runtime.set_procs(1).unwrap();
+            parent
+        });
+    });
+}
+
+#[test]
+fn stopping_against_a_goroutine_that_parks() {
+    bounded(2).check(|| {
+        let runtime = idle_runtime(1);
+        let sleeper = without_sysmon(|| runtime.spawn(crate::park));
+        drop(runtime);
+        assert!(sleeper.join().is_err());
+        unexplored(settle);
+    });
+}

@@ -1,0 +1,135 @@
+//! The kernel's part in sleeping: one poller with its waker and its alarm, and the hook at a thread's end.
+
+use super::PerExecution;
+use super::thread::Bell;
+use super::time::{self, Duration, Instant};
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::sync::OnceLock;
+
+#[derive(Default)]
+struct Poller {
+    bell: Bell,
+    alarm: Cell<Option<Instant>>,
+    /// The bell was rung by the waker, and not just because the alarm has changed.
+    woken: Cell<bool>,
+}
+
+fn poller() -> &'static Poller {
+    static POLLER: PerExecution<Poller> = PerExecution::new();
+    POLLER.get(Poller::default)
+}
+
+static EXIT_HOOK: OnceLock<unsafe extern "C" fn(*mut c_void)> = OnceLock::new();
+loom::thread_local!(static EXIT_VALUE: Cell<Option<*mut c_void>> = Cell::new(None));
+
+pub(super) fn end_thread() {
+    if let Some((hook, value)) = EXIT_HOOK.get().zip(EXIT_VALUE.with(Cell::take)) {
+        // SAFETY: the promise of whoever set the value.
+        unsafe { hook(value) };
+    }
+}
+
+pub mod mio {
+    pub use ::mio::*;
+
+    use super::{Duration, poller};
+    use std::io::Result;
+
+    pub struct Poll;
+    pub struct Registry;
+    pub struct Waker;
+
+    impl Poll {
+        pub fn new() -> Result<Self> {
+            Ok(Self)
+        }
+
+        pub fn registry(&self) -> &Registry {
+            &Registry
+        }
+
+        pub fn poll(&mut self, _: &mut Events, _: Option<Duration>) -> Result<()> {
+            Ok(())
+        }
+
+        pub fn as_raw_fd(&self) -> std::os::fd::RawFd {
+            -1
+        }
+    }
+
+    impl Registry {
+        pub fn try_clone(&self) -> Result<Self> {
+            Ok(Self)
+        }
+
+        pub fn register<S>(&self, _: &mut S, _: Token, _: Interest) -> Result<()> {
+            Ok(())
+        }
+
+        pub fn reregister<S>(&self, _: &mut S, _: Token, _: Interest) -> Result<()> {
+            Ok(())
+        }
+
+        pub fn deregister<S>(&self, _: &mut S) -> Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Waker {
+        pub fn new(_: &Registry, _: Token) -> Result<Self> {
+            Ok(Self)
+        }
+
+        pub fn wake(&self) -> Result<()> {
+            poller().bell.ring();
+            poller().woken.set(true);
+            Ok(())
+        }
+    }
+}
+
+#[allow(clippy::missing_safety_doc)]
+pub mod libc {
+    pub use ::libc::*;
+
+    use super::{Duration, EXIT_HOOK, EXIT_VALUE, Instant, poller, time};
+
+    /// Returns once the waker or the alarm has rung. With an alarm set, the time jumps to it.
+    pub unsafe fn ppoll(_: *mut pollfd, _: nfds_t, _: *const timespec, _: *const sigset_t) -> c_int {
+        let (poller, mut over) = (poller(), false);
+        while !over {
+            poller.bell.wait_unless(|| {
+                over = poller.alarm.take().map(|alarm| time::pass(alarm - Instant::now())).is_some();
+                over
+            });
+            over |= poller.woken.take();
+        }
+        1
+    }
+
+    pub unsafe fn timerfd_settime(_: c_int, _: c_int, setting: &itimerspec, _: *mut itimerspec) -> c_int {
+        let after = Duration::new(setting.it_value.tv_sec as u64, setting.it_value.tv_nsec as u32);
+        poller().bell.ring();
+        poller().alarm.set((!after.is_zero()).then(|| Instant::now() + after));
+        0
+    }
+
+    pub unsafe fn pthread_key_create(
+        _: *mut pthread_key_t,
+        hook: Option<unsafe extern "C" fn(*mut c_void)>,
+    ) -> c_int {
+        EXIT_HOOK.set(hook.expect("a hook")).expect("only one key is modelled");
+        0
+    }
+
+    pub unsafe fn pthread_setspecific(_: pthread_key_t, value: *mut c_void) -> c_int {
+        EXIT_VALUE.with(|stored| stored.set(Some(value)));
+        0
+    }
+
+    /// Without its thread's bounds, the scan holds every goroutine back.
+    pub unsafe fn pthread_getattr_np(_: pthread_t, _: *mut pthread_attr_t) -> c_int {
+        ENOSYS
+    }
+}

@@ -1,0 +1,189 @@
+//! loom models of channels, select and the locks, between plain threads. Run them with `scripts/loom`.
+
+use crate::chan::{Receiver, RecvError, Select, bounded};
+use crate::select_biased;
+use crate::sync::{Condvar, Mutex};
+use gmp_core::shim::model::Model;
+use gmp_core::shim::model::cell::Witness;
+use gmp_core::shim::model::thread::spawn;
+use std::sync::Arc;
+use std::time::Duration;
+
+const A_WHILE: Duration = Duration::from_secs(1);
+
+/// Reading it fails the model, unless that is ordered after its making.
+#[derive(Default)]
+struct Message(Witness);
+
+impl Message {
+    fn new(number: u32) -> Self {
+        let message = Self::default();
+        message.0.add(number);
+        message
+    }
+
+    fn number(self) -> u32 {
+        self.0.get()
+    }
+}
+
+fn number(received: Result<Message, RecvError>) -> u32 {
+    received.map_or(0, Message::number)
+}
+
+fn left_in(receiver: &Receiver<Message>) -> u32 {
+    receiver.try_iter().map(Message::number).sum()
+}
+
+fn for_each_capacity(model: Model, body: fn(usize)) {
+    (0..2).for_each(|capacity| model.check(move || body(capacity)));
+}
+
+#[test]
+fn select_against_two_senders() {
+    for_each_capacity(Model::bounded(2), |capacity| {
+        let [(left, first), (right, second)] = [(); 2].map(|()| bounded(capacity));
+        let senders = [(left.clone(), 1), (right.clone(), 2)]
+            .map(|(sender, number)| spawn(move || sender.send(Message::new(number)).is_ok()));
+        let receive =
+            || select_biased! { recv(first) -> got => number(got), recv(second) -> got => number(got) };
+        assert_eq!(receive() + receive(), 3);
+        assert!(senders.into_iter().all(|sender| sender.join().unwrap()));
+    });
+}
+
+/// The message is received, or stays in the buffer, or goes back to its sender.
+#[test]
+fn select_against_send_close_and_timeout() {
+    for_each_capacity(Model::bounded(2), |capacity| {
+        let [(data, messages), (quit, stop)] = [(); 2].map(|()| bounded::<Message>(capacity));
+        let sending = data.clone();
+        let sender = spawn(move || {
+            sending
+                .send_timeout(Message::new(1), A_WHILE)
+                .map_or_else(|error| error.into_inner().number(), |()| 0)
+        });
+        let closer = spawn(move || quit.close());
+        let received = select_biased! {
+            recv(messages) -> got => number(got),
+            recv(stop) -> got => number(got),
+            default(A_WHILE) => 0,
+        };
+        closer.join().unwrap();
+        assert_eq!(received + sender.join().unwrap() + left_in(&messages), 1);
+    });
+}
+
+#[test]
+fn close_wakes_a_select_that_sends() {
+    for_each_capacity(Model::bounded(4), |capacity| {
+        let [(data, _messages), (_quit, stop)] = [(); 2].map(|()| bounded::<Message>(capacity));
+        while data.try_send(Message::new(0)).is_ok() {}
+        let closing = data.clone();
+        let closer = spawn(move || closing.close());
+        select_biased! {
+            recv(stop) -> _ => panic!("nothing happened on this channel"),
+            send(data, Message::new(1)) -> sent => assert!(sent.is_err()),
+        }
+        closer.join().unwrap();
+    });
+}
+
+#[test]
+fn two_selects_that_offer_both_ends_pair_up() {
+    Model::bounded(3).check(|| {
+        let (sender, receiver) = bounded(0);
+        let exchange = move |own| {
+            select_biased! {
+                send(sender, Message::new(own)) -> sent => sent.map_or(99, |()| 0),
+                recv(receiver) -> got => number(got),
+            }
+        };
+        let other = exchange.clone();
+        let other = spawn(move || other(2));
+        let outcome = (exchange(1), other.join().unwrap());
+        assert!(matches!(outcome, (0, 1) | (2, 0)), "{outcome:?}");
+    });
+}
+
+/// A send arm is chosen and then withdrawn, by leaving the macro. A plain send follows.
+#[test]
+fn a_withdrawn_send_leaves_its_receiver_waiting() {
+    for_each_capacity(Model::bounded(3), |capacity| {
+        let (sender, receiver) = bounded(capacity);
+        let receiver = spawn(move || number(receiver.recv()));
+        let value = || None;
+        let withdraw = || select_biased! { send(sender, value()?) -> _ => Some(()) };
+        assert!(withdraw().is_none());
+        assert!(sender.send(Message::new(1)).is_ok());
+        assert_eq!(receiver.join().unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_send_arm_against_the_receivers_timeout() {
+    for_each_capacity(Model::bounded(3), |capacity| {
+        let (sender, receiver) = bounded(capacity);
+        let receiving = receiver.clone();
+        let thread = spawn(move || receiving.recv_timeout(A_WHILE).map_or(0, Message::number));
+        let sent = select_biased! {
+            send(sender, Message::new(1)) -> sent => sent.is_ok(),
+            default(A_WHILE) => false,
+        };
+        let received = thread.join().unwrap();
+        assert!(capacity > 0 || receiver.is_empty());
+        assert_eq!(received + left_in(&receiver), u32::from(sent));
+    });
+}
+
+#[test]
+fn a_watcher_against_a_send() {
+    for_each_capacity(Model::bounded(3), |capacity| {
+        let (sender, receiver) = bounded(capacity);
+        let sending = sender.clone();
+        let thread = spawn(move || sending.send(Message::new(1)).is_ok());
+        let mut select = Select::new();
+        select.recv(&receiver);
+        select.ready();
+        assert_eq!(receiver.try_recv().map(Message::number), Ok(1));
+        assert!(thread.join().unwrap());
+    });
+}
+
+#[test]
+fn a_dropped_future_against_a_send() {
+    for_each_capacity(Model::bounded(3), |capacity| {
+        let (sender, receiver) = bounded(capacity);
+        let thread = spawn(move || sender.send(Message::new(1)).is_ok());
+        let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+        let polled = std::pin::pin!(receiver.recv_async()).poll(context);
+        let received = if let std::task::Poll::Ready(received) = polled { received } else { receiver.recv() };
+        assert_eq!(number(received), 1);
+        assert!(thread.join().unwrap());
+    });
+}
+
+#[test]
+fn a_mutex_excludes_and_wakes() {
+    Model::bounded(2).check(|| {
+        let count = Arc::new(Mutex::new(0));
+        let add = move || *count.lock().unwrap() += 1;
+        let threads = [add.clone(), add.clone()].map(spawn);
+        add();
+        threads.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}
+
+#[test]
+fn a_notification_against_a_wait() {
+    Model::bounded(3).check(|| {
+        let shared = Arc::new((Mutex::new(false), Condvar::new()));
+        let theirs = Arc::clone(&shared);
+        let notifier = spawn(move || {
+            *theirs.0.lock().unwrap() = true;
+            theirs.1.notify_one();
+        });
+        drop(shared.1.wait_while(shared.0.lock().unwrap(), |ready| !*ready));
+        notifier.join().unwrap();
+    });
+}
