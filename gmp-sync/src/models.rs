@@ -167,10 +167,12 @@ fn a_dropped_future_against_a_send() {
 fn a_mutex_excludes_and_wakes() {
     Model::bounded(2).check(|| {
         let count = Arc::new(Mutex::new(0));
-        let add = move || *count.lock().unwrap() += 1;
+        let counter = Arc::clone(&count);
+        let add = move || *counter.lock().unwrap() += 1;
         let threads = [add.clone(), add.clone()].map(spawn);
         add();
         threads.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!(*count.lock().unwrap(), 3);
     });
 }
 
