@@ -153,12 +153,14 @@ fn pipes_are_optional_and_do_not_outlive_the_copy() {
             for at_the_limit in [false, true] {
                 let ([client, front, back, server], bytes) = (chain(), noise(5, 8 << 20));
                 let before = open_descriptors();
-                limit_descriptors(if at_the_limit { 0 } else { 1024 });
+                limit_descriptors(64);
+                let take_one = || at_the_limit.then(|| std::fs::File::open("/dev/null").ok())?;
+                let hoard: Vec<_> = std::iter::from_fn(take_one).collect();
                 server.shutdown(Shutdown::Write).unwrap();
                 let peers =
                     || assert!(beside(|| read_all(&server), || send_and_finish(&client, &bytes)).0 == bytes);
                 assert_eq!(beside(|| copy_bidirectional(&front, &back), peers).0.unwrap(), (8 << 20, 0));
-                limit_descriptors(1024);
+                drop(hoard);
                 assert_eq!(open_descriptors(), before);
             }
         });
