@@ -1,0 +1,9 @@
+//! Dumps, traces and the `GMP_DEBUG` switches. Deadlock reports have a binary of their own.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod dump;
+mod switches;
+mod trace;
+mod util;
