@@ -77,9 +77,9 @@ fn parse(text: &str) -> Vec<Frame> {
 /// The unwinder starts in the dump's own code, and goes on past the goroutine's entry into the stack
 /// of whoever takes the dump. A binary without symbols gives nothing to cut at, and nothing to read.
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
-    let is_switch = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("suspend");
-    let Some(switch) = frames.iter().position(is_switch) else { return Vec::new() };
-    frames.drain(..=switch);
+    let is_errand = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_errand");
+    let Some(errand) = frames.iter().position(is_errand) else { return Vec::new() };
+    frames.drain(..=errand);
     frames.truncate(frames.iter().position(Frame::is_entry).unwrap_or(frames.len()));
     frames.retain(|frame| !frame.is_plumbing());
     let first_own = frames.iter().position(|frame| !frame.is_gmp() && !frame.is_std());
