@@ -82,7 +82,8 @@ fn says_what_each_kind_of_wait_is_for() {
         let (other, group) = (empty.clone(), WaitGroup::new());
         let listener = gmp::net::TcpListener::bind("127.0.0.1:0").unwrap();
         group.add(1);
-        let waits: [(&str, Box<dyn FnOnce() + Send>); 9] = [
+        type Wait = Box<dyn FnOnce() + Send>;
+        let waits: [(&str, Wait); 9] = [
             ("sleep", Box::new(|| gmp::sleep(HOUR))),
             ("park", Box::new(gmp::park)),
             ("park with a deadline", Box::new(|| gmp::park_timeout(HOUR))),

@@ -86,7 +86,11 @@ fn a_killed_process_leaves_a_trace_that_opens() {
     let output = in_child(&[("GMP_DEBUG", &format!("trace={}", file.0.display()))], || {
         let (path, leash) = (std::env::var("GMP_DEBUG").unwrap().replace("trace=", ""), Leash::default());
         named("hog", leash.spinner());
-        named("ticker", || (0..).for_each(|_: u64| gmp::sleep(Duration::from_micros(200))));
+        named("ticker", || {
+            loop {
+                gmp::sleep(Duration::from_micros(200))
+            }
+        });
         eventually("both are in the file", || {
             let text = String::from_utf8_lossy(&std::fs::read(&path).unwrap()).into_owned();
             text.contains("\"hog\"") && text.matches("\"ticker\"").count() > 100
