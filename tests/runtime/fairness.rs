@@ -34,10 +34,14 @@ fn a_goroutine_woken_by_one_that_then_spins_goes_to_an_idle_processor() {
 /// With a thread per P and no more, a lost wake-up is a hang that no hand-off can end.
 fn meet_repeatedly(procs: usize, rounds: usize) {
     let runtime = unaided(procs);
-    let give_up = Instant::now() + Duration::from_secs(10);
+    let give_up = Instant::now() + Duration::from_secs(20);
     watchdog(|| {
         // On a machine that is busy with other things, a round can take a whole slice of the kernel's.
-        for round in (0..rounds).take_while(|&round| round < 500 || Instant::now() < give_up) {
+        for round in 0..rounds {
+            if round >= 500 && Instant::now() > give_up {
+                _ = writeln!(std::io::stderr(), "note: only {round} of {rounds} meetings fit in the time");
+                break;
+            }
             let arrived = Count::default();
             let member = move || arrived.meet(procs);
             if round % 2 == 0 {
