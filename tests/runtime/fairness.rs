@@ -247,10 +247,11 @@ fn busy_processors_even_out_their_queues() {
     }
     eventually("like shares", || {
         let before: Vec<_> = turns.iter().map(Count::get).collect();
-        gmp::sleep(100 * MS);
+        let goal = before.iter().sum::<usize>() + 40 * turns.len();
+        eventually("40 turns each on average", || turns.iter().map(Count::get).sum::<usize>() >= goal);
         let mut shares: Vec<_> = turns.iter().zip(before).map(|(now, before)| now.get() - before).collect();
         shares.sort();
-        shares[0] >= 10 && shares[201] <= 3 * shares[0]
+        shares[201] <= 3 * shares[0]
     });
 }
 
