@@ -34,8 +34,9 @@ pub fn random(bound: u32) -> u32 {
     context::current().random(bound)
 }
 
-/// [`std::thread::panicking`], in a form that is safe in a function that also waits.
-#[inline(never)]
+/// [`std::thread::panicking`]. That is safe in a function that also waits: inline it reads only a global
+/// count, and it keeps its thread-local to a function that is never inlined.
+#[inline]
 pub fn is_panicking() -> bool {
     std::thread::panicking()
 }

@@ -161,3 +161,18 @@ fn a_running_runtime_needs_no_more_descriptors() {
         join_all(blockers);
     });
 }
+
+#[test]
+fn sockets_and_timers_outlive_a_descriptor_limit_of_zero() {
+    use std::io::{Read, Write};
+    passes_in_child(&[], || {
+        let (runtime, (mut near, mut far)) = (runtime(2), gmp::net::unix::UnixStream::pair().unwrap());
+        set_limit(libc::RLIMIT_NOFILE, 0);
+        for _ in 0..20 {
+            let reader = runtime.spawn(move || near.read_exact(&mut [0]).map(|()| near));
+            runtime.run(|| gmp::sleep(MS));
+            far.write_all(&[1]).unwrap();
+            near = reader.join().unwrap().unwrap();
+        }
+    });
+}

@@ -246,3 +246,16 @@ fn at_max_threads_work_and_timers_wait_for_a_thread() {
     gate.open();
     watchdog(|| (join_all(blockers), sleeper.join().unwrap()));
 }
+
+#[test]
+fn at_max_threads_no_goroutine_is_left_on_an_idle_processor() {
+    watchdog(|| {
+        gmp::Runtime::builder().procs(2).max_threads(1).build().unwrap().run(|| {
+            let child = gmp::spawn(|| ());
+            gmp::blocking(|| std::thread::sleep(50 * MS));
+            while !child.is_finished() {
+                gmp::yield_now();
+            }
+        });
+    });
+}

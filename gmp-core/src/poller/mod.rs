@@ -21,7 +21,8 @@ use crate::shim::{Mutex, lock};
 use crate::sys::{self, Alarm};
 use crate::task::Runnable;
 use crossbeam_utils::CachePadded;
-use mio::Token;
+use mio::unix::SourceFd;
+use mio::{Interest, Token};
 use shard::{Selector, Shard, broken};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -138,14 +139,30 @@ impl Poller {
         let mut control = lock(&self.control);
         let mut fds = [control.poll.as_raw_fd(); MOST_SHARDS + 1];
         fds.iter_mut().zip(&self.shards).for_each(|(fd, shard)| *fd = shard.fd);
-        let ready =
-            sys::poll::wait_readable(&fds, self.shards.len() + 1).unwrap_or_else(|error| broken(&error));
+        let ready = match sys::poll::wait_readable(&fds, self.shards.len() + 1) {
+            // `poll` takes no more descriptors than the limit on opening them, which may have been lowered.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                self.wait_in(&mut control).map(|()| [true; MOST_SHARDS + 1])
+            }
+            result => result,
+        };
+        let ready = ready.unwrap_or_else(|error| broken(&error));
         if ready[self.shards.len()] {
             control.ready();
         }
         for (shard, _) in self.shards.iter().zip(ready).filter(|&(_, ready)| ready) {
             shard.poll(clock::now(), true, woken);
         }
+    }
+
+    /// Waits with the shards nested in the control set. Leaving them there would have every event take its lock.
+    #[cold]
+    fn wait_in(&self, control: &mut Selector) -> io::Result<()> {
+        for shard in &self.shards {
+            control.poll.registry().register(&mut SourceFd(&shard.fd), Token(2), Interest::READABLE)?;
+        }
+        control.wait(None);
+        self.shards.iter().try_for_each(|shard| control.poll.registry().deregister(&mut SourceFd(&shard.fd)))
     }
 
     /// Ends the current [`sleep`](Self::sleep), or the next.

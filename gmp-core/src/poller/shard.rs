@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-/// An epoll set or a kqueue, with room for its events. It is never waited in, only asked.
+/// An epoll set or a kqueue, with room for its events.
 pub(super) struct Selector {
     pub poll: mio::Poll,
     events: mio::Events,
@@ -26,7 +26,11 @@ impl Selector {
     }
 
     pub(super) fn ready(&mut self) -> &mio::Events {
-        match self.poll.poll(&mut self.events, Some(Duration::ZERO)) {
+        self.wait(Some(Duration::ZERO))
+    }
+
+    pub(super) fn wait(&mut self, timeout: Option<Duration>) -> &mio::Events {
+        match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => broken(&error),
             _ => &self.events,
         }
