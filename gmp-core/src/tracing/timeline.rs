@@ -218,10 +218,10 @@ impl Timeline {
 }
 
 impl Track {
-    /// Perfetto takes thread 0 for the kernel's idle task.
+    /// Perfetto takes thread 0 for the idle task, and one numbered like its process for a main thread.
     fn number(self) -> u32 {
         match self {
-            Self::Processor(index) => 1 + index,
+            Self::Processor(index) => 1000 + index,
             Self::Poller => 9998,
             Self::Outside => 9999,
             Self::Machine(index) => 10_000 + index,
