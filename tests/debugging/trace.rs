@@ -40,6 +40,11 @@ fn check_shape(events: &[Value]) {
     for pair in runs.windows(2).filter(|pair| pair[0]["tid"] == pair[1]["tid"]) {
         assert!(span(pair[0]).1 <= span(pair[1]).0, "{} overlaps {}", pair[0], pair[1]);
     }
+    // Perfetto would take a mark inside a run for the start of that run's arrows.
+    for mark in events.iter().filter(|event| event["ph"] == "i") {
+        let (time, on_track) = (nanos(&mark["ts"]), |run: &&&Value| run["tid"] == mark["tid"]);
+        assert!(runs.iter().filter(on_track).all(|run| time <= span(run).0 || span(run).1 <= time), "{mark}");
+    }
     let ends = |phase: &str| -> HashMap<_, _> {
         let ends = events.iter().filter(|event| event["ph"] == phase);
         ends.map(|event| (event["id"].as_u64().unwrap(), nanos(&event["ts"]))).collect()

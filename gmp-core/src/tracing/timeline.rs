@@ -10,6 +10,8 @@ use std::fmt;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Track {
     Processor(u32),
+    /// Not the P's own track: Perfetto would start a run's later arrows at a mark inside it.
+    Sysmon,
     Poller,
     Outside,
     /// Where a run goes on after its P has been taken.
@@ -49,8 +51,7 @@ impl Timeline {
     pub(super) fn new(runtime: u32, procs: usize, origin: Nanos, file: &mut TraceFile) -> Self {
         let (runs, owners, ready, tracks) = Default::default();
         let mut timeline = Self { runtime, origin, runs, owners, ready, tracks, arrows: 0 };
-        let name =
-            format_args!(r#""name":"process_name","args":{{"name":"gmp runtime {runtime}"}}"#).to_string();
+        let name = format!(r#""name":"process_name","args":{{"name":"gmp runtime {runtime}"}}"#);
         file.event(format_args!(r#""ph":"M","pid":{runtime},"tid":0,{name}"#));
         (0..procs as u32).for_each(|index| timeline.declare(Track::Processor(index), file));
         timeline
@@ -92,8 +93,8 @@ impl Timeline {
                 );
             }
             Event::Preempt { processor, goroutine } => {
-                let args = format_args!(r#""goroutine":{goroutine}"#).to_string();
-                self.mark(time, Track::Processor(processor), "preempt", format_args!("{args}"), file);
+                let args = format!(r#""on":"P{processor}","goroutine":{goroutine}"#);
+                self.mark(time, Track::Sysmon, "preempt", format_args!("{args}"), file);
             }
             Event::Handoff { processor, machine, needed } => {
                 self.hand_off(time, processor, machine, needed, file)
@@ -143,9 +144,9 @@ impl Timeline {
         let track = Track::Processor(processor);
         self.mark(
             time,
-            track,
+            Track::Sysmon,
             "handoff",
-            format_args!(r#""from":"gmp-m{machine}","work_waited":{needed}"#),
+            format_args!(r#""on":"P{processor}","from":"gmp-m{machine}","work_waited":{needed}"#),
             file,
         );
         if self.runs.get(&machine).is_some_and(|run| run.track == track)
@@ -201,6 +202,7 @@ impl Timeline {
         if self.tracks.insert(track) {
             let name = match track {
                 Track::Processor(index) => format!("P{index}"),
+                Track::Sysmon => "sysmon".into(),
                 Track::Poller => "timers and I/O".into(),
                 Track::Outside => "other threads".into(),
                 Track::Machine(index) => format!("gmp-m{index} without a P"),
@@ -222,6 +224,7 @@ impl Track {
     fn number(self) -> u32 {
         match self {
             Self::Processor(index) => 1000 + index,
+            Self::Sysmon => 9997,
             Self::Poller => 9998,
             Self::Outside => 9999,
             Self::Machine(index) => 10_000 + index,
