@@ -181,7 +181,8 @@ fn keeps_its_shape_under_load_and_resizing() {
 fn a_stalled_file_loses_events_and_counts_them() {
     const YIELDS: u64 = 300_000;
     let (mut reader, writer) = std::io::pipe().unwrap();
-    let (runtime, mut text) = (runtime(1), String::new());
+    // The bound is per thread.
+    let (runtime, mut text) = (Runtime::builder().procs(1).max_threads(1).build().unwrap(), String::new());
     watchdog(|| {
         let trace = runtime.run(|| trace::start(format!("/dev/fd/{}", writer.as_raw_fd()))).unwrap();
         drop(writer);
