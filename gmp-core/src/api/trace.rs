@@ -10,7 +10,8 @@
 //! gmp::Builder::new().name("errand".into()).spawn(|| ())?.join().unwrap();
 //! trace.finish()?;
 //! assert!(std::fs::read_to_string(&path)?.contains("errand"));
-//! # std::fs::remove_file(path)
+//! # std::fs::remove_file(path)?;
+//! # std::io::Result::Ok(())
 //! ```
 
 use super::goroutine::out_of_line;
