@@ -82,6 +82,9 @@ impl Worker<'_> {
         self.machine.inbox.away.store(false, Relaxed);
         local.shared.owner.store(self.machine.index, Release);
         local.pace.restart(self.acquired_at);
+        if local.has_work() {
+            local.pace.expire(); // it has been stuck, so others have waited too
+        }
         // A P that was taken with no work waiting is handed off only now, if its last M is still away.
         if let Some((index, run)) = local.taken_from.take()
             && self.scheduler.machines[index as usize].hot.run.get() == run
