@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
-type Job = fn(&mut Rng);
+pub type Job = fn(&mut Rng);
 
 pub const JOBS: &[(&str, Job)] = &[
     ("spawn tree", spawn_tree),

@@ -16,10 +16,11 @@ mod support;
 
 use fastrand::Rng;
 use gmp::Runtime;
-use jobs::JOBS;
+use jobs::{JOBS, Job};
 use std::io::Write;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use support::{eventually, process_status, watchdog};
+use support::{eventually, patience, process_status};
 
 const PROCS: [usize; 3] = [1, 2, 16];
 /// The work stops this many times, for the process to be measured.
@@ -33,21 +34,29 @@ fn setting(name: &str, default: u64) -> u64 {
 
 /// Runs some of the jobs side by side. Often it is just one, so that no other job's wake-ups can make
 /// up for a lost one.
-fn round(rng: &mut Rng) {
+fn round(runtime: &Runtime, rng: &mut Rng) {
     let how_many = if rng.bool() { 1 } else { rng.usize(2..=JOBS.len()) };
-    gmp::scope(|scope| {
-        for (name, job) in rng.choose_multiple(JOBS, how_many) {
-            let mut rng = rng.fork();
-            gmp::Builder::new().name((*name).into()).spawn_scoped(scope, move || job(&mut rng)).unwrap();
-        }
-    });
+    let chosen = rng.choose_multiple(JOBS, how_many);
+    let (alive, ended) = mpsc::channel::<()>();
+    let start = |&(name, job): &(&'static str, Job)| {
+        let (mut rng, alive) = (rng.fork(), alive.clone());
+        (name, runtime.spawn(move || (job(&mut rng), drop(alive))))
+    };
+    let started: Vec<_> = chosen.into_iter().map(start).collect();
+    drop(alive);
+    if ended.recv_timeout(patience()) == Err(mpsc::RecvTimeoutError::Timeout) {
+        let stuck: Vec<_> =
+            started.iter().filter(|(_, job)| !job.is_finished()).map(|(name, _)| name).collect();
+        panic!("{stuck:?} hang: {:?}", runtime.stats());
+    }
+    started.into_iter().for_each(|(name, job)| assert!(job.join().is_ok(), "{name} failed"));
 }
 
 /// Runs rounds until `end`, and returns how many.
 fn lap(runtime: &Runtime, mut rng: Rng, end: Instant) -> u64 {
     let mut rounds = 0;
     while rounds == 0 || Instant::now() < end {
-        watchdog(|| runtime.run(|| round(&mut rng)));
+        round(runtime, &mut rng);
         rounds += 1;
     }
     eventually("every goroutine ends, and every timer goes", || {
