@@ -15,8 +15,12 @@ macro_rules! per_thread {
         /// This thread's value, if it has one. Only for functions that are never inlined, and never switch.
         #[inline(always)]
         fn peek() -> Option<&'static $type> {
+            let pointer = POINTER.get();
+            if cfg!(debug_assertions) {
+                $crate::sys::arch::scrub::<512>(); // unoptimised, `get` is calls that pass the address around
+            }
             // SAFETY: it is freed only as the thread ends, and by the invariant stays on this thread.
-            unsafe { POINTER.get().as_ref() }
+            unsafe { pointer.as_ref() }
         }
 
         #[cold]
@@ -33,10 +37,12 @@ macro_rules! per_thread {
             let value = Box::into_raw(Box::<$type>::default());
             POINTER.set(value);
             // SAFETY: `free` takes just such a box, and until then it is alive.
-            unsafe {
+            let value = unsafe {
                 FREE.set(value.cast());
                 &*value
-            }
+            };
+            $crate::sys::arch::scrub::<2048>();
+            value
         }
     };
 }

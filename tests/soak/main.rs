@@ -47,7 +47,7 @@ fn round(runtime: &Runtime, rng: &mut Rng) {
     if ended.recv_timeout(patience()) == Err(mpsc::RecvTimeoutError::Timeout) {
         let stuck: Vec<_> =
             started.iter().filter(|(_, job)| !job.is_finished()).map(|(name, _)| name).collect();
-        panic!("{stuck:?} hang: {:?}", runtime.stats());
+        panic!("{stuck:?} hang: {:?}\n{}", runtime.stats(), runtime.dump());
     }
     started.into_iter().for_each(|(name, job)| assert!(job.join().is_ok(), "{name} failed"));
 }

@@ -180,8 +180,27 @@ pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Keeps the addresses of the thread-locals that `f` uses, errno for one, out of the caller's frame.
-#[inline(never)]
+/// Keeps the addresses of the thread-locals that `f` uses, errno for one, out of the caller's frame, and
+/// out of the stack just below it.
+#[inline(always)]
 pub(super) fn out_of_line<T>(f: impl FnOnce() -> T) -> T {
-    f()
+    #[inline(never)]
+    fn call<T>(f: impl FnOnce() -> T) -> T {
+        f()
+    }
+    let result = call(f);
+    if cfg!(debug_assertions) {
+        arch::scrub_dead_stack()
+    } else {
+        arch::scrub::<512>()
+    }
+    result
+}
+
+/// Like [`out_of_line`], for a call that is slow and deep, such as starting a thread.
+#[inline(always)]
+pub(super) fn far_out_of_line<T>(f: impl FnOnce() -> T) -> T {
+    let result = out_of_line(f);
+    arch::scrub::<4096>();
+    result
 }

@@ -71,7 +71,8 @@ fn take_segment(bytes: usize) -> io::Result<Stack> {
 }
 
 #[inline(never)]
-fn return_segment(slot: &Slot, segment: Stack) {
+fn return_segment(slot: &Slot, mut segment: Stack) {
+    segment.scrub();
     if !segment.is_guarded() {
         // SAFETY: the segment is ours, and nothing runs on it any more.
         _ = unsafe { stack::set_temporary_guard(segment.range().start, false) };

@@ -9,7 +9,8 @@ use std::{fmt, ptr};
 ///
 /// It is written and used like `thread_local!`, but the value follows its goroutine from thread to
 /// thread, so it is fine to wait inside [`with`](LocalKey::with). Values are made on first use, and
-/// dropped before the goroutine's `join` returns.
+/// dropped before the goroutine's `join` returns, latest first. A destructor may wait, and may use
+/// locals: one that is gone is made anew, and dropped too unless that goes on without end.
 ///
 /// ```
 /// # use gmp_core as gmp;

@@ -1,5 +1,6 @@
 //! Runtimes: building one, and the default one.
 
+use super::goroutine::far_out_of_line;
 use super::spawn::{self, JoinHandle, Target};
 use crate::sched::{Scheduler, calls, context};
 use crate::settings::{self, DebugFlags, OnPanic, Settings};
@@ -91,7 +92,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        calls::announced(|| super::goroutine::out_of_line(|| self.scheduler.stop()));
+        calls::announced(|| far_out_of_line(|| self.scheduler.stop()));
     }
 }
 
@@ -172,8 +173,11 @@ impl RuntimeBuilder {
     ///
     /// # Errors
     /// If a setting is bad, here or in the environment, or there is no thread or descriptor to be had.
-    #[inline(never)]
     pub fn build(self) -> io::Result<Runtime> {
+        far_out_of_line(|| self.start())
+    }
+
+    fn start(self) -> io::Result<Runtime> {
         let settings = self.check()?;
         if settings.debug.mprotect_guards {
             stack::prefer_mprotect();

@@ -1,6 +1,6 @@
 //! Keeping a goroutine on one thread.
 
-use super::goroutine::{self, out_of_line};
+use super::goroutine::{self, far_out_of_line, out_of_line};
 use crate::clock::NEVER;
 use crate::parking;
 use crate::sched::{Scheduler, calls, context};
@@ -55,17 +55,16 @@ pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
     let done = Arc::new(Permit::default());
     // SAFETY: the thread is joined below, and nothing on the way there unwinds. If this goroutine is
     // abandoned, its stack stays, and so does what it has borrowed.
-    let thread = match unsafe { start_thread(f, Arc::clone(&done)) } {
+    let thread = match far_out_of_line(|| unsafe { start_thread(f, Arc::clone(&done)) }) {
         Ok(thread) => thread,
         Err(error) => panic!("gmp: lock_os_thread cannot start a thread: {error}"),
     };
     parking::acquire(&done, &"lock_os_thread", NEVER);
-    calls::announced(|| out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
+    calls::announced(|| far_out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// # Safety
 /// What `f` and its result borrow outlives the thread.
-#[inline(never)]
 unsafe fn start_thread<T: Send>(
     f: impl FnOnce() -> T + Send,
     done: Arc<Permit>,

@@ -8,9 +8,15 @@
 //! A goroutine that resumes at home pays one comparison. A deep one is costly to scan, so it is mostly
 //! *excused*: sent home unscanned. If its home turns out to be stuck, sysmon puts it back in the
 //! global queue, and then it is scanned after all.
+//!
+//! The scan cannot tell a cached address from a *stale* one, which a finished call has left in what is
+//! now a hole in a live frame. A stale hit costs parallelism, or is a deadlock if the home thread is
+//! waiting for that goroutine. So the runtime leaves no such address itself (see `per_thread`), scrubs
+//! the dead stack after calls that are likely to, and scrubs stacks between goroutines.
 
 use super::Scheduler;
 use super::machine::Machine;
+use super::processor::Local;
 use crate::sys::tls;
 use crate::task::{Runnable, Slot};
 use std::collections::VecDeque;
@@ -131,11 +137,23 @@ impl Scheduler {
         let held = home.is_referenced_by(&goroutine);
         slot.held.store(held, Relaxed);
         if held {
+            if !self.has_held_back.load(Relaxed) {
+                self.has_held_back.store(true, Relaxed);
+            }
             machine.hot.held_back.add(1);
             return self.send_home(goroutine, home, false);
         }
         machine.hot.migrations.add(1);
         Some(goroutine)
+    }
+
+    /// Whether to scrub the stack of a goroutine that has ended on this P. That takes some 30 ns, which
+    /// only a brisk P would notice. It is spared until the scan has found something.
+    #[inline]
+    pub(super) fn should_scrub(&self, local: Option<&Local>) -> bool {
+        cfg!(debug_assertions)
+            || self.has_held_back.load(Relaxed)
+            || local.is_none_or(|local| !local.shared.brisk.load(Relaxed))
     }
 
     /// Returns an excused goroutine whose home is stuck.

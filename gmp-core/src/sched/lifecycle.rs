@@ -40,6 +40,7 @@ impl Scheduler {
             traced: false.into(),
             processor_wanted: false.into(),
             has_poller: Default::default(),
+            has_held_back: false.into(),
             processors: Table::new(),
             machines: Table::new(),
             poller,

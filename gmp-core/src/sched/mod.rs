@@ -61,6 +61,8 @@ pub(crate) struct Scheduler {
     processor_wanted: AtomicBool,
     /// A copy of whether the idle lists name a poller.
     has_poller: CachePadded<AtomicBool>,
+    /// The scan has kept a goroutine on its thread, at some time.
+    has_held_back: AtomicBool,
     pub processors: Table<Arc<Processor>>,
     pub machines: Table<Box<Machine>>,
     pub poller: Poller,

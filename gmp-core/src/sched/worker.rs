@@ -201,10 +201,16 @@ impl Worker<'_> {
         }
         match request {
             Request::Park => return self.park(goroutine, held),
-            Request::Exit => match held.as_deref_mut() {
-                Some(local) => local.keep_stack(goroutine.retire()),
-                None => pool::give([goroutine.retire()]),
-            },
+            Request::Exit => {
+                let mut stack = goroutine.retire();
+                if self.scheduler.should_scrub(held.as_deref()) {
+                    stack.scrub();
+                }
+                match held.as_deref_mut() {
+                    Some(local) => local.keep_stack(stack),
+                    None => pool::give([stack]),
+                }
+            }
             Request::Yield | Request::Overrun => self.requeue(goroutine, request, held),
         }
         None

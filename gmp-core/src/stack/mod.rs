@@ -17,7 +17,7 @@ pub(crate) mod pool;
 
 pub(crate) use guard::{GUARD_SIZE, prefer_mprotect, set_temporary_guard};
 
-use crate::sys::memory;
+use crate::sys::{arch, memory};
 use corosensei::stack::StackPointer;
 use guard::Guard;
 use std::ops::Range;
@@ -29,6 +29,7 @@ const COLOURS: usize = 16;
 /// Debug frames need all of the first page.
 const COLOUR_STEP: usize = if cfg!(debug_assertions) { 0 } else { 64 };
 const SIZE_UNIT: usize = 64 << 10;
+const SCRUBBED_PAGES: usize = 8;
 
 /// Dropping one leaks it; [`pool::give`] takes it back.
 #[derive(Debug)]
@@ -68,6 +69,26 @@ impl Stack {
     #[inline]
     pub(crate) fn is_guarded(&self) -> bool {
         self.guard != Guard::Missing
+    }
+
+    /// Zeroes what its last user has left near the top, where the next one's frames will have holes.
+    /// It goes down page by page for as long as they are used to their ends, so it seldom touches a new one.
+    pub(crate) fn scrub(&mut self) {
+        let mut end = self.range().end;
+        for _ in 0..SCRUBBED_PAGES {
+            let start = (end - 1) & !4095;
+            // SAFETY: by the invariant, and nothing runs on a stack that is borrowed mutably here.
+            // Stacks are much larger than `SCRUBBED_PAGES`, and use most of their first page.
+            let is_full = unsafe {
+                let is_full = (start..start + 512).step_by(8).any(|at| arch::peek(at) != 0);
+                (start as *mut u8).write_bytes(0, end - start);
+                is_full
+            };
+            if !is_full {
+                return;
+            }
+            end = start;
+        }
     }
 
     fn release_pages(&mut self) {

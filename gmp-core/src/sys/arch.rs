@@ -52,15 +52,26 @@ pub(crate) fn clear_saved_registers() {
     }
 }
 
-/// Zeroes the dead stack just below the caller, in debug builds. Their frames are full of holes, in
-/// which an earlier call's thread-local address would survive and bind the goroutine to its thread.
+/// Zeroes `BYTES` of dead stack just below the caller's frame. A thread-local's address that an earlier
+/// call has left there could survive in a hole of a later frame, and bind the goroutine to its thread.
+#[inline(always)]
+pub(crate) fn scrub<const BYTES: usize>() {
+    const { assert!(BYTES > 0 && BYTES <= 4096 && BYTES.is_multiple_of(32)) };
+    // SAFETY: uses the stack as a call would, from the top down, and puts the pointer back.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("2:", "push 0", "push 0", "push 0", "push 0", "sub {left}, 32", "jnz 2b", "add rsp, {bytes}",
+            left = inout(reg) BYTES => _, bytes = const BYTES);
+        #[cfg(target_arch = "aarch64")]
+        asm!("2:", "stp xzr, xzr, [sp, #-16]!", "stp xzr, xzr, [sp, #-16]!", "subs {left}, {left}, #32",
+            "b.ne 2b", "add sp, sp, #{bytes}", left = inout(reg) BYTES => _, bytes = const BYTES);
+    }
+}
+
+/// Clears the ground for the frames of a wait, in debug builds, where frames are full of holes.
 #[inline(always)]
 pub(crate) fn scrub_dead_stack() {
-    #[inline(never)]
-    fn scrub() {
-        std::hint::black_box(&mut [0usize; 320]);
-    }
     if cfg!(debug_assertions) {
-        scrub();
+        scrub::<2560>();
     }
 }

@@ -4,6 +4,10 @@ use super::{Slot, payload};
 use std::any::Any;
 use std::rc::Rc;
 
+/// How many values that destructors make are dropped in turn. The rest leak, or else a destructor that
+/// uses its own key would keep its goroutine from ever ending.
+const MADE_BY_DESTRUCTORS: usize = 256;
+
 /// Keyed by the address of the `static`, in order of first use. Goroutines have few.
 #[derive(Default)]
 pub(super) struct Locals(Vec<(usize, Rc<dyn Any>)>);
@@ -33,12 +37,11 @@ impl Slot {
     #[inline]
     pub(crate) unsafe fn drop_locals(&self) {
         // SAFETY: the caller's promise. No borrow lasts across a destructor.
-        while let Some(locals) = unsafe { &mut *self.locals.get() } {
-            match locals.0.pop() {
-                Some(local) => payload::contain(|| drop(local)),
-                // SAFETY: as above.
-                None => unsafe { *self.locals.get() = None },
-            }
+        let locals = || unsafe { &mut *self.locals.get() };
+        let Some(count) = locals().as_ref().map(|locals| locals.0.len()) else { return };
+        for local in std::iter::from_fn(|| locals().as_mut()?.0.pop()).take(count + MADE_BY_DESTRUCTORS) {
+            payload::contain(|| drop(local));
         }
+        locals().take().into_iter().flat_map(|locals| locals.0).for_each(std::mem::forget);
     }
 }

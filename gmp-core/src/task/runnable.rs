@@ -66,7 +66,6 @@ impl Runnable {
         slot.stack_limit.store(limit, Relaxed);
         let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder, _| {
             slot.yielder.store(ptr::from_ref(yielder).cast_mut().cast(), Relaxed);
-            arch::scrub_dead_stack();
             // SAFETY: this is the goroutine, and it starts once.
             unsafe { payload::conclude::<H>(slot, None) }
         });
