@@ -256,7 +256,7 @@ fn tcp(rng: &mut Rng) {
     let served = gmp::scope(|scope| {
         let server = scope.spawn(|| {
             let echo = |stream: TcpStream| scope.spawn(move || _ = std::io::copy(&mut &stream, &mut &stream));
-            listener.incoming().map_while(Result::ok).map(echo).count()
+            listener.incoming().map_while(Result::ok).map(echo).collect::<Vec<_>>().len()
         });
         fan_out(clients, rng, |_, rng| {
             let mut stream = TcpStream::connect(address).unwrap();
@@ -355,7 +355,7 @@ fn panics(rng: &mut Rng) {
     static REPORTS: AtomicUsize = AtomicUsize::new(200);
     if rng.u8(..8) == 0 && spend(&REPORTS) {
         let failed = go!(|| resume_unwind(Box::new("on purpose")));
-        assert_eq!(failed.join().map(|()| ()).unwrap_err().downcast_ref(), Some(&"on purpose"));
+        assert_eq!(failed.join().unwrap_err().downcast_ref(), Some(&"on purpose"));
     }
 }
 

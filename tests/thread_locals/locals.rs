@@ -80,9 +80,14 @@ fn leave_notes(log: Arc<Mutex<Vec<&'static str>>>) {
 
 #[test]
 fn values_are_dropped_latest_first_before_the_end_is_seen() {
-    let ends: [fn(Box<dyn FnOnce() + Send>); 4] = [
+    type Work = Box<dyn FnOnce() + Send>;
+    fn then_panic(work: Work) {
+        work();
+        std::panic::resume_unwind(Box::new(()))
+    }
+    let ends: [fn(Work); 4] = [
         |work| gmp::spawn(work).join().unwrap(),
-        |work| assert!(go!(|| (work(), std::panic::resume_unwind(Box::new(())))).join().is_err()),
+        |work| assert!(go!(then_panic(work)).join().is_err()),
         |work| gmp::scope(|scope| _ = scope.spawn(work)),
         |work| gmp::blocking(|| std::thread::spawn(work).join().unwrap()),
     ];
