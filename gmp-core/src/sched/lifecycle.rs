@@ -6,7 +6,7 @@ use super::{Scheduler, persist, registry, sysmon, worker};
 use crate::poller::Poller;
 use crate::protocol::park::Seen;
 use crate::settings::{self, Settings};
-use crate::shim::lock;
+use crate::shim::{MutexGuard, lock};
 use crate::sys::barrier;
 use crate::sys::fault::SignalStack;
 use crate::table::Table;
@@ -37,6 +37,7 @@ impl Scheduler {
             cpus,
             procs: 0.into(),
             stopping: false.into(),
+            settling: Default::default(),
             traced: false.into(),
             processor_wanted: false.into(),
             has_poller: Default::default(),
@@ -144,6 +145,7 @@ impl Scheduler {
     /// Stops scheduling, and abandons every goroutine that is not running. One that is running is
     /// abandoned by its M, at its next yield point.
     pub(crate) fn stop(&self) {
+        let settling = lock(&self.settling);
         registry::remove(self.id);
         self.stopping.store(true, SeqCst);
         self.sysmon.orders.ring();
@@ -161,7 +163,7 @@ impl Scheduler {
         }
         let parked: Vec<_> = slab::all().filter_map(|slot| self.seize(slot)).collect();
         parked.into_iter().for_each(super::calls::abandon);
-        self.abandon_queued();
+        self.abandon_queued(settling);
         for machine in self.machines.iter().filter(|machine| machine.exited.load(Acquire)) {
             let thread = lock(&machine.thread).take();
             _ = thread
@@ -183,8 +185,14 @@ impl Scheduler {
         }
     }
 
+    /// For an M on its way out. It waits for `stop`, since the goroutines that are being abandoned may
+    /// have borrowed its thread-locals, and then sees to any that it has queued since.
+    pub(super) fn settle(&self) {
+        self.abandon_queued(lock(&self.settling));
+    }
+
     /// Empties the run queues of a runtime that is stopping. This runs destructors.
-    pub(super) fn abandon_queued(&self) {
+    fn abandon_queued(&self, settling: MutexGuard<'_, ()>) {
         let mut queued = Vec::new();
         let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
         drain(&|| persist(|| self.global.steal()).or_else(|| self.ranked.pop_any()));
@@ -194,7 +202,9 @@ impl Scheduler {
         }
         self.machines.iter().for_each(|machine| drain(&|| machine.inbox.pop()));
         // Those with destructors go last, in case one waits for another goroutine's end.
-        queued.sort_by_key(|goroutine| !goroutine.has_started());
-        queued.into_iter().for_each(super::calls::abandon);
+        let (started, unstarted): (Vec<_>, Vec<_>) = queued.into_iter().partition(Runnable::has_started);
+        started.into_iter().for_each(super::calls::abandon);
+        drop(settling);
+        unstarted.into_iter().for_each(super::calls::abandon);
     }
 }

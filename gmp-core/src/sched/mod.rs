@@ -56,6 +56,8 @@ pub(crate) struct Scheduler {
     /// Ps from this index on retire.
     procs: AtomicUsize,
     stopping: AtomicBool,
+    /// Held by `stop` until the goroutines that have started are abandoned.
+    settling: Mutex<()>,
     traced: AtomicBool,
     /// An M has goroutines that only it may run, and no P.
     processor_wanted: AtomicBool,

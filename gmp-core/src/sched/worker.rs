@@ -50,8 +50,7 @@ pub(super) fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
     let work = || {
         work(scheduler, machine, grant, first_frame);
         scheduler.lobby().idle.threads -= 1;
-        scheduler.abandon_queued();
-        machine.exited.store(true, Release);
+        scheduler.settle();
     };
     // SAFETY: each `Machine` is given to one thread, and this is not a goroutine's stack.
     unsafe { context.serve(scheduler, Some(machine), work) }
@@ -83,6 +82,7 @@ fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_fr
         }
     }
     *held = None;
+    machine.exited.store(true, Release);
 }
 
 impl Worker<'_> {
