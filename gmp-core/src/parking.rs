@@ -10,14 +10,29 @@
 //! gmp_core::spawn(move || drop(ticket.claim(7)));
 //! assert_eq!(wait.park(&"an example", None), Some(7));
 //! ```
+//!
+//! # Rescue
+//!
+//! A claim may give the waiter something that others need: a message, a permit, the turn to try a lock. If
+//! the waiter's runtime is dropped between the claim and its next run, that would be lost. So such a wait
+//! parks with a [`Rescue`], whose [`Undo`] passes it on.
+//!
+//! - For each claim, either the park returns or `undo` is called, once. Never both. A wait that timed out or
+//!   was never claimed gets no call.
+//! - `undo` runs on any thread, which holds no internal lock. The waiter's frames are intact, and stay so.
+//! - The claimant may still be inside its own lock, so `undo` takes that before it looks at anything.
+//! - `undo` may wake others, and may not wait.
 
 use crate::clock::{self, NEVER, Nanos};
 use crate::protocol::park::UNCLAIMED;
 use crate::sched::{calls, context};
-use crate::task::{self, Claim, Permit, Reason};
+use crate::sys::arch;
+use crate::task::{self, Claim, Hook, Permit, Reason};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Lets the scheduler switch goroutines, if the caller's budget or time slice is spent.
@@ -39,6 +54,31 @@ pub fn random(bound: u32) -> u32 {
 #[inline]
 pub fn is_panicking() -> bool {
     std::thread::panicking()
+}
+
+/// Whether a wait would free the caller's thread: it is a goroutine, and is neither inside `blocking` or
+/// `lock_os_thread` nor unwinding.
+#[inline(always)]
+pub fn can_park() -> bool {
+    let can = calls::parking_scheduler().is_some();
+    arch::scrub_dead_stack();
+    can
+}
+
+/// Whether a wait would block an M, and with it every goroutine that is bound to that M: the caller is a
+/// goroutine inside `blocking`, or is unwinding.
+#[inline(always)]
+pub fn holds_thread() -> bool {
+    let holds = calls::holds_thread();
+    arch::scrub_dead_stack();
+    holds
+}
+
+/// The number of the calling goroutine's M, the only one that it can be bound to if it parks now.
+/// Other runtimes use the same numbers, and a plain thread's means nothing.
+#[inline]
+pub fn home() -> u32 {
+    context::current().waiter().home.load(Relaxed)
 }
 
 /// Whether spinning briefly may pay: another CPU could end the wait, and this P has nothing else to run.
@@ -87,7 +127,21 @@ impl Wait {
 
     #[inline(always)]
     pub(crate) fn park_until(self, reason: Reason, deadline: Nanos) -> Option<u32> {
-        calls::park(ManuallyDrop::new(self).ticket, reason, deadline)
+        // SAFETY: there is no hook.
+        unsafe { calls::park(ManuallyDrop::new(self).ticket, reason, deadline, ptr::null()) }
+    }
+
+    /// Like [`park`](Self::park), for a wait whose claim must not be [lost](self#rescue).
+    #[inline(always)]
+    pub fn park_or<U: Undo>(
+        self,
+        rescue: &Rescue<U>,
+        reason: &'static &'static str,
+        deadline: Option<Instant>,
+    ) -> Option<u32> {
+        let (ticket, deadline) = (ManuallyDrop::new(self).ticket, deadline.map_or(NEVER, clock::moment));
+        // SAFETY: a `Rescue` begins with its hook, is `Sync`, and is borrowed until this returns.
+        unsafe { calls::park(ticket, reason, deadline, ptr::from_ref(rescue).cast()) }
     }
 
     /// Ends the wait without parking. Returns the token of a claim that came first.
@@ -103,6 +157,49 @@ impl Drop for Wait {
     #[inline]
     fn drop(&mut self) {
         _ = self.ticket.claim(UNCLAIMED);
+    }
+}
+
+/// Passes on what a claim gave to a waiter that will never run.
+pub trait Undo: Sync {
+    /// `token` is the claim's.
+    fn undo(&self, token: u32);
+}
+
+impl<F: Fn(u32) + Sync> Undo for F {
+    fn undo(&self, token: u32) {
+        self(token);
+    }
+}
+
+/// An [`Undo`] that one word can point to. It dereferences to it.
+#[repr(C)]
+pub struct Rescue<U> {
+    hook: Hook,
+    undo: U,
+}
+
+impl<U: Undo> Rescue<U> {
+    /// For [`Wait::park_or`].
+    #[inline(always)]
+    pub fn new(undo: U) -> Self {
+        // SAFETY: it is called with the address of the live `Rescue` that it begins (task invariant 7).
+        Self { hook: Hook(|this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) }), undo }
+    }
+}
+
+impl<U> std::ops::Deref for Rescue<U> {
+    type Target = U;
+
+    #[inline(always)]
+    fn deref(&self) -> &U {
+        &self.undo
+    }
+}
+
+impl<U> fmt::Debug for Rescue<U> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rescue").finish_non_exhaustive()
     }
 }
 

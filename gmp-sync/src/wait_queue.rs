@@ -82,7 +82,8 @@ pub(crate) enum Waited<'a, S, P = ()> {
 
 impl<'a, S, P: Copy> Guard<'a, S, P> {
     /// Joins the queue, unlocks, and parks until woken or until `deadline`; never spuriously.
-    /// `reason` shows in dumps.
+    /// `reason` shows in dumps. A wake-up may be lost with an abandoned waiter: where that matters, use
+    /// [`wait_with`](Self::wait_with) and [`Wait::park_or`].
     #[inline]
     pub(crate) fn wait(
         self,
@@ -91,28 +92,12 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
         reason: &'static &'static str,
         deadline: Option<Instant>,
     ) -> Waited<'a, S, P> {
-        self.wait_after(end, payload, reason, deadline, || ())
-    }
-
-    /// Like [`wait`](Self::wait), and calls `unlocked` between unlocking and parking. That may wake
-    /// others, as releasing a mutex does, but may not switch or run user code.
-    #[inline]
-    pub(crate) fn wait_after(
-        self,
-        end: End,
-        payload: P,
-        reason: &'static &'static str,
-        deadline: Option<Instant>,
-        unlocked: impl FnOnce(),
-    ) -> Waited<'a, S, P> {
-        self.wait_with(end, payload, |wait| {
-            unlocked();
-            wait.park(reason, deadline)
-        })
+        self.wait_with(end, payload, |wait| wait.park(reason, deadline))
     }
 
     /// Joins the queue, unlocks, and leaves the parking to `park`. That must give `None` unless the wait was
-    /// claimed through this queue: only such a claim unlinks the node.
+    /// claimed through this queue: only such a claim unlinks the node. Before it parks it may wake others, as
+    /// releasing a mutex does, but may not switch or run user code.
     #[inline]
     pub(crate) fn wait_with(
         mut self,
@@ -172,6 +157,24 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
             if let Some(woken) = token.and_then(|token| waiter.ticket.claim(token)) {
                 self.wakeups.push(woken);
                 return Some(waiter.payload);
+            }
+        }
+    }
+
+    /// Wakes the first waiter that is `wanted` and still waiting, wherever it stands.
+    pub(crate) fn wake_first_that(&mut self, token: u32, wanted: impl Fn(P) -> bool) {
+        let mut next = self.inner.waiters.front();
+        while let Some(node) = next {
+            // SAFETY: it is in this list, and so alive (invariant 4). It is not used after the claim.
+            unsafe {
+                let waiter = node.as_ref().value;
+                next = self.inner.waiters.behind(node);
+                if wanted(waiter.payload) {
+                    self.inner.waiters.remove(node);
+                    if let Some(woken) = waiter.ticket.claim(token) {
+                        return self.wakeups.push(woken);
+                    }
+                }
             }
         }
     }

@@ -3,6 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/stall.rs"]
+mod stall;
+
 mod allocation;
 mod basics;
 mod futures;
@@ -10,5 +13,6 @@ mod grammar;
 mod helpers;
 mod oracle;
 mod select;
+mod stalled;
 mod stress;
 mod timers;

@@ -3,6 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/stall.rs"]
+mod stall;
+
 mod abandoned;
 mod context;
 mod fairness;
@@ -10,8 +13,10 @@ mod groups;
 mod helpers;
 mod locks;
 mod never_switch;
+mod rescue;
 mod semaphore;
 mod stress;
+mod thread_holders;
 
 /// One set of cases, compiled against std and against gmp with nothing changed but the imports.
 mod like_std {

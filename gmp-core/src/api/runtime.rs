@@ -35,6 +35,10 @@ static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 /// started has its closure dropped, as a rule inside this drop. One that has started keeps its stack
 /// and its locks for ever, and receives no further message. Either way its `join` gives `Err`,
 /// once it can never run again.
+///
+/// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
+/// returns to the head of its channel, a select's send is withdrawn, a lock or a permit is released, and
+/// a `notify_one` wakes the next waiter.
 pub struct Runtime {
     pub(crate) scheduler: Arc<Scheduler>,
     _janitor: janitor::Contract,

@@ -14,7 +14,9 @@ use std::{panic, thread};
 /// thread-local or a thread-bound value.
 ///
 /// Other goroutines share the thread while this one waits. And this one cannot run while another
-/// blocks, computes or unwinds there.
+/// blocks, computes or unwinds there. So code inside `blocking`, or a destructor during a panic, must not
+/// wait for what a pinned goroutine has yet to do: release a lock or a permit (a `Semaphore` gives
+/// permits to waiters before they run), or send a message.
 ///
 /// ```
 /// # use gmp_core as gmp;

@@ -60,7 +60,7 @@ fn parking_goroutine(message: &'static Witness) -> (Runnable, task::Ticket, Join
         let frame = std::hint::black_box([7u8; 6000]);
         task::Ticket::begin(slot);
         // SAFETY: this is the goroutine in `slot`.
-        unsafe { task::suspend(slot, Request::Park) };
+        unsafe { task::suspend(slot, Request::Park, std::ptr::null()) };
         assert!(*std::hint::black_box(&frame) == [7; 6000], "a live frame was released");
         let token = slot.park.token();
         (token, if token == Some(0) { message.get() } else { 0 })

@@ -7,9 +7,13 @@ use crate::clock::{NEVER, Nanos};
 use crate::protocol::park::UNCLAIMED;
 use crate::settings::OnPanic;
 use crate::sys::arch;
-use crate::task::{self, Claim, Host, Reason, Request, Runnable, Slot, SlotRef, Ticket};
+use crate::task::{self, Claim, Hook, Host, Reason, Request, Runnable, Slot, SlotRef, Ticket};
 use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -43,6 +47,28 @@ fn schedule_from_outside(goroutine: Runnable) {
 }
 
 pub(super) fn abandon(goroutine: Runnable) {
+    if goroutine.needs_rescue() { announced(|| rescue(goroutine)) } else { write_off(goroutine) }
+}
+
+/// A rescue may wake another goroutine of the dropped runtime, which needs one in turn, and so on down a
+/// queue of any length. So the outermost call does them all, one after another. Nothing may switch meanwhile.
+#[inline(never)]
+fn rescue(goroutine: Runnable) {
+    thread_local! {
+        // Without a destructor, so that it also serves a thread that is exiting.
+        static BACKLOG: RefCell<Option<ManuallyDrop<VecDeque<Runnable>>>> = const { RefCell::new(None) };
+    }
+    BACKLOG.with(|backlog| {
+        let is_nested = backlog.borrow().is_some();
+        backlog.borrow_mut().get_or_insert_default().push_back(goroutine);
+        if !is_nested {
+            std::iter::from_fn(|| backlog.borrow_mut().as_mut()?.pop_front()).for_each(write_off);
+            drop(backlog.take().map(ManuallyDrop::into_inner));
+        }
+    });
+}
+
+fn write_off(goroutine: Runnable) {
     goroutine.abandon::<Runtime>("the goroutine never ran: its runtime was dropped".into());
 }
 
@@ -107,6 +133,12 @@ pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
     switchable().and_then(|_| context::current().scheduler())
 }
 
+/// Whether the caller is a goroutine on an M that it cannot leave.
+#[inline(never)]
+pub(crate) fn holds_thread() -> bool {
+    context::existing().is_some_and(|context| context.goroutine.get().is_some()) && switchable().is_none()
+}
+
 /// The number of the caller's P; 0 if it has none.
 pub(crate) fn processor_index() -> usize {
     context::current().enter().and_then(|held| held.as_ref().map(|local| local.shared.index)).unwrap_or(0)
@@ -115,10 +147,18 @@ pub(crate) fn processor_index() -> usize {
 /// Switches away if the caller is a goroutine that may. Returns whether it did.
 #[cfg_attr(not(debug_assertions), inline(always))]
 fn try_suspend(request: Request) -> bool {
+    // SAFETY: there is no hook.
+    unsafe { try_suspend_with(request, ptr::null()) }
+}
+
+/// # Safety
+/// `rescue` is as `task::suspend` demands.
+#[cfg_attr(not(debug_assertions), inline(always))]
+unsafe fn try_suspend_with(request: Request, rescue: *const Hook) -> bool {
     let Some(slot) = switchable() else { return false };
     arch::scrub_dead_stack(); // the switch's frames go where `switchable` has just been
     // SAFETY: that is the calling goroutine, and it is not unwinding.
-    unsafe { task::suspend(slot, request) };
+    unsafe { task::suspend(slot, request, rescue) };
     true
 }
 
@@ -153,12 +193,21 @@ fn overrun() {
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
+///
+/// # Safety
+/// `rescue` is as `task::suspend` demands.
 #[inline(always)]
-pub(crate) fn park(ticket: Ticket, reason: Reason, deadline: Nanos) -> Option<u32> {
+pub(crate) unsafe fn park(
+    ticket: Ticket,
+    reason: Reason,
+    deadline: Nanos,
+    rescue: *const Hook,
+) -> Option<u32> {
     let slot = ticket.slot;
     slot.reason.store(Some(reason));
     slot.deadline.store(deadline, Relaxed);
-    let switched = try_suspend(Request::Park);
+    // SAFETY: the caller's promise.
+    let switched = unsafe { try_suspend_with(Request::Park, rescue) };
     if !switched {
         block_thread(ticket, deadline);
     }

@@ -14,6 +14,8 @@
 //! 4. The joiner's cell changes hands as `protocol::life` describes.
 //! 5. The name does not change while there is a reference.
 //! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
+//! 7. Every suspension sets `rescue`, to null or to a [`Hook`] that the suspended frames borrow. Only the
+//!    holder of the right to run reads it.
 
 mod frames;
 mod join;
@@ -27,7 +29,7 @@ mod ticket;
 pub(crate) use frames::{Inspection, on_segment};
 pub(crate) use join::{Join, Joiner, Team};
 pub(crate) use payload::{Host, Plan, create, panic_message};
-pub(crate) use runnable::{Request, Runnable, RunnableCell, suspend};
+pub(crate) use runnable::{Hook, Request, Runnable, RunnableCell, suspend};
 pub use slot::Priority;
 pub(crate) use slot::{NOBODY, Reason, Slot, SlotRef};
 pub(crate) use ticket::{Claim, Permit, Ticket};

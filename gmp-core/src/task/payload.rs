@@ -125,7 +125,7 @@ where
     // SAFETY: invariant 1. The `Runnable` and the `Join` each get one of the two references.
     unsafe {
         if let Some(name) = plan.name {
-            *slot.name.get() = Some(name.into());
+            *slot.name.get() = Some(Box::new(name.into()));
         }
         if let Some(team) = plan.team {
             team.enter();

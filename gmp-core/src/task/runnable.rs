@@ -1,7 +1,7 @@
 //! Switching into and out of a goroutine.
 
 use super::{Host, Slot, SlotRef, payload};
-use crate::protocol::park::Round;
+use crate::protocol::park::{Round, UNCLAIMED};
 use crate::stack::{self, Stack};
 use crate::sys::{arch, fault};
 use corosensei::CoroutineResult;
@@ -13,6 +13,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 pub(super) type Errand = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
 pub(super) type Coroutine = corosensei::Coroutine<Errand, Request, (), Stack>;
 type Yielder = corosensei::Yielder<Errand, Request>;
+
+/// The first field of a `parking::Rescue`. It is called with its own address and a claim's token.
+pub(crate) struct Hook(pub unsafe fn(*const Hook, u32));
 
 /// Why a goroutine left its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,10 +129,25 @@ impl Runnable {
         slot.park.abandon_parked(round).then_some(Self(slot))
     }
 
+    /// The hook of the wait in which it is suspended, and the token, if that wait was claimed.
+    fn rescue(&self) -> Option<(NonNull<Hook>, u32)> {
+        let hook = NonNull::new(self.0.rescue.load(Relaxed)).filter(|_| self.has_started())?;
+        Some(hook).zip(self.0.park.token().filter(|&token| token != UNCLAIMED))
+    }
+
+    /// Whether abandoning it would pass a wake-up on.
+    pub(crate) fn needs_rescue(&self) -> bool {
+        self.rescue().is_some()
+    }
+
     /// Ends a goroutine that will never run (again). One that has started is leaked with its stack.
     /// One that has not drops its closure, here.
     pub(crate) fn abandon<H: Host>(self, why: String) {
         if self.has_started() {
+            if let Some((hook, token)) = self.rescue() {
+                // SAFETY: invariant 7, and the frames stay suspended for ever.
+                payload::contain(|| unsafe { (hook.as_ref().0)(hook.as_ptr(), token) });
+            }
             payload::write_off::<H>(self.0);
         } else {
             // SAFETY: invariant 3. It has not started, and now never will.
@@ -145,9 +163,11 @@ impl Runnable {
 /// from the very frame that goes on afterwards, so the hot callers inline it all the way.
 ///
 /// # Safety
-/// The caller is the goroutine in `slot`, and is not unwinding.
+/// The caller is the goroutine in `slot`, and is not unwinding. `rescue` is null, or may be called from any
+/// thread until this returns.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) unsafe fn suspend(slot: &Slot, request: Request) {
+pub(crate) unsafe fn suspend(slot: &Slot, request: Request, rescue: *const Hook) {
+    slot.rescue.store(rescue.cast_mut(), Relaxed);
     loop {
         // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
         let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };

@@ -4,11 +4,11 @@ use super::frames::Segment;
 use super::join::{Joiner, Team};
 use super::locals::Locals;
 use super::payload::Payload;
-use super::runnable::Coroutine;
+use super::runnable::{Coroutine, Hook};
 use super::{Permit, slab};
 use crate::protocol::life::Life;
 use crate::protocol::park::ParkWord;
-use crate::shim::{Condvar, Mutex};
+use crate::shim::Condvar;
 use crossbeam_utils::atomic::AtomicCell;
 use std::cell::UnsafeCell;
 use std::panic::Location;
@@ -74,26 +74,31 @@ pub(crate) struct Slot {
     /// The P and the key of the deadline's timer.
     pub timer: AtomicU64,
     pub(super) stack_limit: AtomicUsize,
-    pub(super) segment: AtomicPtr<Segment>,
+    /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
+    pub(super) rescue: AtomicPtr<Hook>,
 
+    pub(super) segment: AtomicPtr<Segment>,
     pub(super) life: Life,
     pub(super) id: AtomicU64,
     pub(super) site: AtomicCell<Option<&'static Location<'static>>>,
     pub(super) stack_size: AtomicUsize,
     pub(super) team: UnsafeCell<Option<Arc<Team>>>,
     pub(super) locals: UnsafeCell<Option<Box<Locals>>>,
-    pub(super) name: UnsafeCell<Option<Box<str>>>,
+    /// Boxed twice, to take one word.
+    pub(super) name: UnsafeCell<Option<Box<Box<str>>>>,
 
     pub(super) payload: UnsafeCell<Payload>,
 
     pub permit: Permit,
     pub(super) joiner: UnsafeCell<Option<Joiner>>,
-    /// For waits that put the thread to sleep.
-    pub(super) sleep_lock: Mutex<()>,
+    /// For waits that put the thread to sleep. To save room, it shares the permit's mutex.
     pub(super) sleep_signal: Condvar,
     /// The janitor's notes: the last round in which it saw this slot, and whether it shrank the stack then.
     pub swept: AtomicU32,
 }
+
+#[cfg(all(target_os = "linux", not(loom)))]
+const _: () = assert!(size_of::<Slot>() <= 320, "every goroutine pays for a slot");
 
 // SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
 // the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
@@ -157,7 +162,7 @@ impl SlotRef {
         slot.priority.store(Priority::Normal as u8, Relaxed);
         slot.stack_limit.store(0, Relaxed);
         // SAFETY: invariant 1.
-        unsafe { *slot.name.get() = name.map(Box::from) };
+        unsafe { *slot.name.get() = name.map(|name| Box::new(name.into())) };
         slot.life.begin(1);
         Self(slot)
     }
@@ -169,7 +174,7 @@ impl SlotRef {
 
     pub(crate) fn name(&self) -> Option<&str> {
         // SAFETY: invariant 5.
-        unsafe { (*self.0.name.get()).as_deref() }
+        unsafe { (*self.0.name.get()).as_deref() }.map(|name| &**name)
     }
 
     /// Its id, name and spawn site, as one line. Formatting it does not allocate.

@@ -47,7 +47,7 @@ impl Ticket {
         if deadline == NEVER {
             crate::activity::report(); // this may complete a deadlock
         }
-        let mut guard = lock(&self.slot.sleep_lock);
+        let mut guard = lock(&self.slot.permit.waiter);
         while self.slot.park.is_open(self.round) {
             let signal = &self.slot.sleep_signal;
             guard = match (deadline != NEVER).then(|| clock::until(deadline)) {
@@ -78,7 +78,7 @@ impl Claim {
         #[inline(never)]
         fn wake_thread(slot: &Slot) {
             // The sleeper holds the lock from its last look at the park word until it sleeps.
-            drop(lock(&slot.sleep_lock));
+            drop(lock(&slot.permit.waiter));
             slot.sleep_signal.notify_all();
         }
         match self {

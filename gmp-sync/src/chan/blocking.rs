@@ -4,7 +4,8 @@ use super::clock::earlier;
 use super::error::{RecvTimeoutError, SendTimeoutError, TrySendError};
 use super::state::{Channel, Guard, Taken};
 use super::waiter::{AbortOnUnwind, Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
-use gmp_core::parking::{self, Wait};
+use gmp_core::parking::{self, Rescue, Undo, Wait};
+use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -63,22 +64,29 @@ impl<T> Channel<T> {
                 // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
                 (unsafe { Queued::join(&mut guard, Line::Senders, &node) }, deadline)
             };
-            queued.park(&"chan send", deadline);
+            queued.park(
+                #[inline(always)]
+                |wait| wait.park(&"chan send", deadline),
+            );
             let Some(unsent) = slot else { return Ok(()) };
             message = unsent;
         }
     }
 
-    /// Even with `Limit::Now` this parks if it meets a select that has yet to compute its value.
+    /// Even with `Limit::Now` this parks if it meets a select that has yet to compute its value, unless
+    /// that would block an M, to which the select may be bound. Then its message is left for the next receive.
     #[inline(always)]
     pub(super) fn recv(&self, mut limit: Limit) -> Result<T, RecvTimeoutError> {
         loop {
-            let (mut slot, node): (Option<T>, _);
+            let (mut slot, receiving): (Option<T>, _);
             let (queued, line, deadline) = {
                 let mut guard = self.lock();
                 let (line, promise, deadline) = match guard.take() {
                     Taken::Message(message) => return Ok(message),
                     Taken::Closed => return Err(RecvTimeoutError::Disconnected),
+                    Taken::Promised(pairing) if parking::holds_thread() => {
+                        (Line::Matched, pairing, limit.remaining().ok_or(RecvTimeoutError::Timeout)?)
+                    }
                     Taken::Promised(pairing) => (Line::Matched, pairing, None),
                     Taken::Empty => {
                         let deadline = limit.remaining().ok_or(RecvTimeoutError::Timeout)?;
@@ -86,12 +94,17 @@ impl<T> Channel<T> {
                     }
                 };
                 slot = None;
-                node = Waiter::node(Side::Recv, (&raw mut slot).cast(), Notify::Nobody);
+                let node = Waiter::node(Side::Recv, (&raw mut slot).cast(), Notify::Nobody);
                 node.value.promise.set(promise);
+                receiving = Rescue::new(Receiving { channel: self, node });
                 // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
-                (unsafe { Queued::join(&mut guard, line, &node) }, line, deadline)
+                (unsafe { Queued::join(&mut guard, line, &receiving.node) }, line, deadline)
             };
-            queued.park(if line == Line::Matched { &AWAITING_VALUE } else { &"chan receive" }, deadline);
+            let reason = if line == Line::Matched { &AWAITING_VALUE } else { &"chan receive" };
+            queued.park(
+                #[inline(always)]
+                |wait| wait.park_or(&receiving, reason, deadline),
+            );
             if let Some(message) = slot {
                 return Ok(message);
             }
@@ -113,7 +126,32 @@ impl<T> Channel<T> {
             let wait = Wait::new();
             node.value.notify.set(Notify::Parked(wait.ticket()));
             drop(guard);
-            wait.park(&AWAITING_VALUE, None);
+            wait.park_or(&Rescue::new(Receiving { channel: self, node }), &AWAITING_VALUE, None);
+        }
+    }
+}
+
+/// A parked receiver, whose node has joined a line of this channel. A plain sender needs no rescue, since a
+/// claim gives it nothing.
+struct Receiving<'a, T, N> {
+    channel: &'a Channel<T>,
+    node: N,
+}
+
+// SAFETY: another thread uses the node only under the lock (invariant 6), and only moves the message.
+unsafe impl<T, N> Sync for Receiving<'_, T, N> {}
+
+impl<T, N: Borrow<WaiterNode>> Undo for Receiving<'_, T, N> {
+    fn undo(&self, _: u32) {
+        let (mut guard, node) = (self.channel.lock(), self.node.borrow());
+        // SAFETY: the node is this channel's, and so is its slot's type (invariant 7). Out of line, the slot
+        // is the receiver's, which will never run.
+        let message = unsafe {
+            guard.lines().leave(NonNull::from(node));
+            (*node.value.slot.cast::<Option<T>>()).take()
+        };
+        if let Some(message) = message {
+            guard.put_back(message);
         }
     }
 }
@@ -140,8 +178,8 @@ impl<'a, T> Queued<'a, T> {
 
     /// Call after unlocking. Afterwards the slot tells whether a message has moved.
     #[inline(always)]
-    fn park(self, reason: &'static &'static str, deadline: Option<Instant>) {
-        match self.wait.park(reason, deadline).map(Outcome::of) {
+    fn park(self, park: impl FnOnce(Wait) -> Option<u32>) {
+        match park(self.wait).map(Outcome::of) {
             Some((_, Outcome::Done | Outcome::Retry)) => {}
             Some((_, Outcome::Matched)) => self.channel.await_promise(self.node),
             // SAFETY: this is the channel whose line it joined.

@@ -56,7 +56,8 @@ impl<T> Receiver<T> {
     }
 
     /// Takes a message if one is buffered or a sender is waiting. If that sender is a
-    /// [`select!`](crate::select!), this waits for it to compute its value.
+    /// [`select!`](crate::select!), this waits for it to be scheduled and to compute its value, and so may
+    /// switch goroutines or block a plain thread. See [its rules](crate::select!#a-send-arms-value).
     ///
     /// ```
     /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
@@ -70,7 +71,8 @@ impl<T> Receiver<T> {
         self.poll().inspect_err(|_| yield_point())
     }
 
-    /// Like [`recv`](Self::recv), but waits no longer than `timeout`.
+    /// Like [`recv`](Self::recv), but waits no longer than `timeout` for a sender. Like
+    /// [`try_recv`](Self::try_recv), it then waits for a select's value.
     ///
     /// ```
     /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }

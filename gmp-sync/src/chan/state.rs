@@ -19,7 +19,8 @@
 //! | a pairing | one receiver, in [`Line::Matched`] | into that receiver's slot | that receiver starts again |
 //!
 //! A promise is a number and not a pointer, so one that is forgotten, or outlives its receiver, cannot
-//! dangle. If the receiver has gone (a dropped future), the message stays in the buffer, over capacity.
+//! dangle. If the receiver has gone (a dropped future, an abandoned goroutine, or one that could not wait), the
+//! message stays in the buffer, over capacity.
 
 use super::clock::Clock;
 use super::error::TrySendError;

@@ -4,10 +4,14 @@
 
 use super::MutexGuard;
 use crate::wait_queue::{End, WaitQueue, Waited};
-use gmp_core::parking::deadline_after;
+use gmp_core::parking::{Rescue, deadline_after};
 use std::fmt;
 use std::sync::{LockResult, PoisonError};
 use std::time::{Duration, Instant};
+
+/// The tokens that a waiter is woken with.
+const ONE: u32 = 0;
+const ALL: u32 = 1;
 
 /// Waits for a change to what a [`Mutex`](super::Mutex) protects, as [`std::sync::Condvar`] does.
 ///
@@ -108,12 +112,12 @@ impl Condvar {
 
     /// Wakes the longest waiter, if there is one. Never switches goroutines.
     pub fn notify_one(&self) {
-        self.queue.lock().wake_one(0);
+        self.queue.lock().wake_one(ONE);
     }
 
     /// Wakes every waiter. Never switches goroutines.
     pub fn notify_all(&self) {
-        self.queue.lock().wake_all(0);
+        self.queue.lock().wake_all(ALL);
     }
 
     fn wait_until<'a, T>(
@@ -122,8 +126,15 @@ impl Condvar {
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
         guard.relock_after(|guard| {
-            let waited =
-                self.queue.lock().wait_after(End::Back, (), &"Condvar::wait", deadline, || drop(guard));
+            let pass_on = Rescue::new(|token| {
+                if token == ONE {
+                    self.notify_one();
+                }
+            });
+            let waited = self.queue.lock().wait_with(End::Back, (), |wait| {
+                drop(guard);
+                wait.park_or(&pass_on, &"Condvar::wait", deadline)
+            });
             WaitTimeoutResult(matches!(waited, Waited::TimedOut(_)))
         })
     }

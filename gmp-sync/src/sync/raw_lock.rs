@@ -13,16 +13,23 @@
 //! **Barging.** Unlocking frees the lock and wakes the first waiter (or the first run of readers) to try again.
 //! Whoever is running may get there first. Handing the lock to each waiter in turn would leave it idle until
 //! that one is scheduled, which makes everyone else queue up: a convoy that never dissolves. Because `PARKED`
-//! stays set, each unlock wakes one more waiter, so the queue drains, and a woken waiter that never runs holds up
-//! the others only until the next unlock.
+//! stays set, each unlock wakes one more waiter, so the queue drains. A woken waiter that is abandoned passes its
+//! turn on.
 //!
 //! **Fairness.** A woken waiter that loses goes back to the *front*. If it has waited for [`PATIENCE`] it asks
 //! for a hand-off, and the next unlock passes the lock straight to it. Only a loser may ask, so a long queue of
 //! old waiters starts no convoy. `PARKED` also keeps new readers from joining those inside, so that the readers
 //! ahead of a writer run out.
+//!
+//! **Thread holders.** A goroutine that waits inside `blocking`, or while it unwinds, blocks its M. A waiter that is
+//! bound to that M cannot run meanwhile, and whether it is bound shows only when another M tries to run it. So a
+//! holder never depends on such a waiter. An unlock that wakes an ordinary waiter also wakes a holder. And a
+//! hand-off is only an *offer* until its waiter runs: the state counts it as a hold, but a holder on that waiter's M
+//! takes it and unlocks. Whoever takes an offer out of the queue's state owns that hold. Any waiter that was woken
+//! for one of the same access may; one that finds none tries again.
 
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
-use gmp_core::parking;
+use gmp_core::parking::{self, Rescue};
 use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 use gmp_core::shim::{AtomicU64, spin_loop};
 use std::time::{Duration, Instant};
@@ -65,18 +72,31 @@ impl Access {
 struct Waiter {
     access: Access,
     starving: bool,
+    holds_thread: bool,
+    /// Its M. One of another runtime with the same number costs at most a needless retry.
+    home: u32,
 }
+
+/// What the queue's lock guards besides the waiters.
+struct Ledger {
+    /// The waiter that has been handed the lock, and has yet to run.
+    offer: Option<Waiter>,
+    /// No fewer than the thread holders in the queue.
+    thread_holders: u32,
+}
+
+type Queue<'a> = Guard<'a, Ledger, Waiter>;
 
 // The state comes last, to lie next to the value that follows the lock.
 #[repr(C)]
 pub(super) struct RawLock {
-    queue: WaitQueue<(), Waiter>,
+    queue: WaitQueue<Ledger, Waiter>,
     state: AtomicU64,
 }
 
 impl RawLock {
     pub(super) const fn new() -> RawLock {
-        RawLock { queue: WaitQueue::new(()), state: AtomicU64::new(0) }
+        RawLock { queue: WaitQueue::new(Ledger { offer: None, thread_holders: 0 }), state: AtomicU64::new(0) }
     }
 
     /// `reason` shows in dumps.
@@ -159,14 +179,20 @@ impl RawLock {
     #[cold]
     fn wait_for(&self, access: Access, reason: &'static &'static str) {
         let since = Instant::now();
+        let holds_thread = parking::holds_thread();
+        let pass_on = Rescue::new(|token| self.pass_on(access, token));
         let mut woken = false;
         loop {
-            let waiter = Waiter { access, starving: woken && since.elapsed() >= PATIENCE };
-            let Some(queue) = self.enter_or_announce(access, woken) else { return };
+            let starving = woken && since.elapsed() >= PATIENCE;
+            let waiter = Waiter { access, starving, holds_thread, home: parking::home() };
+            let Some(mut queue) = self.enter_or_announce(waiter, woken) else { return };
+            queue.thread_holders += u32::from(holds_thread);
             let end = if woken { End::Front } else { End::Back };
-            if matches!(queue.wait(end, waiter, reason, None), Waited::Woken(HANDED_OVER)) {
-                // The waker counts this holder in after claiming it, and has done so once it frees the queue.
-                drop(self.queue.lock());
+            let waited = queue.wait_with(end, waiter, |wait| wait.park_or(&pass_on, reason, None));
+            if holds_thread {
+                self.queue.lock().thread_holders -= 1;
+            }
+            if matches!(waited, Waited::Woken(token) if self.collect(access, token)) {
                 return;
             }
             woken = true;
@@ -176,9 +202,30 @@ impl RawLock {
         }
     }
 
+    /// Whether a waiter that was woken with `token` now holds the lock.
+    fn collect(&self, access: Access, token: u32) -> bool {
+        token == HANDED_OVER && self.queue.lock().offer.take_if(|offer| offer.access == access).is_some()
+    }
+
+    /// Unlocks on behalf of an abandoned waiter, which wakes the next. If another has the lock, they will.
+    fn pass_on(&self, access: Access, token: u32) {
+        drop(self.queue.lock()); // the waker has stored the state once it frees the queue
+        if self.collect(access, token) {
+            self.unlock(access);
+        } else if self.try_lock(Access::Exclusive) {
+            self.unlock(Access::Exclusive);
+        }
+    }
+
     /// Takes the lock, or else sets `PARKED` and gives the locked queue to wait in.
-    fn enter_or_announce(&self, access: Access, woken: bool) -> Option<Guard<'_, (), Waiter>> {
-        let mut queue = self.queue.lock();
+    fn enter_or_announce(&self, waiter: Waiter, woken: bool) -> Option<Queue<'_>> {
+        let (access, mut queue) = (waiter.access, self.queue.lock());
+        while let Some(stuck) = queue.offer.take_if(|offer| waiter.holds_thread && offer.home == waiter.home)
+        {
+            drop(queue);
+            self.unlock(stuck.access);
+            queue = self.queue.lock();
+        }
         // The writer that kept readers out may have been abandoned since.
         let has_turn = woken || queue.front().is_none_or(|first| first.access == Access::Shared);
         while let Err(seen) = self.enter(access, has_turn, self.state.load(Relaxed)) {
@@ -193,8 +240,8 @@ impl RawLock {
     }
 
     /// The caller holds a share, so the readers at the front need not wait.
-    fn invite_readers(&self, mut queue: Guard<'_, (), Waiter>) {
-        wake_readers(&mut queue, TRY_AGAIN);
+    fn invite_readers(&self, mut queue: Queue<'_>) {
+        wake_readers(&mut queue);
         if queue.is_empty() {
             self.state.fetch_and(!PARKED, Relaxed);
         }
@@ -205,19 +252,22 @@ impl RawLock {
     fn unlock_and_wake(&self) {
         let token = |waiter: Waiter| if waiter.starving { HANDED_OVER } else { TRY_AGAIN };
         let mut queue = self.queue.lock();
-        let holders = queue.wake_one_if(|first| Some(token(first))).map_or(0, |first| {
-            let followers = match first.access {
-                Access::Shared => wake_readers(&mut queue, token(first)),
-                Access::Exclusive => 0,
-            };
-            if first.starving { (1 + followers) * first.access.weight() } else { 0 }
-        });
+        let first = queue.wake_one_if(|first| Some(token(first)));
+        let offer = first.filter(|first| first.starving);
+        if first.is_some_and(|first| first.access == Access::Shared) {
+            wake_readers(&mut queue);
+        }
+        if queue.thread_holders > 0 && first.is_some_and(|first| !first.holds_thread) {
+            let can_help = |waiter: Waiter| offer.is_none_or(|offer| offer.home == waiter.home);
+            queue.wake_first_that(TRY_AGAIN, |waiter| waiter.holds_thread && can_help(waiter));
+        }
+        queue.offer = offer;
+        let holders = offer.map_or(0, |offer| offer.access.weight());
         self.state.store(if queue.is_empty() { holders } else { holders | PARKED }, Release);
     }
 }
 
-/// Wakes the readers that stand before the first writer, and says how many there were.
-fn wake_readers(queue: &mut Guard<'_, (), Waiter>, token: u32) -> u64 {
-    let next = || queue.wake_one_if(|waiter| (waiter.access == Access::Shared).then_some(token));
-    std::iter::from_fn(next).count() as u64
+/// Wakes the readers that stand before the first writer.
+fn wake_readers(queue: &mut Queue<'_>) {
+    while queue.wake_one_if(|waiter| (waiter.access == Access::Shared).then_some(TRY_AGAIN)).is_some() {}
 }

@@ -5,9 +5,12 @@
 
 use super::{Context, ContextError};
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
-use gmp_core::parking::yield_point;
+use gmp_core::parking::{Rescue, yield_point};
 use std::fmt;
 use std::sync::Arc;
+
+/// The token of a waiter that has been given its permits.
+const GRANTED: u32 = 0;
 
 /// A fixed number of permits, to limit how many do something at once. First come, first served.
 ///
@@ -70,10 +73,11 @@ impl Semaphore {
         assert!(n <= self.total, "cannot acquire {n} of a Semaphore's {} permits", self.total);
         yield_point();
         context.err().map_or(Ok(()), Err)?;
+        let give_back = Rescue::new(|token| self.release(if token == GRANTED { n } else { 0 }));
         let mut free = self.queue.lock();
         if !take(&mut free, n)
             && let Waited::TimedOut(mut free) =
-                free.wait_with(End::Back, n, |wait| context.park(wait, &"Semaphore::acquire"))
+                free.wait_with(End::Back, n, |wait| context.park(wait, &give_back, &"Semaphore::acquire"))
         {
             serve(&mut free);
             drop(free);
@@ -148,7 +152,7 @@ fn take(free: &mut Guard<'_, usize, usize>, n: usize) -> bool {
 fn serve(free: &mut Guard<'_, usize, usize>) {
     loop {
         let available = **free;
-        match free.wake_one_if(|needed| (needed <= available).then_some(0)) {
+        match free.wake_one_if(|needed| (needed <= available).then_some(GRANTED)) {
             Some(given) => **free -= given,
             None => return,
         }

@@ -15,7 +15,7 @@ use crate::chan::error::SendError;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
 use crate::chan::waiter::{AbortOnUnwind, Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
-use gmp_core::parking::{self, Wait};
+use gmp_core::parking::{self, Rescue, Undo, Wait};
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr;
@@ -163,7 +163,28 @@ fn join_and_park(
             Joined::Ready => return (joined, wait.cancel()),
         }
     }
-    (cases.len(), wait.park(&"select", deadline))
+    let committing = Committing(if only_watch { &[] } else { cases });
+    (cases.len(), wait.park_or(&Rescue::new(committing), &"select", deadline))
+}
+
+/// The cases to which a claim can commit a parked select.
+struct Committing<'a>(&'a [Case<'a>]);
+
+// SAFETY: another thread uses a case only once the select will never run, and only moves its message.
+unsafe impl Sync for Committing<'_> {}
+
+impl Undo for Committing<'_> {
+    fn undo(&self, token: u32) {
+        if let (arm, Outcome::Done | Outcome::Matched) = Outcome::of(token)
+            && let Some(Case { endpoint, node, .. }) = self.0.get(arm)
+        {
+            // SAFETY: this is the endpoint whose line the node joined, and the slot suits it (invariant 7).
+            unsafe {
+                endpoint.leave(node);
+                endpoint.undo(node.value.slot, node.value.promise.get());
+            }
+        }
+    }
 }
 
 /// A chosen send arm that awaits its value. Dropping it withdraws the send.

@@ -43,6 +43,11 @@
 /// that receiver waits too, even past its deadline. If `value` panics or jumps out of the macro, the send is
 /// withdrawn and the receiver starts its wait again. If the channel is closed meanwhile, both fail.
 ///
+/// A select that was parked must first be scheduled, however simple `value` is. A receiver that meets one waits for
+/// that too, even in `try_recv` or beside a `default` arm. The exception is a goroutine inside `blocking` or
+/// unwinding, since the select may need the very thread that it holds. It keeps to its time limit, and the message
+/// is left for the next receive, even over the channel's capacity.
+///
 /// # Mistakes that do not compile
 ///
 /// ```compile_fail

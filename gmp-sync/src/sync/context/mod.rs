@@ -175,13 +175,19 @@ impl Context {
         self.values.find()
     }
 
-    /// Like [`Wait::park`], with the end of the context in place of a deadline.
-    pub(super) fn park(&self, wait: Wait, reason: &'static &'static str) -> Option<u32> {
+    /// Like [`Wait::park_or`], with the end of the context in place of a deadline. `rescue` may get the token
+    /// of that end, which is the largest.
+    pub(super) fn park(
+        &self,
+        wait: Wait,
+        rescue: &parking::Rescue<impl parking::Undo>,
+        reason: &'static &'static str,
+    ) -> Option<u32> {
         const ENDED: u32 = parking::Ticket::MAX_TOKEN;
         let ticket = wait.ticket();
         let key = ptr::from_ref(&ticket).addr();
         self.node().inspect(|node| node.watch(key, ticket, ENDED));
-        let token = wait.park(reason, self.deadline());
+        let token = wait.park_or(rescue, reason, self.deadline());
         self.node().inspect(|node| node.unwatch(key));
         token.filter(|&token| token != ENDED)
     }
