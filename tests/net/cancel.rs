@@ -79,6 +79,41 @@ fn close_racing_with_a_read_is_never_an_end_of_stream() {
 }
 
 #[test]
+fn close_frees_the_address_of_a_call_that_waits_on_its_thread() {
+    struct OnDrop<'a>(&'a (dyn Fn() + Sync));
+    impl Drop for OnDrop<'_> {
+        fn drop(&mut self) {
+            self.0();
+        }
+    }
+    let ways: [fn(&(dyn Fn() + Sync)); 3] = [
+        |call| gmp::blocking(call),
+        |call| gmp::lock_os_thread(call),
+        |call| {
+            _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                let _call = OnDrop(call);
+                std::panic::resume_unwind(Box::new(()));
+            }))
+        },
+    ];
+    // Alone in a process, no other test's fork holds the socket open.
+    support::passes_in_child(&[], || {
+        let runtime = support::runtime(1);
+        for way in ways.repeat(20) {
+            let socket = UdpSocket::bind(ANY_PORT).unwrap();
+            let address = socket.local_addr().unwrap();
+            let receive = || assert_eq!(kind(socket.recv(&mut [0; 8])), NotConnected);
+            let rebind = || {
+                std::thread::sleep(MOMENT / 10);
+                socket.close().unwrap();
+                std::net::UdpSocket::bind(address).map(drop)
+            };
+            beside(|| runtime.run(|| way(&receive)), rebind).1.unwrap();
+        }
+    });
+}
+
+#[test]
 fn incoming_reports_the_close_and_ends() {
     everywhere(|| {
         let (listener, _) = listen();

@@ -72,7 +72,7 @@ pub(crate) struct Gate {
     drained: AtomicU64,
     deadline: AtomicInstant,
     timeouts: [AtomicDuration; 2],
-    /// How many plain threads wait in the kernel, where each keeps the open file alive.
+    /// How many callers that cannot park wait in the kernel, where each keeps the open file alive.
     polling_threads: AtomicU32,
     /// Other descriptors on which calls of this one wait.
     stand_ins: Mutex<Vec<Arc<Readiness>>>,
@@ -272,7 +272,7 @@ impl Gate {
 
     #[inline]
     fn park(&self, wait: impl FnOnce() -> io::Result<bool>) -> io::Result<bool> {
-        if gmp_core::in_goroutine() {
+        if parking::can_park() {
             return wait();
         }
         self.polling_threads.fetch_add(1, Ordering::SeqCst);
