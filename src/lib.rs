@@ -86,3 +86,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/from-go.md")]
 struct FromGo;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/safety.md")]
+struct Safety;
