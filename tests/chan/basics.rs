@@ -239,7 +239,9 @@ fn a_loop_that_never_waits_starves_nobody() {
         |tx, rx| select! { recv(rx) -> _ => {}, send(tx, ()) -> _ => {} },
     ];
     for step in steps {
-        let runtime = gmp::Runtime::builder().procs(1).time_slice(crate::helpers::HOUR).build().unwrap();
+        // With one thread and an endless slice, sysmon can help nobody.
+        let runtime = gmp::Runtime::builder().procs(1).max_threads(1).time_slice(crate::helpers::HOUR);
+        let runtime = runtime.build().unwrap();
         watchdog(|| {
             runtime.run(|| {
                 let stop = Arc::new(AtomicBool::new(false));
@@ -251,7 +253,7 @@ fn a_loop_that_never_waits_starves_nobody() {
                 }
             });
         });
-        assert_eq!(runtime.stats().handoffs, 0);
+        assert_eq!(runtime.stats().preemptions, 0);
     }
 }
 
