@@ -5,6 +5,8 @@ use std::cell::{Cell, RefCell};
 use std::io;
 
 /// Each thread's values belong to it. An access that shows another owner went through a cached address.
+/// Not inlined, or x86-64 would reach the value through a segment register and need no address.
+#[inline(never)]
 fn claim(owner: &Cell<u64>) {
     if owner.get() == 0 {
         owner.set(thread());
