@@ -103,8 +103,12 @@ fn mixed_work_adds_up_and_nothing_grows() {
         resident.push(process_status("VmRSS") + process_status("VmPTE"));
         if std::env::var_os("GMP_SOAK_SECONDS").is_some() {
             let (memory, descriptors) = (resident[resident.len() - 1], descriptors());
-            let line = format!("{rounds:?} rounds, {threads:?} Ms, {descriptors} descriptors, {memory} KiB");
-            _ = writeln!(std::io::stderr(), "lap {number:2} of {LAPS}: {line}");
+            let held = runtimes.each_ref().map(|runtime| runtime.stats().held_back);
+            let line = format!("{rounds:?} rounds, {held:?} held back, {threads:?} Ms");
+            _ = writeln!(
+                std::io::stderr(),
+                "lap {number:2} of {LAPS}: {line}, {descriptors} fds, {memory} KiB"
+            );
         }
     }
 

@@ -98,7 +98,11 @@ pub(crate) struct Slot {
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]
-const _: () = assert!(size_of::<Slot>() <= 320, "every goroutine pays for a slot");
+// corosensei's `sanitizer` feature adds to the three words that a coroutine keeps beside its stack.
+const _: () = assert!(
+    size_of::<Slot>() <= 320 || size_of::<Coroutine>() > size_of::<(crate::stack::Stack, [usize; 3])>(),
+    "every goroutine pays for a slot"
+);
 
 // SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
 // the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
