@@ -179,6 +179,7 @@ pub(super) unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Pani
         let failure = (operations.call)(space, failure);
         if let (Some(panic), true) = (failure, runs) {
             H::report_panic(&slot.retain(), &*panic);
+            crate::sys::arch::scrub::<4096>(); // panicking and printing leave thread-locals' addresses behind
         }
         slot.drop_locals();
         let team = (*slot.team.get()).take();
