@@ -59,6 +59,7 @@ fn spawning_and_joining() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn channels_and_timers() {
     holds_nobody_back(|| {
         for (sender, receiver) in [chan::bounded(0), chan::bounded(2), chan::unbounded()] {
@@ -78,6 +79,7 @@ fn channels_and_timers() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn locks_and_groups() {
     let (mutex, rwlock, permits, changed) =
         (Mutex::new(()), RwLock::new(()), Semaphore::new(2), Condvar::new());
@@ -100,6 +102,7 @@ fn locks_and_groups() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn sockets() {
     holds_nobody_back(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -143,6 +146,7 @@ fn blocking_and_pinned_calls_that_use_thread_locals() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn threads_and_runtimes_coming_and_going() {
     holds_nobody_back(|| {
         gmp::lock_os_thread(|| ());
