@@ -36,6 +36,7 @@ fn in_holes<T>(wait: impl FnOnce() -> T) -> T {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn yielding_sleeping_and_parking() {
     gmp::goroutine_local!(static VISITS: Cell<u64> = Cell::new(0));
     holds_nobody_back(|| {
