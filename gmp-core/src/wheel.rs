@@ -4,12 +4,15 @@
 //! its tick differs from the wheel's position, so lower levels hold earlier timers. Timers keep their
 //! exact deadlines and each bucket knows its earliest, so nothing is rounded, and nobody has to wake
 //! up just to move timers down a level.
+//!
+//! A bucket is an array of keys. Unlike a linked list's, its entries' cache misses overlap.
 
 use crate::clock::{NEVER, Nanos};
 
 const TICK_SHIFT: u32 = 13;
 const LEVELS: usize = 9;
-const NONE: u32 = u32::MAX;
+/// An emptied bucket keeps its memory up to this many keys.
+const KEPT_KEYS: usize = 1024;
 
 pub(crate) struct Wheel<T> {
     /// In ticks. No timer's bucket starts before it.
@@ -17,50 +20,46 @@ pub(crate) struct Wheel<T> {
     occupied: [u64; LEVELS],
     buckets: Box<[Bucket]>,
     entries: Vec<Entry<T>>,
-    free: u32,
-    len: usize,
+    free: Vec<u32>,
+    /// Empty, except while `advance` goes through a bucket.
+    passing: Vec<u32>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Bucket {
-    first: u32,
-    last: u32,
+    keys: Vec<u32>,
     /// A lower bound: cancelling does not raise it.
     earliest: Nanos,
 }
 
-const EMPTY: Bucket = Bucket { first: NONE, last: NONE, earliest: NEVER };
-
 struct Entry<T> {
     value: Option<T>,
     deadline: Nanos,
-    previous: u32,
-    next: u32,
-    bucket: u16,
+    bucket: u32,
+    /// Among its bucket's keys.
+    place: u32,
 }
 
 impl<T: PartialEq> Wheel<T> {
     pub(crate) fn new() -> Self {
-        let buckets = vec![EMPTY; LEVELS * 64].into();
-        Self { position: 0, occupied: [0; LEVELS], buckets, entries: Vec::new(), free: NONE, len: 0 }
+        let buckets = vec![Bucket { keys: Vec::new(), earliest: NEVER }; LEVELS * 64].into();
+        let (entries, free, passing) = Default::default();
+        Self { position: 0, occupied: [0; LEVELS], buckets, entries, free, passing }
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.len
+        self.entries.len() - self.free.len()
     }
 
     /// Returns a key for [`cancel`](Self::cancel).
     pub(crate) fn add(&mut self, deadline: Nanos, value: T) -> u32 {
-        let entry = Entry { value: Some(value), deadline, previous: NONE, next: NONE, bucket: 0 };
-        let mut key = self.free;
-        if key == NONE {
-            key = self.entries.len() as u32;
-            self.entries.push(entry);
-        } else {
-            self.free = std::mem::replace(&mut self.entries[key as usize], entry).next;
+        let entry = Entry { value: Some(value), deadline, bucket: 0, place: 0 };
+        let key = self.free.pop().unwrap_or(self.entries.len() as u32);
+        match self.entries.get_mut(key as usize) {
+            Some(vacant) => *vacant = entry,
+            None => self.entries.push(entry),
         }
-        self.len += 1;
-        self.link(key);
+        self.file(key, deadline);
         key
     }
 
@@ -70,17 +69,14 @@ impl<T: PartialEq> Wheel<T> {
         else {
             return;
         };
-        let (previous, next, index) = (entry.previous, entry.next, usize::from(entry.bucket));
-        match previous {
-            NONE => self.buckets[index].first = next,
-            _ => self.entries[previous as usize].next = next,
-        }
-        match next {
-            NONE => self.buckets[index].last = previous,
-            _ => self.entries[next as usize].previous = previous,
-        }
-        if self.buckets[index].first == NONE {
-            self.clear(index);
+        let (index, place) = (entry.bucket as usize, entry.place);
+        let keys = &mut self.buckets[index].keys;
+        keys.swap_remove(place as usize);
+        if let Some(&moved) = keys.get(place as usize) {
+            self.entries[moved as usize].place = place;
+        } else if keys.is_empty() {
+            keys.shrink_to(KEPT_KEYS);
+            self.vacate(index);
         }
         self.remove(key);
     }
@@ -92,22 +88,23 @@ impl<T: PartialEq> Wheel<T> {
 
     /// Hands every timer that is due to `fire`, earlier ticks first.
     pub(crate) fn advance(&mut self, now: Nanos, mut fire: impl FnMut(T)) {
+        let mut passing = std::mem::take(&mut self.passing);
         while let Some(index) = self.first_bucket().filter(|&index| self.buckets[index].earliest <= now) {
-            let bucket = self.clear(index);
-            self.position = self.position.max(bucket.earliest >> TICK_SHIFT);
-            let mut key = bucket.first;
-            while key != NONE {
-                let Entry { next, deadline, .. } = self.entries[key as usize];
+            self.position = self.position.max(self.vacate(index) >> TICK_SHIFT);
+            std::mem::swap(&mut passing, &mut self.buckets[index].keys);
+            for key in passing.drain(..) {
+                let deadline = self.entries[key as usize].deadline;
                 if index < 64 && deadline <= now {
                     self.remove(key).map(&mut fire);
                 } else {
-                    self.link(key);
+                    self.file(key, deadline);
                 }
-                key = next;
             }
+            passing.shrink_to(KEPT_KEYS);
         }
-        if self.len == 0 && self.entries.len() > 1 << 16 {
-            (self.entries, self.free) = (Vec::new(), NONE);
+        self.passing = passing;
+        if self.len() == 0 && self.entries.len() > 1 << 16 {
+            (self.entries, self.free) = Default::default();
         }
     }
 
@@ -116,31 +113,28 @@ impl<T: PartialEq> Wheel<T> {
         Some(level * 64 + self.occupied[level].trailing_zeros() as usize)
     }
 
-    fn link(&mut self, key: u32) {
-        let entry = &mut self.entries[key as usize];
-        let tick = (entry.deadline >> TICK_SHIFT).max(self.position);
+    /// Puts a timer in the bucket where it belongs now.
+    #[inline]
+    fn file(&mut self, key: u32, deadline: Nanos) {
+        let tick = (deadline >> TICK_SHIFT).max(self.position);
         let level = ((tick ^ self.position) | 1).ilog2() as usize / 6;
         let index = level * 64 + (tick >> (6 * level)) as usize % 64;
-        let bucket = &mut self.buckets[index];
-        (entry.previous, entry.next, entry.bucket) = (bucket.last, NONE, index as u16);
-        bucket.earliest = bucket.earliest.min(entry.deadline);
-        match std::mem::replace(&mut bucket.last, key) {
-            NONE => bucket.first = key,
-            last => self.entries[last as usize].next = key,
-        }
+        let (entry, bucket) = (&mut self.entries[key as usize], &mut self.buckets[index]);
+        (entry.bucket, entry.place) = (index as u32, bucket.keys.len() as u32);
+        bucket.keys.push(key);
+        bucket.earliest = bucket.earliest.min(deadline);
         self.occupied[level] |= 1 << (index % 64);
     }
 
-    fn clear(&mut self, index: usize) -> Bucket {
+    /// Marks a bucket as empty. Returns its earliest deadline.
+    fn vacate(&mut self, index: usize) -> Nanos {
         self.occupied[index / 64] &= !(1 << (index % 64));
-        std::mem::replace(&mut self.buckets[index], EMPTY)
+        std::mem::replace(&mut self.buckets[index].earliest, NEVER)
     }
 
     fn remove(&mut self, key: u32) -> Option<T> {
-        let entry = &mut self.entries[key as usize];
-        entry.next = std::mem::replace(&mut self.free, key);
-        self.len -= 1;
-        entry.value.take()
+        self.free.push(key);
+        self.entries[key as usize].value.take()
     }
 }
 

@@ -59,8 +59,8 @@ impl Pace {
         self.now.saturating_sub(self.polled.1) >= POLL_EVERY.1
     }
 
-    /// Starts a round. Returns whether the runs since the last one were brisk.
-    fn advance(&mut self) -> bool {
+    /// Starts a round. Returns the mean length of the runs since the last one, if they were brisk.
+    fn advance(&mut self) -> Option<Nanos> {
         let now = clock::now();
         let mean = (now - self.now) / Nanos::from(self.runs.max(1));
         let brisk = mean < BRISK_RUN && self.runs > 2;
@@ -69,7 +69,7 @@ impl Pace {
         self.stride = (INTERVAL / mean.max(1)).clamp(1, longest.into()) as u32;
         self.polled.0 = self.polled.0.saturating_add(self.runs);
         (self.now, self.runs) = (now, 0);
-        brisk
+        brisk.then_some(mean)
     }
 }
 
@@ -95,7 +95,10 @@ impl Worker<'_> {
     pub(super) fn keep_house(&mut self, local: &mut Local) -> bool {
         let scheduler = self.scheduler;
         self.machine.hot.nudged.store(false, Relaxed);
-        let brisk = local.pace.advance();
+        let brisk_run = local.pace.advance();
+        let batch = brisk_run.map_or(0, |run| local.shared.timers.batch_size(local.pace.now, run));
+        local.shared.hot.batch.store(batch, Relaxed);
+        let brisk = brisk_run.is_some();
         if local.shared.brisk.load(Relaxed) != brisk {
             local.shared.brisk.store(brisk, Relaxed);
         }
@@ -122,6 +125,7 @@ impl Worker<'_> {
             self.balance(local);
         }
         self.rotate(local);
+        local.warm();
         true
     }
 
@@ -165,14 +169,14 @@ impl Worker<'_> {
 
     /// Evens out this P's queue with another's. Stealing alone does nothing while every P is busy, and
     /// a goroutine's share of time would then depend on which queue it happened to land in.
-    fn balance(&self, local: &Local) {
+    fn balance(&self, local: &mut Local) {
         let processors = &self.scheduler.processors;
         let other = &processors[self.context.random(processors.len() as u32) as usize];
         let (ours, theirs) = (local.shared.queued(), other.queued());
         if theirs > ours + ours / 8 + 1 {
             let share = ((theirs - ours) / 2).min(4 * BATCH);
             let source = if other.queue.len() >= other.nursery.len() { &other.queue } else { &other.nursery };
-            if persist(|| source.steal_batch_with_limit(&local.queue, share)).is_some() {
+            if local.import(|queue| source.steal_batch_with_limit(queue, share)).is_some() {
                 local.shared.hot.steals.add(1);
                 self.scheduler.note_steal(&local.shared, other);
                 self.scheduler.announce_work();

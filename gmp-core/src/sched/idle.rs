@@ -142,7 +142,41 @@ impl Scheduler {
 
 impl<'a> Lobby<'a> {
     pub(super) fn take_processor(&mut self) -> Option<Box<Local>> {
-        let local = self.idle.processors.pop_back()?;
+        self.take_processor_at(self.idle.processors.len().checked_sub(1)?)
+    }
+
+    /// The P that this M had last, if that is idle: the goroutines of its timers and sockets last ran there.
+    pub(super) fn take_processor_for(&mut self, machine: u32) -> Option<Box<Local>> {
+        match self.idle.processors.iter().rposition(|local| local.last_owner == machine) {
+            Some(position) => self.take_processor_at(position),
+            None => self.take_processor(),
+        }
+    }
+
+    /// Gives an idle P back to the M that had it last. False if that is busy, or is the `caller`.
+    pub(super) fn reunite(&mut self, processor: usize, caller: &Machine) -> bool {
+        let position = self.idle.processors.iter().position(|local| local.shared.index == processor);
+        let machine = position.map(|position| self.idle.processors[position].last_owner);
+        let Some((position, machine)) = position.zip(machine).filter(|&(_, machine)| machine != caller.index)
+        else {
+            return false;
+        };
+        if !self.call_sleeper(machine) && self.idle_poller() != Some(machine) {
+            return false;
+        }
+        let local = self.take_processor_at(position).expect("the position of an idle P");
+        self.grant(machine, Grant { local, spinning: false });
+        true
+    }
+
+    /// Takes an M off the list of sleepers. False if it is not there.
+    fn call_sleeper(&mut self, machine: u32) -> bool {
+        let position = self.idle.sleepers.iter().rposition(|&sleeper| sleeper == machine);
+        position.map(|position| self.idle.sleepers.remove(position)).is_some()
+    }
+
+    fn take_processor_at(&mut self, position: usize) -> Option<Box<Local>> {
+        let local = self.idle.processors.remove(position)?;
         self.scheduler.seekers.remove_idle();
         self.idle.busy += 1;
         self.idle.wakeups += 1;
@@ -234,12 +268,10 @@ impl<'a> Lobby<'a> {
 
     fn summon(&mut self, index: u32) {
         let machine = &self.scheduler.machines[index as usize];
-        if let Some(position) = self.idle.sleepers.iter().rposition(|&sleeper| sleeper == index) {
-            self.idle.sleepers.remove(position);
-        } else if !machine.polling.load(Relaxed) {
+        if !self.call_sleeper(index) && !machine.polling.load(Relaxed) {
             return self.ring(machine); // it is napping with a P, or is on its way
         }
-        match self.take_processor() {
+        match self.take_processor_for(index) {
             Some(local) => self.grant(index, Grant { local, spinning: false }),
             None => {
                 self.idle.wanting.push_back(index);

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `processor`, `machine`, `context` | what a P, an M and any calling thread hold |
 //! | `queues`, `ranked` | putting goroutines in run queues, and waking Ps for them |
+//! | `lookahead` | warming the caches for the goroutines that run next |
 //! | `worker`, `housekeeping`, `search` | an M's loop, its periodic duties, and looking for work |
 //! | `idle`, `sleep` | idle Ps and Ms, and how an M waits |
 //! | `affinity` | which goroutines may change threads |
@@ -19,6 +20,7 @@ pub(crate) mod context;
 mod housekeeping;
 mod idle;
 mod lifecycle;
+mod lookahead;
 mod machine;
 mod observe;
 mod processor;

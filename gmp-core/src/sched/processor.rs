@@ -7,12 +7,13 @@
 //!   of goroutines is then walked depth first and needs few stacks, where breadth first would park
 //!   every inner node at once. Thieves and housekeeping take the oldest, so none is left behind.
 
+use super::lookahead::Lookahead;
 use super::timers::Timers;
-use super::{Tally, housekeeping, ranked};
+use super::{Tally, housekeeping, persist, ranked};
 use crate::clock::Nanos;
 use crate::stack::{Stack, pool};
 use crate::task::{NOBODY, Runnable, RunnableCell};
-use crossbeam_deque::{Stealer, Worker};
+use crossbeam_deque::{Steal, Stealer, Worker};
 use crossbeam_utils::CachePadded;
 use std::io;
 use std::sync::Arc;
@@ -42,6 +43,8 @@ pub(crate) struct Hot {
     pub(super) next: RunnableCell,
     pub runs: Tally,
     pub steals: Tally,
+    /// How many queued goroutines it expects to run in good time, as it works off a batch of timers.
+    pub(super) batch: AtomicU32,
 }
 
 /// The part of a P that only its owner touches. To have this is to have the P.
@@ -49,6 +52,9 @@ pub(super) struct Local {
     pub shared: Arc<Processor>,
     pub queue: Worker<Runnable>,
     pub nursery: Worker<Runnable>,
+    /// Where a batch from another queue lands, on its way to this one's.
+    landing: Worker<Runnable>,
+    lookahead: Lookahead,
     stacks: Vec<Stack>,
     /// A goroutine other than `next` has run since the last housekeeping, or none was waiting.
     pub served_queue: bool,
@@ -56,6 +62,8 @@ pub(super) struct Local {
     pub aging: ranked::Aging,
     /// How many timers it has fired since it last ran dry, and when that was.
     pub fired: (usize, Nanos),
+    /// The M that had it last.
+    pub last_owner: u32,
     /// The M and the run that sysmon took it from while no work waited.
     pub taken_from: Option<(u32, u64)>,
 }
@@ -99,11 +107,14 @@ impl Local {
             shared,
             queue,
             nursery,
+            landing: Worker::new_fifo(),
+            lookahead: Lookahead::default(),
             stacks,
             served_queue: true,
             pace,
             aging,
             fired: (0, 0),
+            last_owner: NOBODY,
             taken_from: None,
         })
     }
@@ -133,6 +144,27 @@ impl Local {
             _ => (&self.nursery, &self.queue),
         };
         first.pop().or_else(|| second.pop())
+    }
+
+    /// Queues a goroutine that has not run here lately. Call [`warm`](Self::warm) after a batch of these.
+    #[inline]
+    pub(super) fn push_cold(&mut self, goroutine: Runnable) {
+        self.lookahead.note(&goroutine);
+        self.queue.push(goroutine);
+    }
+
+    pub(super) fn warm(&mut self) {
+        self.lookahead.warm(self.queue.len());
+    }
+
+    /// Queues what `steal` moves to the worker that it is given.
+    pub(super) fn import<T>(&mut self, mut steal: impl FnMut(&Worker<Runnable>) -> Steal<T>) -> Option<T> {
+        let result = persist(|| steal(&self.landing))?;
+        while let Some(goroutine) = self.landing.pop() {
+            self.push_cold(goroutine);
+        }
+        self.warm();
+        Some(result)
     }
 
     #[inline]

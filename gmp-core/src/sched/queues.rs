@@ -1,7 +1,7 @@
 //! Putting goroutines in run queues. Every way in ends with the producer's half of the spinning protocol.
 
+use super::Scheduler;
 use super::processor::Local;
-use super::{Scheduler, persist};
 use crate::task::{Priority, Runnable};
 
 /// At this length a P's queue moves its older half to the global queue.
@@ -36,17 +36,19 @@ impl Scheduler {
     }
 
     /// Queues the goroutines that this P's own M has woken, between two runs.
-    pub(super) fn push_batch(&self, local: &Local, batch: &mut Vec<Runnable>) {
+    pub(super) fn push_batch(&self, local: &mut Local, batch: &mut Vec<Runnable>) {
         self.send_strangers_away(batch);
         self.note_polled(batch);
         // A single one is about to run here, and needs no other P.
+
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
             match goroutine.slot().priority() {
-                Priority::Normal => self.append(local, goroutine),
+                Priority::Normal => local.push_cold(goroutine),
                 _ => self.inject(goroutine),
             }
         }
+        local.warm();
         if surplus {
             self.announce_work();
         }
@@ -99,12 +101,12 @@ impl Scheduler {
     }
 
     /// Takes the oldest goroutine of the global queue, and moves a share of the rest to this P.
-    pub(super) fn pull_global(&self, local: &Local) -> Option<Runnable> {
+    pub(super) fn pull_global(&self, local: &mut Local) -> Option<Runnable> {
         if self.global.is_empty() {
             return None;
         }
         let share = (self.global.len() / self.procs() + 1).min(BATCH);
-        let first = persist(|| self.global.steal_batch_with_limit_and_pop(&local.queue, share))?;
+        let first = local.import(|queue| self.global.steal_batch_with_limit_and_pop(queue, share))?;
         if local.has_work() {
             self.announce_work();
         }

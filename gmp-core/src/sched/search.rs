@@ -9,7 +9,7 @@
 //! then computes for long is thus stolen within one nap.
 
 use super::housekeeping::BRISK_RUN;
-use super::persist;
+
 use super::processor::{Local, Processor};
 use super::queues::BATCH;
 use super::worker::Worker;
@@ -73,7 +73,7 @@ impl Worker<'_> {
             local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
         }
         if self.spinning {
-            local.fired.0 += scheduler.fire_unattended(now, &mut self.woken);
+            local.fired.0 += scheduler.serve_unattended(self.machine, now, &mut self.woken);
         }
         let global = scheduler.pull_global(local);
         if self.woken.is_empty() && global.is_none() || local.pace.is_poll_overdue() {
@@ -124,7 +124,7 @@ impl Worker<'_> {
     }
 
     /// Visits every other P once, from a random start.
-    fn steal(&mut self, local: &Local) -> Loot {
+    fn steal(&mut self, local: &mut Local) -> Loot {
         let processors = &self.scheduler.processors;
         let count = processors.len();
         let start = self.context.random(count as u32) as usize;
@@ -145,13 +145,14 @@ impl Worker<'_> {
         outcome
     }
 
-    fn steal_from(&self, victim: &Processor, local: &Local) -> Loot {
+    fn steal_from(&self, victim: &Processor, local: &mut Local) -> Loot {
         let brisk = victim.brisk.load(Relaxed) && victim.is_owned();
         let (runs, queued) = (victim.hot.runs.get(), victim.queued());
         if queued == 0 && !brisk {
             return Loot::Nothing;
         }
-        if !self.chaos && victim.is_owned() && queued < if brisk { LONG_QUEUE } else { 2 } {
+        let long = if brisk { LONG_QUEUE.max(victim.hot.batch.load(Relaxed) as usize) } else { 2 };
+        if !self.chaos && victim.is_owned() && queued < long {
             let end = clock::now() + if brisk { 2 * BRISK_RUN } else { WATCH };
             while clock::now() < end {
                 spin_until(clock::now() + WATCH / 2);
@@ -163,9 +164,9 @@ impl Worker<'_> {
                 }
             }
         }
-        let half = |queue: &crossbeam_deque::Stealer<Runnable>| {
+        let mut half = |queue: &crossbeam_deque::Stealer<Runnable>| {
             (!queue.is_empty())
-                .then(|| persist(|| queue.steal_batch_with_limit_and_pop(&local.queue, BATCH)))?
+                .then(|| local.import(|own| queue.steal_batch_with_limit_and_pop(own, BATCH)))?
         };
         let taken = half(&victim.nursery).or_else(|| half(&victim.queue));
         let next = || (queued > 0).then(|| victim.hot.next.take())?;

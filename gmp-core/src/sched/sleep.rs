@@ -34,7 +34,8 @@ impl Worker<'_> {
                 fired = self.poll_until_needed();
                 let mut lobby = scheduler.lobby();
                 if machine.polling.load(Relaxed) {
-                    grant = lobby.take_processor().map(|local| Grant { local, spinning: false });
+                    grant =
+                        lobby.take_processor_for(machine.index).map(|local| Grant { local, spinning: false });
                     lobby.vacate_poller(machine);
                     if grant.is_none() {
                         lobby.check_in(machine);
@@ -47,7 +48,7 @@ impl Worker<'_> {
                 if self.woken.len() > fired {
                     local.pace.polled = (0, self.acquired_at); // this M has just polled
                 }
-                scheduler.push_batch(&local, &mut self.woken);
+                scheduler.push_batch(&mut local, &mut self.woken);
                 scheduler.lobby().succeed(machine, self.slow);
                 return Some(local);
             }
@@ -68,7 +69,7 @@ impl Worker<'_> {
             if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time()) {
                 scheduler.poller.sleep(&mut self.woken);
             } else {
-                fired += scheduler.fire_unattended(clock::now(), &mut self.woken);
+                fired += scheduler.serve_unattended(self.machine, clock::now(), &mut self.woken);
             }
         }
         fired
@@ -81,9 +82,10 @@ impl Worker<'_> {
         self.acquired_at = clock::now();
         self.machine.inbox.away.store(false, Relaxed);
         local.shared.owner.store(self.machine.index, Release);
+        local.last_owner = self.machine.index;
         local.pace.restart(self.acquired_at);
-        if local.has_work() {
-            local.pace.expire(); // it has been stuck, so others have waited too
+        if local.has_work() || local.shared.timers.earliest() <= self.acquired_at {
+            local.pace.expire(); // it has been stuck or idle, so others have waited too
         }
         // A P that was taken with no work waiting is handed off only now, if its last M is still away.
         if let Some((index, run)) = local.taken_from.take()

@@ -4,19 +4,23 @@
 //! and sysmon those of Ps that are stuck.
 
 use super::Scheduler;
-use super::processor::Local;
+use super::machine::Machine;
+use super::processor::{Local, Processor};
 use crate::clock::{self, MICRO, NEVER, Nanos};
 use crate::protocol::park::UNCLAIMED;
-use crate::task::{Claim, Runnable, Ticket};
+use crate::task::{Runnable, Ticket};
 use crate::wheel::Wheel;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Timers that come closer together than this cost more to wake up for than to run.
 const DENSE: Nanos = 20 * MICRO;
 /// How long an otherwise idle P lets dense timers gather.
 const GATHER: Nanos = 400 * MICRO;
+
+/// A P that has not run dry for this long needs help, whatever its work.
+const SATURATED: Nanos = 4000 * MICRO;
 
 pub(crate) struct Timers {
     wheel: Mutex<Wheel<Ticket>>,
@@ -48,11 +52,27 @@ impl Timers {
         self.earliest().max(self.quiet_until.load(Relaxed))
     }
 
+    /// While timers are being gathered: how many goroutines that each take `run` make a batch that is
+    /// not worth sharing, since it is done within another such delay.
+    pub(super) fn batch_size(&self, now: Nanos, run: Nanos) -> u32 {
+        if self.is_gathering(now) { (GATHER / run.max(1)) as u32 } else { 0 }
+    }
+
+    fn is_gathering(&self, now: Nanos) -> bool {
+        now < self.quiet_until.load(Relaxed).saturating_add(SATURATED)
+    }
+
     /// Ends the waits that are due. Returns how many there were.
     pub(super) fn fire(&self, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
         let before = woken.len();
         self.change(|wheel| {
-            wheel.advance(now, |ticket| woken.extend(ticket.claim(UNCLAIMED).and_then(Claim::settle)))
+            // Each claim would wait for its slot's cache miss in turn, so ask for all the slots first.
+            let mut due = Vec::new();
+            wheel.advance(now, |ticket| {
+                ticket.slot.prefetch();
+                due.push(ticket);
+            });
+            woken.extend(due.into_iter().filter_map(|ticket| ticket.claim(UNCLAIMED)?.settle()));
         });
         woken.len() - before
     }
@@ -93,10 +113,25 @@ impl Scheduler {
         unowned.map(|processor| processor.timers.wake_time()).min().unwrap_or(NEVER)
     }
 
-    /// Fires the timers of the Ps that no M has. Returns how many there were.
-    pub(super) fn fire_unattended(&self, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
+    /// Sees to the due timers of the Ps that no M has. Returns how many it fired itself.
+    ///
+    /// A batch that has gathered is left to the P's last M if that is idle, since waking it costs less
+    /// than moving so many goroutines.
+    pub(super) fn serve_unattended(&self, caller: &Machine, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
         let due = self.processors.iter().filter(|other| !other.is_owned() && other.timers.wake_time() <= now);
-        due.map(|processor| processor.timers.fire(now, woken)).sum()
+        let serve = |processor: &Arc<Processor>| {
+            let timers = &processor.timers;
+            if timers.is_gathering(now) {
+                // Long enough for that M to arrive.
+                let quiet_until = timers.quiet_until.swap(now + GATHER, Relaxed);
+                if self.lobby().reunite(processor.index, caller) {
+                    return 0;
+                }
+                timers.quiet_until.store(quiet_until, Relaxed);
+            }
+            timers.fire(now, woken)
+        };
+        due.map(serve).sum()
     }
 }
 

@@ -16,6 +16,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 /// How many yield points a goroutine may pass without waiting, before it has to yield.
 const BUDGET: i32 = 512;
 
+/// A queue of so many goroutines outgrows the TLB.
+const COLD_FROM: usize = 1024;
+
 /// This M's stay in the runtime, with its P if it has one.
 pub(super) type Held<'a> = Inside<'a, Box<Local>>;
 
@@ -271,7 +274,12 @@ impl Worker<'_> {
             return self.requeue_elsewhere(goroutine, held);
         };
         let alone = !local.has_work();
-        local.queue.push(goroutine);
+        // Far back in a long queue, it will have left the caches before its turn.
+        if local.queue.len() > COLD_FROM {
+            local.push_cold(goroutine)
+        } else {
+            local.queue.push(goroutine)
+        }
         if !alone {
             scheduler.announce_work();
         }

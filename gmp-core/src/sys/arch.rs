@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 
+pub(crate) const CACHE_LINE: usize = 64;
 /// How many bytes below the caller's stack pointer a context switch saves registers in.
 pub(crate) const SWITCH_FRAME: usize = if cfg!(target_arch = "x86_64") { 24 } else { 32 };
 
@@ -33,6 +34,20 @@ pub(crate) unsafe fn peek(address: usize) -> usize {
         asm!("ldr {}, [{}]", lateout(reg) word, in(reg) address, options(readonly, nostack, preserves_flags));
     }
     word
+}
+
+/// Starts fetching cache lines for writing, and their translation, without waiting for either.
+#[inline(always)]
+pub(crate) fn prefetch(start: usize, lines: usize) {
+    for address in (0..lines).map(|line| start + line * CACHE_LINE) {
+        // SAFETY: a hint, which cannot fault whatever the address.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+            #[cfg(target_arch = "aarch64")]
+            asm!("prfm pstl2keep, [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+        }
+    }
 }
 
 /// Zeroes the callee-saved registers that a switch carries across, so that a new goroutine does not

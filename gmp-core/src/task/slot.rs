@@ -9,6 +9,7 @@ use super::{Permit, slab};
 use crate::protocol::life::Life;
 use crate::protocol::park::ParkWord;
 use crate::shim::Condvar;
+use crate::sys::arch;
 use crossbeam_utils::atomic::AtomicCell;
 use std::cell::UnsafeCell;
 use std::panic::Location;
@@ -115,6 +116,12 @@ impl Slot {
     #[inline]
     pub(crate) fn runtime(&self) -> u32 {
         self.runtime.load(Relaxed)
+    }
+
+    /// Starts loading the fields that serve a switch.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
     pub(crate) fn id(&self) -> u64 {
