@@ -200,12 +200,12 @@ impl<'a> Select<'a> {
 
     fn select_within(&mut self, limit: Limit) -> Option<SelectedOperation<'a>> {
         for (case, (_, parcel)) in self.cases.iter_mut().zip(&mut self.entries) {
-            case.node.value.slot = parcel.slot();
+            case.slot = parcel.slot();
         }
         let Chosen { arm, promise } = engine::select(&mut self.cases, self.biased, limit)?;
-        let (Case { endpoint, node, .. }, (index, parcel)) = (&self.cases[arm], &mut self.entries[arm]);
+        let (Case { endpoint, side, .. }, (index, parcel)) = (&self.cases[arm], &mut self.entries[arm]);
         let parcel = mem::replace(parcel, endpoint.parcel());
-        let side = Some(node.value.side);
+        let side = Some(*side);
         Some(SelectedOperation { index: *index, endpoint: *endpoint, side, promise, parcel })
     }
 
@@ -216,8 +216,7 @@ impl<'a> Select<'a> {
 
 impl Clone for Select<'_> {
     fn clone(&self) -> Self {
-        let cases =
-            self.cases.iter().map(|case| Case::new(case.endpoint, case.node.value.side, ptr::null_mut()));
+        let cases = self.cases.iter().map(|case| Case::new(case.endpoint, case.side, ptr::null_mut()));
         let entries =
             self.cases.iter().zip(&self.entries).map(|(case, entry)| (entry.0, case.endpoint.parcel()));
         Self { cases: cases.collect(), entries: entries.collect(), ..*self }

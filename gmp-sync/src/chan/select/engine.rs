@@ -24,8 +24,11 @@ use std::time::Instant;
 /// One arm of a select.
 pub struct Case<'a> {
     pub(super) endpoint: &'a dyn Endpoint,
-    /// Its slot meets invariant 7 for the endpoint whenever a select runs.
-    pub(super) node: WaiterNode,
+    pub(super) side: Side,
+    /// It meets invariant 7 for the endpoint whenever a select runs.
+    pub(super) slot: *mut (),
+    /// Made only when the select has to wait.
+    node: Option<WaiterNode>,
     /// Scratch for shuffling: the arm to try at this position.
     order: usize,
 }
@@ -45,7 +48,12 @@ impl<'a> Case<'a> {
 
     #[inline]
     pub(super) fn new(endpoint: &'a dyn Endpoint, side: Side, slot: *mut ()) -> Self {
-        Self { endpoint, node: Waiter::node(side, slot, Notify::Nobody), order: 0 }
+        Self { endpoint, side, slot, node: None, order: 0 }
+    }
+
+    #[inline]
+    fn node(&self) -> &WaiterNode {
+        self.node.as_ref().expect("a waiting select has its nodes")
     }
 }
 
@@ -62,7 +70,7 @@ pub struct Chosen {
 pub fn select(cases: &mut [Case<'_>], biased: bool, limit: Limit) -> Option<Chosen> {
     run(cases, biased, limit, false, |case| {
         // SAFETY: a case's slot suits its endpoint (invariant 7).
-        unsafe { case.endpoint.attempt(case.node.value.slot) }
+        unsafe { case.endpoint.attempt(case.slot) }
     })
 }
 
@@ -103,10 +111,20 @@ fn try_each(
     biased: bool,
     attempt: impl Fn(&Case<'_>) -> Option<Promise>,
 ) -> Option<Chosen> {
+    let count = cases.len();
+    let draw = |tried: usize| match count - tried {
+        left @ 2.. if !biased => tried + parking::random(left as u32) as usize,
+        _ => tried,
+    };
+    // A busy select ends with its first draw, which needs no shuffling.
+    let first = draw(0);
+    if let Some(promise) = attempt(cases.get(first)?) {
+        return Some(Chosen { arm: first, promise });
+    }
     cases.iter_mut().enumerate().for_each(|(arm, case)| case.order = arm);
-    (0..cases.len()).find_map(|tried| {
-        let left = cases.len() - tried;
-        let drawn = if biased || left == 1 { tried } else { tried + parking::random(left as u32) as usize };
+    cases[first].order = 0;
+    (1..count).find_map(|tried| {
+        let drawn = draw(tried);
         let arm = cases[drawn].order;
         cases[drawn].order = cases[tried].order;
         attempt(&cases[arm]).map(|promise| Chosen { arm, promise })
@@ -120,24 +138,26 @@ fn wait(cases: &mut [Case<'_>], only_watch: bool, deadline: Option<Instant>) -> 
         "a select can wait for at most {} operations",
         Outcome::MAX_ARMS
     );
-    cases.iter_mut().zip(0..).for_each(|(case, arm)| case.node.value.arm = arm);
+    for (case, arm) in cases.iter_mut().zip(0..) {
+        case.node.insert(Waiter::node(case.side, case.slot, Notify::Nobody)).value.arm = arm;
+    }
     let (cases, linked) = (&*cases, AbortOnUnwind);
     let (joined, token) = join_and_park(cases, only_watch, deadline);
     let woken = token.map(Outcome::of);
     for (arm, case) in cases[..joined].iter().enumerate() {
         if woken.is_none_or(|(winner, _)| arm != winner) {
             // SAFETY: this is the endpoint whose line the node joined.
-            unsafe { case.endpoint.leave(&case.node) };
+            unsafe { case.endpoint.leave(case.node()) };
         }
     }
     let committed = woken.filter(|&(arm, outcome)| match outcome {
         Outcome::Done => true,
         // SAFETY: this is the endpoint whose line the node joined.
-        Outcome::Matched => unsafe { cases[arm].endpoint.await_promise(&cases[arm].node) },
+        Outcome::Matched => unsafe { cases[arm].endpoint.await_promise(cases[arm].node()) },
         Outcome::Retry => false,
     });
     linked.defuse();
-    committed.map(|(arm, _)| Chosen { arm, promise: cases[arm].node.value.promise.get() })
+    committed.map(|(arm, _)| Chosen { arm, promise: cases[arm].node().value.promise.get() })
 }
 
 /// Gives how many cases joined a line, which the caller must see out of it, and the token that woke it.
@@ -149,8 +169,9 @@ fn join_and_park(
 ) -> (usize, Option<u32>) {
     let wait = Wait::new();
     let ticket = wait.ticket();
-    for (joined, Case { endpoint, node, .. }) in cases.iter().enumerate() {
-        let line = match node.value.side {
+    for (joined, case) in cases.iter().enumerate() {
+        let (endpoint, node) = (case.endpoint, case.node());
+        let line = match case.side {
             _ if only_watch => Line::Watchers,
             Side::Send => Line::Senders,
             Side::Recv => Line::Receivers,
@@ -176,8 +197,9 @@ unsafe impl Sync for Committing<'_> {}
 impl Undo for Committing<'_> {
     fn undo(&self, token: u32) {
         if let (arm, Outcome::Done | Outcome::Matched) = Outcome::of(token)
-            && let Some(Case { endpoint, node, .. }) = self.0.get(arm)
+            && let Some(case) = self.0.get(arm)
         {
+            let (endpoint, node) = (case.endpoint, case.node());
             // SAFETY: this is the endpoint whose line the node joined, and the slot suits it (invariant 7).
             unsafe {
                 endpoint.leave(node);
