@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) const DEFAULT_STACK: usize = 8 << 20;
-const MIN_STACK: usize = 64 << 10;
+const MIN_STACK: usize = crate::stack::SIZE_UNIT;
 const MAX_STACK: usize = 1 << 30;
+const _: () = assert!(MAX_STACK / MIN_STACK <= u16::MAX as usize, "slots count units in 16 bits");
 const MAX_PROCS: usize = 4096;
 
 /// What a runtime does when a goroutine panics.

@@ -29,15 +29,16 @@ use std::{panic, thread};
 /// }).join().unwrap();
 /// ```
 pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
-    struct Pin(&'static Slot);
+    /// With whether it was pinned already.
+    struct Pin(&'static Slot, bool);
     impl Drop for Pin {
         fn drop(&mut self) {
-            self.0.pins.store(self.0.pins.load(Relaxed) - 1, Relaxed);
+            self.0.pinned.store(self.1, Relaxed);
         }
     }
     let slot = context::current().waiter();
-    slot.pins.store(slot.pins.load(Relaxed) + 1, Relaxed);
-    let _pin = Pin(slot);
+    let _pin = Pin(slot, slot.pinned.load(Relaxed));
+    slot.pinned.store(true, Relaxed);
     out_of_line(f)
 }
 

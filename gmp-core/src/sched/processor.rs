@@ -132,6 +132,7 @@ impl Local {
     #[inline]
     pub(super) fn pop(&mut self) -> Option<Runnable> {
         if let Some(goroutine) = self.shared.hot.next.take() {
+            self.lookahead.follow(&goroutine, self.pace.now);
             return Some(goroutine);
         }
         self.served_queue = true;

@@ -28,7 +28,8 @@ static PAGE: LazyLock<usize> = LazyLock::new(memory::page_size);
 const COLOURS: usize = 16;
 /// Debug frames need all of the first page.
 const COLOUR_STEP: usize = if cfg!(debug_assertions) { 0 } else { 64 };
-const SIZE_UNIT: usize = 64 << 10;
+/// Every stack's size is a multiple of this, which is whole pages on every platform.
+pub(crate) const SIZE_UNIT: usize = 64 << 10;
 const SCRUBBED_PAGES: usize = 8;
 
 /// Dropping one leaks it; [`pool::give`] takes it back.

@@ -121,7 +121,7 @@ where
     slot.priority.store(plan.priority as u8, Relaxed);
     slot.id.store(id, Relaxed);
     slot.site.store(Some(plan.site));
-    slot.stack_size.store(plan.stack_size, Relaxed);
+    slot.stack_units.store((plan.stack_size / crate::stack::SIZE_UNIT) as u16, Relaxed);
     // SAFETY: invariant 1. The `Runnable` and the `Join` each get one of the two references.
     unsafe {
         if let Some(name) = plan.name {

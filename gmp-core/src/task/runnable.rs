@@ -5,7 +5,7 @@ use crate::protocol::park::{Round, UNCLAIMED};
 use crate::stack::{self, Stack};
 use crate::sys::{arch, fault};
 use corosensei::CoroutineResult;
-use std::num::NonZeroUsize;
+
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
@@ -54,12 +54,6 @@ impl Runnable {
     #[inline]
     pub(crate) fn has_started(&self) -> bool {
         !self.0.yielder.load(Relaxed).is_null()
-    }
-
-    /// Roughly where it will resume, if it has started.
-    #[inline]
-    pub(crate) fn innermost_frame(&self) -> Option<NonZeroUsize> {
-        NonZeroUsize::new(self.0.stack_pointer.load(Relaxed)).filter(|_| self.has_started())
     }
 
     /// Gives a goroutine that has not started its stack. On failure the stack comes back.

@@ -9,13 +9,15 @@ use super::{Permit, slab};
 use crate::protocol::life::Life;
 use crate::protocol::park::ParkWord;
 use crate::shim::Condvar;
+use crate::stack::SIZE_UNIT;
 use crate::sys::arch;
 use crossbeam_utils::atomic::AtomicCell;
 use std::cell::UnsafeCell;
+use std::num::NonZeroUsize;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 /// The index of no M.
 pub(crate) const NOBODY: u32 = u32::MAX;
@@ -57,8 +59,10 @@ pub(crate) struct Slot {
     pub(super) runtime: AtomicU32,
     /// The M it last ran on.
     pub home: AtomicU32,
-    /// How many calls of `pinned` it is inside.
-    pub pins: AtomicU32,
+    /// In `SIZE_UNIT`s.
+    pub(super) stack_units: AtomicU16,
+    /// It is inside `pinned`.
+    pub pinned: AtomicBool,
     pub(super) priority: AtomicU8,
     pub(super) unguarded: AtomicBool,
     /// The last scan found a thread-local address.
@@ -74,7 +78,8 @@ pub(crate) struct Slot {
     pub deadline: AtomicU64,
     /// The P and the key of the deadline's timer.
     pub timer: AtomicU64,
-    pub(super) stack_limit: AtomicUsize,
+    /// A hint: who ran a few turns later, the last time that it was one of a long chain.
+    pub follower: AtomicCell<Option<&'static Slot>>,
     /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
     pub(super) rescue: AtomicPtr<Hook>,
 
@@ -82,7 +87,7 @@ pub(crate) struct Slot {
     pub(super) life: Life,
     pub(super) id: AtomicU64,
     pub(super) site: AtomicCell<Option<&'static Location<'static>>>,
-    pub(super) stack_size: AtomicUsize,
+    pub(super) stack_limit: AtomicUsize,
     pub(super) team: UnsafeCell<Option<Arc<Team>>>,
     pub(super) locals: UnsafeCell<Option<Box<Locals>>>,
     /// Boxed twice, to take one word.
@@ -124,6 +129,12 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
+    /// Roughly where it will resume, if it is suspended.
+    #[inline]
+    pub(crate) fn innermost_frame(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).filter(|_| !self.yielder.load(Relaxed).is_null())
+    }
+
     pub(crate) fn id(&self) -> u64 {
         self.id.load(Relaxed)
     }
@@ -134,7 +145,7 @@ impl Slot {
 
     #[inline]
     pub(crate) fn stack_size(&self) -> usize {
-        self.stack_size.load(Relaxed)
+        usize::from(self.stack_units.load(Relaxed)) * SIZE_UNIT
     }
 
     #[inline]
