@@ -19,7 +19,7 @@
 //!
 //! - For each claim, either the park returns or `undo` is called, once. Never both. A wait that timed out or
 //!   was never claimed gets no call.
-//! - `undo` runs on any thread, which holds no internal lock. The waiter's frames are intact, and stay so.
+//! - `undo` runs on any thread, which holds no lock of a channel, a wait queue or a context. The waiter's frames are intact, and stay so.
 //! - The claimant may still be inside its own lock, so `undo` takes that before it looks at anything.
 //! - `undo` may wake others, and may not wait.
 
@@ -74,11 +74,12 @@ pub fn holds_thread() -> bool {
     holds
 }
 
-/// The number of the calling goroutine's M, the only one that it can be bound to if it parks now.
-/// Other runtimes use the same numbers, and a plain thread's means nothing.
+/// Tells the calling goroutine's M, the only one that it can be bound to if it parks now, from those
+/// of every runtime. A plain thread's number is no M's.
 #[inline]
-pub fn home() -> u32 {
-    context::current().waiter().home.load(Relaxed)
+pub fn home() -> u64 {
+    let slot = context::current().waiter();
+    u64::from(slot.runtime()) << 32 | u64::from(slot.home.load(Relaxed))
 }
 
 /// Whether spinning briefly may pay: another CPU could end the wait, and this P has nothing else to run.

@@ -160,6 +160,34 @@ fn an_abandoned_goroutine_swallows_no_message_and_keeps_its_locks() {
 }
 
 #[test]
+fn thread_locals_outlive_the_runtime_only_if_an_abandoned_goroutine_may_borrow_them() {
+    thread_local!(static LOCAL: std::cell::Cell<Option<Box<dyn Send>>> = const { std::cell::Cell::new(None) });
+    let cases: [(bool, fn(), usize); 4] = [
+        (true, || gmp::pinned(gmp::park), 0),
+        (false, gmp::park, 0),
+        (true, || gmp::pinned(|| gmp::pinned(gmp::yield_now)), 1),
+        (false, gmp::yield_now, 1),
+    ];
+    passes_in_child(&[], || {
+        let threads = process_status("Threads");
+        for (migrate, wait, destroyed) in cases {
+            let runtime = Runtime::builder().procs(1).max_threads(1).migrate(migrate).build().unwrap();
+            let drops = Count::default();
+            let value = drops.on_drop();
+            runtime.run(|| LOCAL.set(Some(Box::new(value))));
+            let waiter = runtime.spawn(wait);
+            settle(&runtime);
+            drop(runtime);
+            assert_eq!(waiter.join().is_ok(), destroyed == 1);
+            eventually("its threads end", || process_status("Threads") == threads);
+            assert_eq!(drops.get(), destroyed);
+        }
+        // SAFETY: no pointers. The C library passes this on to every thread that it knows of.
+        assert_eq!(unsafe { libc::setuid(libc::getuid()) }, 0);
+    });
+}
+
+#[test]
 fn a_goroutine_may_drop_its_own_runtime_or_another() {
     watchdog(|| {
         for procs in [1, 3] {

@@ -1,7 +1,7 @@
 //! `pinned`, `lock_os_thread` and `migrate(false)`.
 
 use crate::probe::{shuffled, shuffled_on, thread};
-use crate::support::{eventually, run, runtime, watchdog};
+use crate::support::{eventually, run, watchdog};
 use gmp::{Runtime, chan, go, lock_os_thread, pinned};
 use std::cell::Cell;
 use std::collections::BTreeSet;
@@ -282,18 +282,4 @@ fn an_unpark_does_not_end_the_callers_wait_and_is_not_lost() {
 fn a_locked_threads_panic_reaches_the_caller() {
     let panic = run(1, || catch_unwind(|| lock_os_thread(|| resume_unwind(Box::new(7)))).unwrap_err());
     assert_eq!(panic.downcast_ref(), Some(&7));
-}
-
-#[test]
-fn dropping_a_runtime_abandons_bound_goroutines_and_ends_its_threads_locals() {
-    thread_local!(static HELD: Cell<Option<Arc<()>>> = const { Cell::new(None) });
-    let (runtime, token) = (runtime(2), Arc::new(()));
-    let held = token.clone();
-    let bound = runtime.spawn(|| pinned(|| (HELD.set(Some(held)), gmp::park())));
-    eventually("it starts", || runtime.stats().switches > 0 && runtime.stats().idle_procs == 2);
-    watchdog(|| {
-        drop(runtime);
-        assert!(bound.join().is_err());
-    });
-    eventually("the thread-local is destroyed", || Arc::strong_count(&token) == 1);
 }

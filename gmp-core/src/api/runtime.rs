@@ -33,12 +33,15 @@ static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 /// Dropping a runtime stops its scheduling and its idle threads, and does not wait for one that is
 /// blocked or spinning. Unfinished goroutines are abandoned, never unwound by force. One that has not
 /// started has its closure dropped, as a rule inside this drop. One that has started keeps its stack
-/// and its locks for ever, and receives no further message. Either way its `join` gives `Err`,
-/// once it can never run again.
+/// and its locks for ever, and receives no further message, except through a future that it has left pending.
+/// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned), or
+/// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
+/// other than glibc, that thread stays, asleep.
 ///
 /// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
-/// returns to the head of its channel, a select's send is withdrawn, a lock or a permit is released, and
-/// a `notify_one` wakes the next waiter.
+/// returns to the head of its channel (several do so in any order), a select's send is withdrawn, a lock or a
+/// permit is released, and a `notify_one` wakes the next waiter. A `Condvar` waiter that has run, and now waits
+/// for the mutex, has collected its notification.
 pub struct Runtime {
     pub(crate) scheduler: Arc<Scheduler>,
     _janitor: janitor::Contract,

@@ -16,7 +16,7 @@ use std::{panic, thread};
 /// Other goroutines share the thread while this one waits. And this one cannot run while another
 /// blocks, computes or unwinds there. So code inside `blocking`, or a destructor during a panic, must not
 /// wait for what a pinned goroutine has yet to do: release a lock or a permit (a `Semaphore` gives
-/// permits to waiters before they run), or send a message.
+/// permits to waiters before they run), take a lock that it has queued for, or send a message.
 ///
 /// ```
 /// # use gmp_core as gmp;
@@ -34,8 +34,10 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
     impl Drop for Pin {
         fn drop(&mut self) {
             self.0.pinned.store(self.1, Relaxed);
+            context::current().count_borrower(-1);
         }
     }
+    context::current().count_borrower(1);
     let slot = context::current().waiter();
     let _pin = Pin(slot, slot.pinned.load(Relaxed));
     slot.pinned.store(true, Relaxed);

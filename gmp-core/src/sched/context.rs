@@ -25,6 +25,9 @@ pub(crate) struct Context {
     /// How many more yield points the goroutine may pass.
     pub(super) budget: Cell<i32>,
     pub(super) goroutine: Cell<Option<&'static Slot>>,
+    /// How many goroutines may wait here while they borrow this thread's thread-locals. If one is
+    /// abandoned, a channel or another goroutine may still reach them through it, so they must stay.
+    borrowers: Cell<usize>,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
     random: Random,
@@ -183,6 +186,16 @@ impl Context {
     #[inline(never)]
     pub(crate) fn thread_stack(&self) -> Range<usize> {
         self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
+    }
+
+    /// Counts a goroutine that is kept on this thread from now on, or no longer is.
+    #[inline]
+    pub(crate) fn count_borrower(&self, change: isize) {
+        self.borrowers.set(self.borrowers.get().wrapping_add_signed(change));
+    }
+
+    pub(super) fn has_borrowers(&self) -> bool {
+        self.borrowers.get() > 0
     }
 
     pub(super) fn seed(&self, seed: u64) {

@@ -2,7 +2,7 @@
 
 use super::machine::{Grant, Machine};
 use super::processor::Local;
-use super::{Scheduler, persist, registry, sysmon, worker};
+use super::{Scheduler, context, persist, registry, sysmon, worker};
 use crate::poller::Poller;
 use crate::protocol::park::Seen;
 use crate::settings::{self, Settings};
@@ -91,6 +91,10 @@ impl Scheduler {
             thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
                 let machine = &scheduler.machines[index];
                 signal_stack.cover(|| worker::main(&scheduler, machine, machine.grants.take()));
+                drop((scheduler, signal_stack));
+                if context::current().has_borrowers() {
+                    crate::sys::thread::vanish();
+                }
             })
         });
         *lock(&machine.thread) = Some(spawned.map_err(|error| (error, machine.grants.take()))?);

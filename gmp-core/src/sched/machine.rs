@@ -33,6 +33,7 @@ pub(crate) struct Machine {
     pub(super) polling: AtomicBool,
     pub(super) probe: OnceLock<ThreadProbe>,
     pub(super) thread: Mutex<Option<JoinHandle<()>>>,
+    /// Its thread is about to end, and can be joined.
     pub(super) exited: AtomicBool,
 }
 

@@ -85,7 +85,7 @@ fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_fr
         }
     }
     *held = None;
-    machine.exited.store(true, Release);
+    machine.exited.store(!context.has_borrowers(), Release);
 }
 
 impl Worker<'_> {
@@ -158,9 +158,17 @@ impl Worker<'_> {
                 self.refuse(goroutine, &error, held);
                 return None;
             }
+            self.count_unless_migrating(1);
         }
         slot.home.store(self.machine.index, Relaxed);
         Some(goroutine)
+    }
+
+    #[inline(always)]
+    fn count_unless_migrating(&self, change: isize) {
+        if !self.scheduler.settings.migrate {
+            self.context.count_borrower(change);
+        }
     }
 
     #[cold]
@@ -205,6 +213,7 @@ impl Worker<'_> {
         match request {
             Request::Park => return self.park(goroutine, held),
             Request::Exit => {
+                self.count_unless_migrating(-1);
                 let mut stack = goroutine.retire();
                 if self.scheduler.should_scrub(held.as_deref()) {
                     stack.scrub();

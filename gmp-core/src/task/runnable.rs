@@ -146,7 +146,8 @@ impl Runnable {
     pub(crate) fn abandon<H: Host>(self, why: String) {
         if self.has_started() {
             if let Some((hook, token)) = self.rescue() {
-                // SAFETY: invariant 7, and the frames stay suspended for ever.
+                // SAFETY: invariant 7, and the frames stay suspended for ever. So does what they borrow: the
+                // thread-locals of an M with such a borrower are never destroyed (see `Context::borrowers`).
                 payload::contain(|| unsafe { (hook.as_ref().0)(hook.as_ptr(), token) });
             }
             payload::write_off::<H>(self.0);

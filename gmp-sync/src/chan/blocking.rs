@@ -138,7 +138,8 @@ struct Receiving<'a, T, N> {
     node: N,
 }
 
-// SAFETY: another thread uses the node only under the lock (invariant 6), and only moves the message.
+// SAFETY: another thread uses the node only under the lock (invariant 6), and only moves the message
+// back to its own channel. It never looks at it or drops it, so `T` need not be `Send`.
 unsafe impl<T, N> Sync for Receiving<'_, T, N> {}
 
 impl<T, N: Borrow<WaiterNode>> Undo for Receiving<'_, T, N> {

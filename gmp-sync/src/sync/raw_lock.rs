@@ -21,12 +21,14 @@
 //! old waiters starts no convoy. `PARKED` also keeps new readers from joining those inside, so that the readers
 //! ahead of a writer run out.
 //!
-//! **Thread holders.** A goroutine that waits inside `blocking`, or while it unwinds, blocks its M. A waiter that is
-//! bound to that M cannot run meanwhile, and whether it is bound shows only when another M tries to run it. So a
-//! holder never depends on such a waiter. An unlock that wakes an ordinary waiter also wakes a holder. And a
-//! hand-off is only an *offer* until its waiter runs: the state counts it as a hold, but a holder on that waiter's M
-//! takes it and unlocks. Whoever takes an offer out of the queue's state owns that hold. Any waiter that was woken
-//! for one of the same access may; one that finds none tries again.
+//! **Thread holders.** A goroutine that waits inside `blocking`, or while it unwinds, blocks its M. A waiter that
+//! is bound to that M cannot run meanwhile, and whether it is bound shows only when another M tries to run it. So a
+//! holder never depends on such a waiter of the same lock. An unlock that wakes an ordinary waiter also wakes a
+//! holder. And a hand-off is only an *offer* until its waiter runs: the state counts it as a hold, but a holder on
+//! that waiter's M takes it and unlocks. Whoever takes an offer out of the queue's state owns that hold. Any waiter
+//! that was woken for one of the same access may; one that finds none tries again. None of this reaches across
+//! locks: a holder is still stuck if its lock's owner waits for another lock, behind a waiter that is bound to the
+//! holder's M.
 
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
 use gmp_core::parking::{self, Rescue};
@@ -73,8 +75,8 @@ struct Waiter {
     access: Access,
     starving: bool,
     holds_thread: bool,
-    /// Its M. One of another runtime with the same number costs at most a needless retry.
-    home: u32,
+    /// Its M.
+    home: u64,
 }
 
 /// What the queue's lock guards besides the waiters.

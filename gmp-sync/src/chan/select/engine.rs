@@ -191,7 +191,8 @@ fn join_and_park(
 /// The cases to which a claim can commit a parked select.
 struct Committing<'a>(&'a [Case<'a>]);
 
-// SAFETY: another thread uses a case only once the select will never run, and only moves its message.
+// SAFETY: another thread uses a case only once the select will never run, and only moves its message
+// back to its own channel. It never looks at it or drops it, so that need not be `Send`.
 unsafe impl Sync for Committing<'_> {}
 
 impl Undo for Committing<'_> {

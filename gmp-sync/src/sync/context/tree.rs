@@ -14,11 +14,12 @@
 //! concurrent cancel therefore walks the same nodes, and neither returns while a descendant is still alive.
 //!
 //! Only one lock is held at a time, and no user code runs under it. Closing a gate counts as such: it calls the
-//! wakers of futures, and a waker may drop a task with the contexts in it.
+//! wakers of futures, and a waker may drop a task with the contexts in it. So does letting a waiter run, since one of
+//! a dropped runtime is abandoned on the spot, which wakes its joiner.
 
 use super::ContextError;
 use crate::chan::{self, Gate, Receiver};
-use gmp_core::parking::Ticket;
+use gmp_core::parking::{Ticket, Woken};
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::atomic::AtomicBool;
@@ -91,7 +92,8 @@ impl Node {
     pub(super) fn outcome(&self) -> Option<&Outcome> {
         let outcome = self.outcome.get().or_else(|| {
             self.expired()?;
-            self.end(&mut self.lock(), None)
+            let mut woken = Vec::new(); // dropped after the lock
+            self.end(&mut self.lock(), None, &mut woken)
         })?;
         self.announce();
         Some(outcome)
@@ -140,14 +142,20 @@ impl Node {
 
     /// Ends this node, and adds each child to `below` with the outcome that it inherits.
     fn end_and_descend(&self, proposed: &Outcome, below: &mut Vec<(Arc<Node>, Outcome)>) {
+        let mut woken = Vec::new(); // dropped after the lock
         let mut dependents = self.lock();
-        let outcome = self.end(&mut dependents, Some(proposed)).unwrap_or(proposed);
+        let outcome = self.end(&mut dependents, Some(proposed), &mut woken).unwrap_or(proposed);
         let children = dependents.children.values().filter_map(Weak::upgrade);
         below.extend(children.map(|child| (child, outcome.clone())));
     }
 
     /// Settles the outcome: the one already there, else an expired deadline, else `proposed`.
-    fn end(&self, dependents: &mut Dependents, proposed: Option<&Outcome>) -> Option<&Outcome> {
+    fn end(
+        &self,
+        dependents: &mut Dependents,
+        proposed: Option<&Outcome>,
+        woken: &mut Vec<Woken>,
+    ) -> Option<&Outcome> {
         if let Some(outcome) = self.outcome.get() {
             return Some(outcome);
         }
@@ -158,9 +166,11 @@ impl Node {
             None => proposed?.clone(),
         };
         let outcome = self.outcome.get_or_init(|| outcome);
-        for (ticket, token) in mem::take(&mut dependents.waiters).into_values() {
-            drop(ticket.claim(token));
-        }
+        woken.extend(
+            mem::take(&mut dependents.waiters)
+                .into_values()
+                .filter_map(|(ticket, token)| ticket.claim(token)),
+        );
         Some(outcome)
     }
 
