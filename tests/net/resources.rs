@@ -17,6 +17,16 @@ fn context_switches() -> i64 {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn the_descriptor_table_has_grown_before_the_first_connection() {
+    passes_in_child(&[], || {
+        let limit = limit_descriptors(3000);
+        let _runtime = support::runtime(1);
+        assert!(process_status("FDSize") >= limit);
+    });
+}
+
+#[test]
 fn idle_connections_hold_no_threads_and_cause_no_wakeups() {
     passes_in_child(&[], || {
         let count = (limit_descriptors(20_100) - 100) / 2;

@@ -6,7 +6,7 @@ use crate::sched::{Scheduler, calls, context};
 use crate::settings::{self, DebugFlags, OnPanic, Settings};
 use crate::shim::{Mutex, lock};
 use crate::stats::Stats;
-use crate::{clock, diagnostics, janitor, overflow, stack, tracing};
+use crate::{clock, diagnostics, janitor, overflow, stack, sys, tracing};
 use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -189,6 +189,7 @@ impl RuntimeBuilder {
         if settings.debug.mprotect_guards {
             stack::prefer_mprotect();
         }
+        sys::process::prepare();
         overflow::install_handler();
         let janitor = janitor::Contract::new()?;
         let runtime = Runtime { scheduler: Scheduler::start(settings)?, _janitor: janitor };

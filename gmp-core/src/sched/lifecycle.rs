@@ -7,7 +7,7 @@ use crate::poller::Poller;
 use crate::protocol::park::Seen;
 use crate::settings::{self, Settings};
 use crate::shim::{MutexGuard, lock};
-use crate::sys::barrier;
+
 use crate::sys::fault::SignalStack;
 use crate::table::Table;
 use crate::task::{Runnable, slab};
@@ -27,7 +27,6 @@ fn explain(what: &str, error: io::Error) -> io::Error {
 impl Scheduler {
     /// Starts sysmon and one M, so that a runtime that exists can always make progress.
     pub(crate) fn start(settings: Settings) -> io::Result<Arc<Self>> {
-        barrier::init();
         let cpus = settings::cpus();
         let poller = Poller::new(cpus.min(settings.procs))
             .map_err(|error| explain("open the poller's descriptors", error))?;

@@ -2,15 +2,14 @@
 //! free and the other pays for both by interrupting every running thread of the process.
 
 use super::os;
-use std::sync::Once;
+
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
 /// Settled before any thread that uses the pair starts.
 static LOPSIDED: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn init() {
-    static INIT: Once = Once::new();
-    INIT.call_once(|| LOPSIDED.store(os::register_process_barrier(), Ordering::Relaxed));
+pub(super) fn init() {
+    LOPSIDED.store(os::register_process_barrier(), Ordering::Relaxed);
 }
 
 #[inline(always)]

@@ -45,6 +45,8 @@ pub(crate) fn incoming_cpu(_: std::os::fd::BorrowedFd<'_>) -> Option<usize> {
     None
 }
 
+pub(super) fn reserve_descriptors() {}
+
 pub(crate) fn sharpen_timers(_: bool) {}
 
 /// The calling thread's stack.

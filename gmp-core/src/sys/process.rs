@@ -1,6 +1,18 @@
-//! Facts about the whole process, and a hook at its end.
+//! Facts about the whole process, and hooks at its start and its end.
 
+use super::{barrier, os};
 use std::ops::Range;
+use std::sync::Once;
+
+/// For before a runtime starts any thread. Both steps take microseconds in a process with one thread,
+/// and otherwise some 10 ms.
+pub(crate) fn prepare() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        barrier::init();
+        os::reserve_descriptors();
+    });
+}
 
 /// Has `hook` called when the process exits in an orderly way.
 pub(crate) fn at_exit(hook: extern "C" fn()) {

@@ -53,6 +53,24 @@ pub(crate) fn mapping_limit() -> usize {
     text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(65_530)
 }
 
+/// Grows the table of descriptors ahead of need. Each time that a process with threads outgrows it, the
+/// kernel holds up every call that opens a descriptor for an RCU grace period, some 10 ms.
+pub(super) fn reserve_descriptors() {
+    /// The table then takes 128 KiB.
+    const ROOM: libc::rlim_t = 16_384;
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let Ok((file, _)) = doorbell() else { return };
+    // SAFETY: a valid out-pointer, and the copy is a new descriptor, which is closed at once.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
+        let highest = limit.rlim_cur.min(ROOM) as c_int - 1;
+        drop(
+            check(libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, highest))
+                .map(|fd| OwnedFd::from_raw_fd(fd)),
+        );
+    }
+}
+
 pub(super) fn register_process_barrier() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && process_barrier()
 }
