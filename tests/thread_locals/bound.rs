@@ -46,6 +46,34 @@ fn pinned_nests() {
     });
 }
 
+#[test]
+fn pinned_nests_to_any_depth() {
+    fn nest(depth: usize) {
+        pinned(|| {
+            if depth > 0 {
+                nest(depth - 1);
+            }
+            if depth % 128 == 0 {
+                stays();
+            }
+        })
+    }
+    shuffled(4, |_| nest(256));
+}
+
+#[test]
+fn a_pin_outlasts_one_that_began_before_it() {
+    use corosensei::Coroutine;
+    shuffled(4, |_| {
+        let mut generator = Coroutine::<(), (), ()>::new(|yielder, ()| pinned(|| yielder.suspend(())));
+        generator.resume(());
+        pinned(|| {
+            generator.resume(());
+            stays();
+        })
+    });
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_pin_ends_with_its_call_and_is_not_inherited() {

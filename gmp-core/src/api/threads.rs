@@ -29,18 +29,19 @@ use std::{panic, thread};
 /// }).join().unwrap();
 /// ```
 pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
-    /// With whether it was pinned already.
-    struct Pin(&'static Slot, bool);
+    /// With what it added to the count: nothing, if that was full.
+    struct Pin(&'static Slot, u8);
     impl Drop for Pin {
         fn drop(&mut self) {
-            self.0.pinned.store(self.1, Relaxed);
+            self.0.pins.store(self.0.pins.load(Relaxed).saturating_sub(self.1), Relaxed);
             context::current().count_borrower(-1);
         }
     }
     context::current().count_borrower(1);
     let slot = context::current().waiter();
-    let _pin = Pin(slot, slot.pinned.load(Relaxed));
-    slot.pinned.store(true, Relaxed);
+    let pins = slot.pins.load(Relaxed);
+    let _pin = Pin(slot, u8::from(pins < u8::MAX));
+    slot.pins.store(pins.saturating_add(1), Relaxed);
     out_of_line(f)
 }
 

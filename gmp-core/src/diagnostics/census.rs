@@ -172,7 +172,7 @@ impl<'a> Census<'a> {
 
     fn binding(&self, slot: &'static Slot, home: u32, stack: Option<&Runnable>) -> Option<Binding> {
         let machine = &self.scheduler.machines[home as usize];
-        let tie = if slot.pinned.load(Relaxed) {
+        let tie = if slot.pins.load(Relaxed) > 0 {
             Tie::Pinned
         } else if !self.scheduler.settings.migrate {
             Tie::MigrationOff

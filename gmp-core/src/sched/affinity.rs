@@ -124,7 +124,7 @@ impl Scheduler {
     pub(super) fn migrate(&self, goroutine: Runnable, machine: &Machine) -> Option<Runnable> {
         let slot = goroutine.slot();
         let home = &self.machines[slot.home.load(Relaxed) as usize];
-        if slot.pinned.load(Relaxed) || !self.settings.migrate || !goroutine.is_on_known_stacks() {
+        if slot.pins.load(Relaxed) > 0 || !self.settings.migrate || !goroutine.is_on_known_stacks() {
             return self.send_home(goroutine, home, false);
         }
         let mut goroutine = goroutine;

@@ -90,8 +90,10 @@ impl Scheduler {
             thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
                 let machine = &scheduler.machines[index];
                 signal_stack.cover(|| worker::main(&scheduler, machine, machine.grants.take()));
+                let vanishes = context::current().has_borrowers();
+                machine.vanishes.store(vanishes, Relaxed);
                 drop((scheduler, signal_stack));
-                if context::current().has_borrowers() {
+                if vanishes {
                     crate::sys::thread::vanish();
                 }
             })

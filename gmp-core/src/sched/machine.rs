@@ -33,6 +33,8 @@ pub(crate) struct Machine {
     pub(super) polling: AtomicBool,
     pub(super) probe: OnceLock<ThreadProbe>,
     pub(super) thread: Mutex<Option<JoinHandle<()>>>,
+    /// Its thread leaves its thread-locals to an abandoned goroutine.
+    pub(super) vanishes: AtomicBool,
     /// Its thread is about to end, and can be joined.
     pub(super) exited: AtomicBool,
 }
@@ -53,6 +55,15 @@ pub(crate) struct Hot {
     pub finished: Tally,
     pub migrations: Tally,
     pub held_back: Tally,
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // Dropping the handle would detach the thread, and glibc may then reuse the memory of one that has ended.
+        if *self.vanishes.get_mut() {
+            std::mem::forget(std::mem::take(&mut self.thread));
+        }
+    }
 }
 
 impl Machine {
@@ -79,6 +90,7 @@ impl Machine {
             polling: AtomicBool::new(false),
             probe: OnceLock::new(),
             thread: Mutex::new(None),
+            vanishes: AtomicBool::new(false),
             exited: AtomicBool::new(false),
         })
     }

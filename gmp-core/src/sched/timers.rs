@@ -27,6 +27,8 @@ pub(crate) struct Timers {
     earliest: AtomicU64,
     /// Nobody wakes up for these timers before then.
     quiet_until: AtomicU64,
+    /// Until then they count as dense. Only measuring their density extends it.
+    dense_until: AtomicU64,
 }
 
 impl Timers {
@@ -35,6 +37,7 @@ impl Timers {
             wheel: Mutex::new(Wheel::new()),
             earliest: AtomicU64::new(NEVER),
             quiet_until: AtomicU64::new(0),
+            dense_until: AtomicU64::new(0),
         }
     }
 
@@ -59,7 +62,7 @@ impl Timers {
     }
 
     fn is_gathering(&self, now: Nanos) -> bool {
-        now < self.quiet_until.load(Relaxed).saturating_add(SATURATED)
+        now < self.dense_until.load(Relaxed)
     }
 
     /// Ends the waits that are due. Returns how many there were.
@@ -143,8 +146,31 @@ impl Local {
             let now = clock::now();
             if (now - since) / fired as u64 <= DENSE {
                 self.shared.timers.quiet_until.store(now + GATHER, Relaxed);
+                self.shared.timers.dense_until.store(now + GATHER + SATURATED, Relaxed);
             }
             self.fired = (0, now);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timers_count_as_dense_only_while_they_are_measured_so() {
+        let mut local = Local::new(0);
+        assert!(!local.shared.timers.is_gathering(1));
+
+        local.fired = (1 << 30, clock::now());
+        let before = clock::now();
+        local.pace_timers();
+        let timers = &local.shared.timers;
+        assert!(timers.is_gathering(before));
+
+        // As when a batch is left to its M.
+        let later = clock::now() + GATHER + SATURATED;
+        timers.quiet_until.store(later + GATHER, Relaxed);
+        assert!(!timers.is_gathering(later));
     }
 }

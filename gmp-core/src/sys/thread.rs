@@ -34,11 +34,11 @@ impl ExitHook {
 }
 
 /// Ends the calling thread without destroying its thread-locals or freeing its memory. Where the C library
-/// could not bear that, the thread sleeps for ever instead. It must not be joined.
+/// could not bear that, the thread sleeps for ever instead. It must be neither joined nor detached.
 pub(crate) fn vanish() -> ! {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: no frame is unwound, and none is reused: glibc frees a thread's stack only once the thread has
-    // passed its exit code, or is joined. It keeps the thread listed, and skips it when a signal cannot be sent.
+    // passed its exit code, or is joined or detached. It keeps the thread listed, and skips it when a signal cannot be sent.
     // Only a `setuid` that another thread makes during this very call would wait for it in vain.
     unsafe {
         libc::syscall(libc::SYS_exit, 0);

@@ -61,8 +61,8 @@ pub(crate) struct Slot {
     pub home: AtomicU32,
     /// In `SIZE_UNIT`s.
     pub(super) stack_units: AtomicU16,
-    /// It is inside `pinned`.
-    pub pinned: AtomicBool,
+    /// How many calls of `pinned` it is inside, up to the largest value.
+    pub pins: AtomicU8,
     pub(super) priority: AtomicU8,
     pub(super) unguarded: AtomicBool,
     /// The last scan found a thread-local address.
