@@ -53,7 +53,7 @@ fn pinned_nests_to_any_depth() {
             if depth > 0 {
                 nest(depth - 1);
             }
-            if depth % 128 == 0 {
+            if depth.is_multiple_of(128) {
                 stays();
             }
         })
