@@ -60,7 +60,7 @@ pub(crate) struct Hot {
 impl Drop for Machine {
     fn drop(&mut self) {
         // Dropping the handle would detach the thread, and glibc may then reuse the memory of one that has ended.
-        if *self.vanishes.get_mut() {
+        if self.vanishes.load(Relaxed) {
             std::mem::forget(std::mem::take(&mut self.thread));
         }
     }
