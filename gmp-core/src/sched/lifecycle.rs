@@ -91,7 +91,7 @@ impl Scheduler {
                 let machine = &scheduler.machines[index];
                 signal_stack.cover(|| worker::main(&scheduler, machine, machine.grants.take()));
                 let vanishes = context::current().has_borrowers();
-                machine.vanishes.store(vanishes, Relaxed);
+                machine.vanishes.store(vanishes);
                 drop((scheduler, signal_stack));
                 if vanishes {
                     crate::sys::thread::vanish();

@@ -34,7 +34,7 @@ pub(crate) struct Machine {
     pub(super) probe: OnceLock<ThreadProbe>,
     pub(super) thread: Mutex<Option<JoinHandle<()>>>,
     /// Its thread leaves its thread-locals to an abandoned goroutine.
-    pub(super) vanishes: AtomicBool,
+    pub(super) vanishes: AtomicCell<bool>,
     /// Its thread is about to end, and can be joined.
     pub(super) exited: AtomicBool,
 }
@@ -60,7 +60,7 @@ pub(crate) struct Hot {
 impl Drop for Machine {
     fn drop(&mut self) {
         // Dropping the handle would detach the thread, and glibc may then reuse the memory of one that has ended.
-        if self.vanishes.load(Relaxed) {
+        if self.vanishes.load() {
             std::mem::forget(std::mem::take(&mut self.thread));
         }
     }
@@ -90,7 +90,7 @@ impl Machine {
             polling: AtomicBool::new(false),
             probe: OnceLock::new(),
             thread: Mutex::new(None),
-            vanishes: AtomicBool::new(false),
+            vanishes: AtomicCell::new(false),
             exited: AtomicBool::new(false),
         })
     }
