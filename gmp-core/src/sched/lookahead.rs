@@ -20,7 +20,7 @@ const WINDOW: usize = 96;
 /// How many turns ahead in a chain a slot is warmed. Its frames follow half way.
 const LEAD: usize = 8;
 /// A goroutine that was parked for less than this is still in the caches.
-const COLD_AFTER: Nanos = 200 * MICRO;
+const COLD_AFTER: Nanos = 50 * MICRO;
 /// How many cache lines a resumed goroutine is expected to touch below its innermost frame, and in all.
 const FRAME_LINES: (usize, usize) = (4, 10);
 
