@@ -19,7 +19,8 @@
 //!
 //! - For each claim, either the park returns or `undo` is called, once. Never both. A wait that timed out or
 //!   was never claimed gets no call.
-//! - `undo` runs on any thread, which holds no lock of a channel, a wait queue or a context. The waiter's frames are intact, and stay so.
+//! - `undo` runs on any thread, which holds no lock of a channel, a wait queue or a context. The waiter's
+//!   frames are intact, and stay so.
 //! - The claimant may still be inside its own lock, so `undo` takes that before it looks at anything.
 //! - `undo` may wake others, and may not wait.
 

@@ -156,11 +156,11 @@ impl<'a> Lobby<'a> {
     /// Gives an idle P back to the M that had it last. False if that is busy, or is the `caller`.
     pub(super) fn reunite(&mut self, processor: usize, caller: &Machine) -> bool {
         let position = self.idle.processors.iter().position(|local| local.shared.index == processor);
-        let machine = position.map(|position| self.idle.processors[position].last_owner);
-        let Some((position, machine)) = position.zip(machine).filter(|&(_, machine)| machine != caller.index)
-        else {
+        let Some(position) = position else { return false };
+        let machine = self.idle.processors[position].last_owner;
+        if machine == caller.index {
             return false;
-        };
+        }
         if !self.call_sleeper(machine) && self.idle_poller() != Some(machine) {
             return false;
         }

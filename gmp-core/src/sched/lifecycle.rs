@@ -7,7 +7,6 @@ use crate::poller::Poller;
 use crate::protocol::park::Seen;
 use crate::settings::{self, Settings};
 use crate::shim::{MutexGuard, lock};
-
 use crate::sys::fault::SignalStack;
 use crate::table::Table;
 use crate::task::{Runnable, slab};

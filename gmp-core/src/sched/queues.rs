@@ -40,7 +40,6 @@ impl Scheduler {
         self.send_strangers_away(batch);
         self.note_polled(batch);
         // A single one is about to run here, and needs no other P.
-
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
             match goroutine.slot().priority() {

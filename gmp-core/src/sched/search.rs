@@ -9,7 +9,6 @@
 //! then computes for long is thus stolen within one nap.
 
 use super::housekeeping::BRISK_RUN;
-
 use super::processor::{Local, Processor};
 use super::queues::BATCH;
 use super::worker::Worker;

@@ -18,7 +18,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 const DENSE: Nanos = 20 * MICRO;
 /// How long an otherwise idle P lets dense timers gather.
 const GATHER: Nanos = 400 * MICRO;
-
 /// A P that has not run dry for this long needs help, whatever its work.
 const SATURATED: Nanos = 4000 * MICRO;
 

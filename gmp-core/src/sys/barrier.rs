@@ -2,7 +2,6 @@
 //! free and the other pays for both by interrupting every running thread of the process.
 
 use super::os;
-
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
 
 /// Settled before any thread that uses the pair starts.

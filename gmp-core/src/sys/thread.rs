@@ -38,8 +38,8 @@ impl ExitHook {
 pub(crate) fn vanish() -> ! {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: no frame is unwound, and none is reused: glibc frees a thread's stack only once the thread has
-    // passed its exit code, or is joined or detached. It keeps the thread listed, and skips it when a signal cannot be sent.
-    // Only a `setuid` that another thread makes during this very call would wait for it in vain.
+    // passed its exit code, or is joined or detached. It keeps the thread listed, and skips it when a signal
+    // cannot be sent. Only a `setuid` that another thread makes during this very call would wait for it in vain.
     unsafe {
         libc::syscall(libc::SYS_exit, 0);
     }

@@ -5,7 +5,6 @@ use crate::protocol::park::{Round, UNCLAIMED};
 use crate::stack::{self, Stack};
 use crate::sys::{arch, fault};
 use corosensei::CoroutineResult;
-
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};

@@ -64,10 +64,9 @@ pub(super) fn reserve_descriptors() {
     unsafe {
         libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
         let highest = limit.rlim_cur.min(ROOM) as c_int - 1;
-        drop(
-            check(libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, highest))
-                .map(|fd| OwnedFd::from_raw_fd(fd)),
-        );
+        if let Ok(copy) = check(libc::fcntl(file.as_raw_fd(), libc::F_DUPFD_CLOEXEC, highest)) {
+            libc::close(copy);
+        }
     }
 }
 
