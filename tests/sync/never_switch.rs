@@ -26,7 +26,10 @@ fn this_thread() -> ThreadId {
 ///
 /// That goroutine may also run because the P was handed off, but then on another thread, while this one stays.
 fn switches(calls: impl FnOnce()) -> bool {
-    let (thread, handoffs) = (this_thread(), gmp::stats().handoffs);
+    let handoffs = gmp::stats().handoffs;
+    // An earlier hand-off may have left this goroutine without its P, which would run the witness uncounted.
+    gmp::yield_now();
+    let thread = this_thread();
     let witness = Arc::new(std::sync::OnceLock::new());
     let seen = witness.clone();
     gmp::spawn(move || seen.set(this_thread()));
