@@ -1,5 +1,6 @@
 //! The channels, select, locks and contexts behind the gmp crate.
 
+mod abort;
 pub mod chan;
 pub mod sync;
 mod wait_queue;

@@ -3,7 +3,8 @@
 use super::clock::earlier;
 use super::error::{RecvTimeoutError, SendTimeoutError, TrySendError};
 use super::state::{Channel, Guard, Taken};
-use super::waiter::{AbortOnUnwind, Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
+use super::waiter::{Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
+use crate::abort::AbortOnUnwind;
 use gmp_core::parking::{self, Rescue, Undo, Wait};
 use std::borrow::Borrow;
 use std::ptr::NonNull;

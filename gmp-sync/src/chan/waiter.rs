@@ -242,20 +242,3 @@ impl Lines {
         }
     }
 }
-
-/// Held while a node on the stack is in a line. Nothing there runs user code, so an unwind is a bug in
-/// gmp, and going on would leave a dangling node.
-pub(super) struct AbortOnUnwind;
-
-impl AbortOnUnwind {
-    #[inline]
-    pub(super) fn defuse(self) {
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for AbortOnUnwind {
-    fn drop(&mut self) {
-        std::process::abort();
-    }
-}

@@ -1,10 +1,11 @@
 //! [`ErrGroup`].
 
 use super::{Cancel, Context, OwnedPermit, Semaphore, WaitGroup};
+use gmp_core::shim::{self, Mutex, MutexGuard};
 use std::any::Any;
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// A batch of goroutines that can fail: Go's `errgroup.Group`.
 ///
@@ -78,8 +79,7 @@ impl<E> ErrGroup<E> {
     #[must_use]
     #[track_caller]
     pub fn with_limit(self, limit: usize) -> ErrGroup<E> {
-        assert!(limit > 0, "an ErrGroup's limit must be at least 1, or no member could ever start");
-        ErrGroup { limit: Some(Arc::new(Semaphore::new(limit))), ..self }
+        ErrGroup { limit: Some(places(limit)), ..self }
     }
 
     /// The context that the first failure cancels. Its cause does not hold the error, which goes to `wait`.
@@ -98,8 +98,8 @@ impl<E> ErrGroup<E> {
     /// because it could get no stack or its runtime was dropped, and no other failure explains that.
     #[track_caller]
     pub fn wait(self) -> Result<(), E> {
-        self.shared.members.wait();
-        self.shared.cancel.cancel();
+        self.wait_for_members();
+        self.cancel();
         let (panic, error, never_ran) = {
             let mut failures = self.shared.failures();
             (failures.panic.take(), failures.error.take(), failures.never_ran)
@@ -109,6 +109,45 @@ impl<E> ErrGroup<E> {
         }
         assert!(error.is_some() || !never_ran, "a member of this ErrGroup was dropped before it could run");
         error.map_or(Ok(()), Err)
+    }
+
+    pub(super) fn wait_for_members(&self) {
+        self.shared.members.wait();
+    }
+
+    pub(super) fn cancel(&self) {
+        self.shared.cancel.cancel();
+    }
+
+    /// Counts a new member, and gives what its goroutine must run. The member counts until `task` has returned or
+    /// has been dropped.
+    pub(super) fn member<F>(&self, task: F, place: Option<OwnedPermit>) -> impl FnOnce() + use<E, F>
+    where
+        F: FnOnce() -> Result<(), E>,
+    {
+        self.shared.members.add(1);
+        let member = Member { shared: self.shared.clone(), place, ran: false };
+        let unstarted = Unstarted { task, member };
+        move || unstarted.run()
+    }
+}
+
+/// The semaphore behind a limit.
+#[track_caller]
+pub(super) fn places(limit: usize) -> Arc<Semaphore> {
+    assert!(limit > 0, "an ErrGroup's limit must be at least 1, or no member could ever start");
+    Arc::new(Semaphore::new(limit))
+}
+
+/// If its goroutine never starts, the fields are dropped in this order.
+struct Unstarted<F, E> {
+    task: F,
+    member: Member<E>,
+}
+
+impl<F: FnOnce() -> Result<(), E>, E> Unstarted<F, E> {
+    fn run(self) {
+        self.member.run(self.task);
     }
 }
 
@@ -134,15 +173,13 @@ impl<E: Send + 'static> ErrGroup<E> {
 
     #[track_caller]
     fn start(&self, task: impl FnOnce() -> Result<(), E> + Send + 'static, place: Option<OwnedPermit>) {
-        self.shared.members.add(1);
-        let member = Member { shared: self.shared.clone(), place, ran: false };
-        gmp_core::spawn(move || member.run(task));
+        gmp_core::spawn(self.member(task, place));
     }
 }
 
 impl<E> Shared<E> {
     fn failures(&self) -> MutexGuard<'_, Failures<E>> {
-        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+        shim::lock(&self.failures)
     }
 
     /// Keeps `failure` if it is the first of its kind, then cancels: so no failure that the cancellation causes

@@ -28,18 +28,22 @@ mod once_lock;
 mod poison;
 mod raw_lock;
 mod rwlock;
+mod scoped_err_group;
 mod semaphore;
 mod wait_group;
 
 pub use barrier::{Barrier, BarrierWaitResult};
 pub use condvar::{Condvar, WaitTimeoutResult};
-pub use context::{Cancel, CancelGuard, Context, ContextError};
+#[doc(hidden)]
+pub use context::CancelWaker;
+pub use context::{Cancel, CancelGuard, Context, ContextError, OnCancel};
 pub use err_group::ErrGroup;
 pub use lazy_lock::LazyLock;
 pub use mutex::{Mutex, MutexGuard};
 pub use once::{Once, OnceState};
 pub use once_lock::OnceLock;
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use scoped_err_group::ScopedErrGroup;
 pub use semaphore::{OwnedPermit, Permit, Semaphore};
 pub use wait_group::WaitGroup;
 

@@ -3,12 +3,13 @@
 //! The count reaches zero only under the queue's lock, and a waiter reads it under that lock. So the waiters that
 //! are woken are exactly those who saw the batch that has just ended, even if the group is used again at once.
 
-use crate::wait_queue::{End, WaitQueue};
-use gmp_core::parking::yield_point;
+use crate::wait_queue::{End, WaitQueue, Waited};
+use gmp_core::parking::{deadline_after, yield_point};
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 /// Waits for a batch of tasks to finish: Go's `sync.WaitGroup`.
 ///
@@ -77,11 +78,31 @@ impl WaitGroup {
 
     /// Waits until the count is zero. What each task did before its `done` is then visible.
     pub fn wait(&self) {
+        self.wait_until(None);
+    }
+
+    /// Like [`wait`](Self::wait), but gives up after `timeout`. Says whether the count reached zero.
+    ///
+    /// ```
+    /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
+    /// # use std::time::Duration;
+    /// let group = gmp::sync::WaitGroup::new();
+    /// group.add(1);
+    /// assert!(!group.wait_timeout(Duration::from_millis(1)));
+    /// group.done();
+    /// assert!(group.wait_timeout(Duration::ZERO));
+    /// ```
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.wait_until(deadline_after(timeout))
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> bool {
         yield_point();
         let waiters = self.0.queue.lock();
-        if self.0.count.load(Acquire) != 0 {
-            waiters.wait(End::Back, (), &"WaitGroup::wait", None);
-        }
+        let is_zero = || self.0.count.load(Acquire) == 0;
+        is_zero()
+            || matches!(waiters.wait(End::Back, (), &"WaitGroup::wait", deadline), Waited::Woken(_))
+            || is_zero()
     }
 
     /// Runs `task` in a new goroutine, and counts it until it returns or panics.

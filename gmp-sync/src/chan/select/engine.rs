@@ -9,12 +9,13 @@
 //! and starts over. It acts on a channel only while in no line, so it cannot match itself.
 
 use super::endpoint::{Endpoint, Joined};
+use crate::abort::AbortOnUnwind;
 use crate::chan::blocking::Limit;
 use crate::chan::clock::earlier;
 use crate::chan::error::SendError;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
-use crate::chan::waiter::{AbortOnUnwind, Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
+use crate::chan::waiter::{Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
 use gmp_core::parking::{self, Rescue, Undo, Wait};
 use std::fmt;
 use std::mem::ManuallyDrop;

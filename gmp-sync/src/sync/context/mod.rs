@@ -1,20 +1,23 @@
 //! Cancellation, deadlines and request-scoped values.
 
 mod error;
+mod on_cancel;
 mod tree;
 mod values;
 
 pub use error::ContextError;
+pub use on_cancel::{CancelWaker, OnCancel};
 
 use crate::chan::{self, Receiver};
 use gmp_core::parking::{self, Wait};
 use std::any::Any;
 use std::error::Error;
+use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::{Duration, Instant};
-use std::{fmt, ptr};
-use tree::{Deadline, Node};
+use tree::{Deadline, Listener, Node};
 use values::Values;
 
 /// Tells work when to stop, and carries values along with it: Go's `context.Context`.
@@ -175,6 +178,33 @@ impl Context {
         self.values.find()
     }
 
+    /// Runs `f` in a new goroutine once the context has ended, or at once if it has: Go's `context.AfterFunc`.
+    ///
+    /// [`OnCancel::stop`] withdraws `f`; dropping the handle does not. If the context can no longer end, `f` is
+    /// dropped without being run.
+    ///
+    /// ```
+    /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
+    /// let (ctx, cancel) = gmp::sync::Context::background().with_cancel();
+    /// let (log, lines) = gmp::chan::unbounded();
+    /// ctx.on_cancel(move || log.send("cancelled").unwrap());
+    /// cancel.cancel();
+    /// assert_eq!(lines.recv(), Ok("cancelled"));
+    /// ```
+    #[track_caller]
+    pub fn on_cancel(&self, f: impl FnOnce() + Send + 'static) -> OnCancel {
+        OnCancel::new(self.node(), Box::new(f))
+    }
+
+    /// Not public API. Wakes `waker` when the context is cancelled, or at once if it has been, unless the result is
+    /// dropped first. The waker is called with no lock held, and must not wait.
+    ///
+    /// A context holds no timer, so the caller must watch [`deadline`](Self::deadline) itself.
+    #[doc(hidden)]
+    pub fn wake_on_cancel(&self, waker: Waker) -> CancelWaker {
+        CancelWaker::new(self.node(), waker)
+    }
+
     /// Like [`Wait::park_or`], with the end of the context in place of a deadline. `rescue` may get the token
     /// of that end, which is the largest.
     pub(super) fn park(
@@ -184,11 +214,11 @@ impl Context {
         reason: &'static &'static str,
     ) -> Option<u32> {
         const ENDED: u32 = parking::Ticket::MAX_TOKEN;
-        let ticket = wait.ticket();
-        let key = ptr::from_ref(&ticket).addr();
-        self.node().inspect(|node| node.watch(key, ticket, ENDED));
+        let key = self.node().and_then(|node| node.listen(Listener::Parked(wait.ticket(), ENDED)));
         let token = wait.park_or(rescue, reason, self.deadline());
-        self.node().inspect(|node| node.unwatch(key));
+        if let (Some(node), Some(key)) = (self.node(), key) {
+            node.unlisten(key);
+        }
         token.filter(|&token| token != ENDED)
     }
 

@@ -13,18 +13,24 @@
 //! **Cancelling** first ends the whole subtree, and only then closes its gates and takes it apart. A second,
 //! concurrent cancel therefore walks the same nodes, and neither returns while a descendant is still alive.
 //!
+//! **Listeners** hear of the end once. A node that is dropped could only have ended with its parent, so it leaves
+//! its remaining listeners to that.
+//!
 //! Only one lock is held at a time, and no user code runs under it. Closing a gate counts as such: it calls the
 //! wakers of futures, and a waker may drop a task with the contexts in it. So does letting a waiter run, since one of
 //! a dropped runtime is abandoned on the spot, which wakes its joiner.
 
 use super::ContextError;
 use crate::chan::{self, Gate, Receiver};
-use gmp_core::parking::{Ticket, Woken};
+use gmp_core::parking::Ticket;
+use gmp_core::shim::{self, Mutex, MutexGuard};
+use slab::Slab;
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::Waker;
 use std::time::Instant;
 use std::{mem, ptr};
 
@@ -52,12 +58,33 @@ pub(super) struct Node {
     dependents: Mutex<Dependents>,
 }
 
-/// Who must hear of the end. The maps are keyed by address, and shrink as entries leave.
+/// Who must hear of the end.
 #[derive(Default)]
 struct Dependents {
+    /// By address.
     children: BTreeMap<usize, Weak<Node>>,
-    waiters: BTreeMap<usize, (Ticket, u32)>,
+    /// Empty for good once the node has ended, so a stale key finds nothing.
+    listeners: Slab<Listener>,
 }
+
+/// Whom to wake when a node ends.
+pub(super) enum Listener {
+    /// A parked caller, and the token to wake it with.
+    Parked(Ticket, u32),
+    Waker(Waker),
+}
+
+impl Listener {
+    fn wake(self) {
+        match self {
+            Self::Parked(ticket, token) => drop(ticket.claim(token)),
+            Self::Waker(waker) => waker.wake(),
+        }
+    }
+}
+
+/// A list of listeners that has room for more than this is freed when its last one leaves.
+const KEPT_LISTENERS: usize = 64;
 
 impl Node {
     pub(super) fn new(parent: Option<&Arc<Node>>, deadline: Option<Deadline>) -> Arc<Node> {
@@ -90,12 +117,13 @@ impl Node {
 
     /// How the node ended, if it has.
     pub(super) fn outcome(&self) -> Option<&Outcome> {
+        let mut listeners = Vec::new();
         let outcome = self.outcome.get().or_else(|| {
             self.expired()?;
-            let mut woken = Vec::new(); // dropped after the lock
-            self.end(&mut self.lock(), None, &mut woken)
+            self.end(&mut self.lock(), None, &mut listeners)
         })?;
         self.announce();
+        listeners.into_iter().for_each(Listener::wake);
         Some(outcome)
     }
 
@@ -111,26 +139,34 @@ impl Node {
         done
     }
 
-    /// Has a cancellation claim `ticket` with `token`, until [`Node::unwatch`] is called with the same `key`.
-    pub(super) fn watch(&self, key: usize, ticket: Ticket, token: u32) {
+    /// Has `listener` woken when the node ends, and gives the key that removes it. If the node has ended, wakes it now.
+    pub(super) fn listen(&self, listener: Listener) -> Option<usize> {
         let mut dependents = self.lock();
-        match self.outcome.get() {
-            Some(_) => drop(ticket.claim(token)),
-            None => _ = dependents.waiters.insert(key, (ticket, token)),
+        if self.outcome.get().is_none() {
+            return Some(dependents.listeners.insert(listener));
         }
+        drop(dependents);
+        listener.wake();
+        None
     }
 
-    pub(super) fn unwatch(&self, key: usize) {
-        self.lock().waiters.remove(&key);
+    /// Removes a listener, unless it has been woken. Call it at most once for a key.
+    pub(super) fn unlisten(&self, key: usize) {
+        let mut dependents = self.lock();
+        let _dropped_unlocked = dependents.listeners.try_remove(key);
+        if dependents.listeners.is_empty() && dependents.listeners.capacity() > KEPT_LISTENERS {
+            dependents.listeners = Slab::new();
+        }
+        drop(dependents);
     }
 
     /// Ends this node and every descendant.
     pub(super) fn cancel(&self, cause: Option<Cause>) {
-        let mut below = Vec::new();
-        self.end_and_descend(&Outcome { error: ContextError::Canceled, cause }, &mut below);
+        let (mut below, mut listeners) = (Vec::new(), Vec::new());
+        self.end_and_descend(&Outcome { error: ContextError::Canceled, cause }, &mut below, &mut listeners);
         let mut visited = 0;
         while let Some((node, inherited)) = below.get(visited).cloned() {
-            node.end_and_descend(&inherited, &mut below);
+            node.end_and_descend(&inherited, &mut below, &mut listeners);
             visited += 1;
         }
         // From the bottom up, so that a node that has left its parent has nothing left to do below it.
@@ -138,23 +174,29 @@ impl Node {
             node.announce();
             node.leave_parent();
         }
+        listeners.into_iter().for_each(Listener::wake);
     }
 
     /// Ends this node, and adds each child to `below` with the outcome that it inherits.
-    fn end_and_descend(&self, proposed: &Outcome, below: &mut Vec<(Arc<Node>, Outcome)>) {
-        let mut woken = Vec::new(); // dropped after the lock
+    fn end_and_descend(
+        &self,
+        proposed: &Outcome,
+        below: &mut Vec<(Arc<Node>, Outcome)>,
+        listeners: &mut Vec<Listener>,
+    ) {
         let mut dependents = self.lock();
-        let outcome = self.end(&mut dependents, Some(proposed), &mut woken).unwrap_or(proposed);
+        let outcome = self.end(&mut dependents, Some(proposed), listeners).unwrap_or(proposed);
         let children = dependents.children.values().filter_map(Weak::upgrade);
         below.extend(children.map(|child| (child, outcome.clone())));
     }
 
-    /// Settles the outcome: the one already there, else an expired deadline, else `proposed`.
+    /// Settles the outcome: the one already there, else an expired deadline, else `proposed`. The caller wakes
+    /// `listeners` after unlocking.
     fn end(
         &self,
         dependents: &mut Dependents,
         proposed: Option<&Outcome>,
-        woken: &mut Vec<Woken>,
+        listeners: &mut Vec<Listener>,
     ) -> Option<&Outcome> {
         if let Some(outcome) = self.outcome.get() {
             return Some(outcome);
@@ -166,11 +208,7 @@ impl Node {
             None => proposed?.clone(),
         };
         let outcome = self.outcome.get_or_init(|| outcome);
-        woken.extend(
-            mem::take(&mut dependents.waiters)
-                .into_values()
-                .filter_map(|(ticket, token)| ticket.claim(token)),
-        );
+        listeners.extend(mem::take(&mut dependents.listeners).drain());
         Some(outcome)
     }
 
@@ -192,12 +230,19 @@ impl Node {
         }
     }
 
+    fn leave_listeners_to_parent(&self) {
+        let mut listeners = mem::take(&mut self.lock().listeners);
+        if let Some(parent) = &self.parent {
+            listeners.drain().for_each(|listener| _ = parent.listen(listener));
+        }
+    }
+
     fn key(&self) -> usize {
         ptr::from_ref(self).addr()
     }
 
     fn lock(&self) -> MutexGuard<'_, Dependents> {
-        self.dependents.lock().unwrap_or_else(PoisonError::into_inner)
+        shim::lock(&self.dependents)
     }
 }
 
@@ -205,12 +250,14 @@ impl Drop for Node {
     /// Frees the ancestors in a loop: recursion would overflow the stack on a long chain.
     fn drop(&mut self) {
         self.leave_parent();
+        self.leave_listeners_to_parent();
         let mut next = self.parent.take();
         while let Some(shared) = next {
             // The key is the address that the node has before it moves out of its `Arc`. The `Weak` keeps a
             // new sibling from getting that address, and with it the key, before the entry is removed.
             let (key, _allocation) = (shared.key(), Arc::downgrade(&shared));
             let Some(mut node) = Arc::into_inner(shared) else { break };
+            node.leave_listeners_to_parent();
             next = node.parent.take();
             if let Some(parent) = &next {
                 parent.lock().children.remove(&key);

@@ -1,0 +1,128 @@
+//! Wakers and functions that a context's end sets off.
+
+use super::tree::{Listener, Node};
+use gmp_core::parking::Wait;
+use gmp_core::shim::{self, Mutex};
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+/// A waker that a context will wake when it is cancelled. Dropping this removes the waker, in constant time.
+#[must_use = "dropping it removes the waker"]
+pub struct CancelWaker(Option<(Arc<Node>, usize)>);
+
+impl CancelWaker {
+    pub(super) fn new(node: Option<&Arc<Node>>, waker: Waker) -> Self {
+        Self(node.and_then(|node| Some((node.clone(), node.listen(Listener::Waker(waker))?))))
+    }
+
+    /// Leaves the waker in place for good.
+    fn detach(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for CancelWaker {
+    fn drop(&mut self) {
+        if let Some((node, key)) = &self.0 {
+            node.unlisten(*key);
+        }
+    }
+}
+
+type Function = Box<dyn FnOnce() + Send>;
+
+/// A function that has been neither started nor stopped. Whoever takes it out decides which happens.
+struct Pending {
+    function: Mutex<Option<Function>>,
+    /// Ends the wait for the deadline, if there is one.
+    timer: Option<Arc<Node>>,
+}
+
+impl Pending {
+    fn take(&self) -> Option<Function> {
+        let function = shim::lock(&self.function).take();
+        if let Some(timer) = &self.timer {
+            timer.cancel(None);
+        }
+        function
+    }
+}
+
+impl Wake for Pending {
+    fn wake(self: Arc<Self>) {
+        if let Some(function) = self.take() {
+            gmp_core::spawn(function);
+        }
+    }
+}
+
+/// A function that will run when a context ends. See [`Context::on_cancel`](super::Context::on_cancel).
+///
+/// Dropping this leaves the function in place.
+pub struct OnCancel {
+    pending: Arc<Pending>,
+    waker: CancelWaker,
+    node: Option<Arc<Node>>,
+}
+
+impl OnCancel {
+    #[track_caller]
+    pub(super) fn new(node: Option<&Arc<Node>>, function: Function) -> Self {
+        let timed = node.filter(|node| node.deadline().is_some() && node.outcome().is_none());
+        let timer = timed.map(|_| Node::new(None, None));
+        let pending = Arc::new(Pending { function: Mutex::new(Some(function)), timer: timer.clone() });
+        let waker = CancelWaker::new(node, pending.clone().into());
+        if let (Some(node), Some(timer)) = (timed.cloned(), timer) {
+            // A context holds no timer. Looking at it after its deadline ends it, which wakes its listeners.
+            gmp_core::spawn(move || {
+                let wait = Wait::new();
+                timer.listen(Listener::Parked(wait.ticket(), 0));
+                wait.park(&"Context::on_cancel", node.deadline());
+                node.outcome();
+            });
+        }
+        Self { pending, waker, node: node.cloned() }
+    }
+
+    /// Keeps the function from running, and says whether this call did that. `false` means that the context has
+    /// ended and the function has been started; this does not wait for it.
+    ///
+    /// ```
+    /// # mod gmp { pub use gmp_core::*; pub use gmp_sync::*; }
+    /// let (ctx, cancel) = gmp::sync::Context::background().with_cancel();
+    /// let rollback = ctx.on_cancel(|| unreachable!());
+    /// assert!(rollback.stop());
+    /// cancel.cancel();
+    /// ```
+    pub fn stop(mut self) -> bool {
+        if self.node.as_ref().is_some_and(|node| node.outcome().is_some()) {
+            self.pending.clone().wake();
+            return false;
+        }
+        self.waker = CancelWaker(None);
+        self.pending.take().is_some()
+    }
+}
+
+impl Drop for OnCancel {
+    fn drop(&mut self) {
+        self.waker.detach();
+    }
+}
+
+// No panic can leave one half changed.
+impl std::panic::UnwindSafe for OnCancel {}
+impl std::panic::RefUnwindSafe for OnCancel {}
+
+impl fmt::Debug for OnCancel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnCancel").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for CancelWaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CancelWaker").finish_non_exhaustive()
+    }
+}
