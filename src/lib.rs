@@ -66,6 +66,8 @@ where_supported! {
         target_pointer_width = "64"
     );
 
+    pub mod compat;
+
     #[doc(inline)]
     pub use gmp_core::{
         Builder, Dump, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,

@@ -30,6 +30,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::task::Waker;
 use std::time::Instant;
 use std::{fmt, io};
 
@@ -63,6 +64,17 @@ impl Snapshot {
     #[inline]
     pub fn to_bits(self) -> u64 {
         self.0
+    }
+}
+
+/// Names a runtime.
+#[derive(Clone, Copy, Debug)]
+pub struct RuntimeId(u32);
+
+impl RuntimeId {
+    /// The caller's runtime.
+    pub fn current() -> Option<Self> {
+        context::current().scheduler().map(|scheduler| Self(scheduler.id))
     }
 }
 
@@ -136,6 +148,38 @@ impl Readiness {
         Ok(signalled)
     }
 
+    /// Has `waker` called at the first event later than `seen`. Returns false if there has been one.
+    ///
+    /// `key` names the caller for [`unwatch`](Self::unwatch). The caller's runtime watches `fd`, or else
+    /// the one that `fallback` gives.
+    ///
+    /// # Errors
+    /// If the descriptor cannot be registered.
+    #[inline(never)]
+    pub fn watch(
+        &self,
+        fd: BorrowedFd<'_>,
+        (direction, seen): (Direction, Snapshot),
+        (key, waker): (u64, Waker),
+        fallback: fn() -> io::Result<RuntimeId>,
+    ) -> io::Result<bool> {
+        match context::current().scheduler() {
+            Some(scheduler) if self.latest.load(Acquire) == scheduler.id => {}
+            Some(scheduler) => self.register(scheduler, fd)?,
+            None => {
+                let RuntimeId(id) = fallback()?;
+                let scheduler = registry::all().into_iter().find(|scheduler| scheduler.id == id);
+                scheduler.map_or(Ok(()), |scheduler| self.register(&scheduler, fd))?;
+            }
+        }
+        Ok(self.source.record.enlist(direction as usize, seen.0, Waiter::Task(key, waker)))
+    }
+
+    /// Undoes [`watch`](Self::watch).
+    pub fn unwatch(&self, direction: Direction, key: u64) {
+        self.source.record.delist(direction as usize, &Waiter::Task(key, Waker::noop().clone()));
+    }
+
     #[inline(never)]
     fn wait_on_thread(
         &self,
@@ -179,10 +223,13 @@ impl Readiness {
     /// Counts as an event in both directions, and so wakes every waiter.
     #[inline(never)]
     pub fn interrupt(&self) {
-        let mut claims = Vec::new();
+        let (mut claims, mut wakers) = (Vec::new(), Vec::new());
         let event = Event { directions: [true; 2], exceptional: false };
-        self.source.record.signal(self.source.generation, event, |waiter| claims.extend(waiter.wake()));
+        self.source
+            .record
+            .signal(self.source.generation, event, |waiter| claims.extend(waiter.wake(&mut wakers)));
         claims.into_iter().for_each(calls::wake);
+        wakers.into_iter().for_each(Waker::wake);
     }
 
     /// Stops the runtimes watching `fd`. Closing the last descriptor of an open file does so by itself.

@@ -2,10 +2,12 @@
 
 mod exact_reads;
 mod gate;
+mod poll;
 mod stream;
 mod time;
 
 pub(crate) use gate::{Flags, Gate, Limit};
+pub(crate) use poll::Polling;
 pub(crate) use stream::{Received, Stream};
 pub(crate) use time::AtomicInstant;
 

@@ -60,6 +60,18 @@ pub(crate) fn recv(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
     recv_with(fd, buf, 0)
 }
 
+#[inline]
+pub(crate) fn recv_uninit(fd: BorrowedFd<'_>, buf: &mut [std::mem::MaybeUninit<u8>]) -> io::Result<usize> {
+    let room = buf.len().min(MAX_TRANSFER);
+    // SAFETY: invariants 1, 2 and 3.
+    checked(unsafe { os::raw_recv(fd.as_raw_fd(), buf.as_mut_ptr().cast(), room, libc::MSG_DONTWAIT) })
+}
+
+pub(crate) fn read_uninit(fd: BorrowedFd<'_>, buf: &mut [std::mem::MaybeUninit<u8>]) -> io::Result<usize> {
+    // SAFETY: invariants 1, 2 and 3.
+    checked(unsafe { libc::read(fd.as_raw_fd(), buf.as_mut_ptr().cast(), buf.len().min(MAX_TRANSFER)) })
+}
+
 pub(crate) fn peek(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<usize> {
     recv_with(fd, buf, libc::MSG_PEEK)
 }

@@ -101,7 +101,10 @@ impl Shard {
             if insists { Some(lock(&self.selector)) } else { self.selector.try_lock().ok() }
         {
             self.polled_at.store(now, Relaxed);
-            selector.ready().iter().for_each(|event| source::dispatch(event, woken));
+            let mut wakers = Vec::new();
+            selector.ready().iter().for_each(|event| source::dispatch(event, woken, &mut wakers));
+            drop(selector);
+            wakers.into_iter().for_each(std::task::Waker::wake);
         }
     }
 }

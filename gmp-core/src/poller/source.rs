@@ -8,18 +8,23 @@ use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 use mio::Token;
 use std::sync::{Arc, LazyLock};
+use std::task::Waker;
 
 /// Somebody who waits for a descriptor.
 pub(crate) enum Waiter {
     Goroutine(Ticket),
     Thread(Arc<Doorbell>),
+    /// A future, with a number that tells it from the descriptor's other futures.
+    Task(u64, Waker),
 }
 
 impl Waiter {
-    pub(crate) fn wake(self) -> Option<Claim> {
+    /// A waker is user code, so it is only added to `wakers`, for the caller to call outside its locks.
+    pub(crate) fn wake(self, wakers: &mut Vec<Waker>) -> Option<Claim> {
         match self {
             Self::Goroutine(ticket) => return ticket.claim(0),
             Self::Thread(doorbell) => doorbell.ring(),
+            Self::Task(_, waker) => wakers.push(waker),
         }
         None
     }
@@ -30,6 +35,7 @@ impl PartialEq for Waiter {
         match (self, other) {
             (Self::Goroutine(a), Self::Goroutine(b)) => a == b,
             (Self::Thread(a), Self::Thread(b)) => Arc::ptr_eq(a, b),
+            (Self::Task(a, _), Self::Task(b, _)) => a == b,
             _ => false,
         }
     }
@@ -65,7 +71,7 @@ impl Source {
 }
 
 /// Counts `event` on the record that it was registered for, and collects the goroutines that it wakes.
-pub(super) fn dispatch(event: &mio::event::Event, woken: &mut Vec<Runnable>) {
+pub(super) fn dispatch(event: &mio::event::Event, woken: &mut Vec<Runnable>, wakers: &mut Vec<Waker>) {
     let broken = event.is_error() || event.is_write_closed();
     let exceptional = broken || event.is_read_closed() || event.is_priority();
     let directions = [exceptional || event.is_readable(), broken || event.is_writable()];
@@ -74,7 +80,7 @@ pub(super) fn dispatch(event: &mio::event::Event, woken: &mut Vec<Runnable>) {
         (token >> 32) as u32,
         Event { directions, exceptional },
         |waiter| {
-            woken.extend(waiter.wake().and_then(Claim::settle));
+            woken.extend(waiter.wake(wakers).and_then(Claim::settle));
         },
     );
 }

@@ -159,6 +159,15 @@ impl Gate {
         self.stand_ins().iter().for_each(|other| other.interrupt());
     }
 
+    pub fn readiness(&self) -> &Readiness {
+        &self.readiness
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline.get()
+    }
+
     pub fn deregister(&self, fd: BorrowedFd<'_>) {
         self.readiness.deregister(fd);
     }

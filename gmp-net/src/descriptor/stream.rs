@@ -19,12 +19,18 @@ use crate::sys;
 use gmp_core::io::Direction;
 use gmp_core::parking;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
 
 /// How one kind of byte stream moves bytes. The defaults are for sockets.
 pub(crate) trait Stream: Io {
     #[inline]
     fn receive(&self, buf: &mut [u8]) -> io::Result<usize> {
         sys::recv(self.as_fd(), buf)
+    }
+
+    #[inline]
+    fn receive_uninit(&self, buf: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
+        sys::recv_uninit(self.as_fd(), buf)
     }
 
     fn receive_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
@@ -58,7 +64,7 @@ impl Received {
 
 impl<T: Stream> Descriptor<T> {
     #[inline]
-    fn may_skip(&self) -> bool {
+    pub(super) fn may_skip(&self) -> bool {
         sys::SHORT_READ_DRAINS && self.gate().flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP
     }
 

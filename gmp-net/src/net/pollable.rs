@@ -21,13 +21,17 @@ use std::time::Duration;
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Debug)]
-pub struct Pollable(Descriptor<File>);
+pub struct Pollable(pub(crate) Descriptor<File>);
 
 impl Io for File {}
 
 impl Stream for File {
     fn receive(mut self: &Self, buf: &mut [u8]) -> io::Result<usize> {
         self.read(buf)
+    }
+
+    fn receive_uninit(&self, buf: &mut [std::mem::MaybeUninit<u8>]) -> io::Result<usize> {
+        sys::read_uninit(self.as_fd(), buf)
     }
 
     fn receive_vectored(mut self: &Self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {

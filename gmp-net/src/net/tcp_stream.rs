@@ -25,7 +25,7 @@ use std::time::Duration;
 /// assert_eq!(conn.read(&mut [0; 16]).unwrap_err().kind(), ErrorKind::NotConnected);
 /// # std::io::Result::Ok(())
 /// ```
-pub struct TcpStream(pub(super) Descriptor<net::TcpStream>);
+pub struct TcpStream(pub(crate) Descriptor<net::TcpStream>);
 
 impl Io for net::TcpStream {
     const NEVER_BLOCKS: bool = sys::DONTWAIT_SUFFICES;

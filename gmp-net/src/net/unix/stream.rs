@@ -16,7 +16,7 @@ use std::path::Path;
 /// assert_eq!(io::read_to_string(far)?, "hello");
 /// # io::Result::Ok(())
 /// ```
-pub struct UnixStream(pub(in crate::net) Descriptor<net::UnixStream>);
+pub struct UnixStream(pub(crate) Descriptor<net::UnixStream>);
 
 impl Io for net::UnixStream {
     const NEVER_BLOCKS: bool = sys::DONTWAIT_SUFFICES;

@@ -1,0 +1,4 @@
+//! Adapters between gmp and other crates.
+
+#[doc(inline)]
+pub use gmp_net::compat::{Async, AsyncStream};
