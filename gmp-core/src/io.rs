@@ -40,6 +40,8 @@ pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
 /// After about one wait in this many, a descriptor may move to another P's shard of the poller.
 const RECONSIDER_EVERY: u32 = 16;
 
+pub use crate::sys::fork::Process;
+
 /// What a descriptor is to become ready for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {

@@ -3,6 +3,7 @@
 pub(crate) mod arch;
 pub(crate) mod barrier;
 pub(crate) mod fault;
+pub(crate) mod fork;
 pub(crate) mod memory;
 pub(crate) mod poll;
 pub(crate) mod process;
