@@ -20,12 +20,12 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+use crate::goroutine::Reason;
 use crate::parking::{self, Wait};
 use crate::poller::{Membership, Source, Waiter};
 use crate::protocol::readiness::{self, Event};
-use crate::sched::{Scheduler, calls, context, registry};
+use crate::sched::{self, Scheduler, context, registry};
 use crate::shim::{Mutex, lock};
-use crate::task::Reason;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -117,7 +117,7 @@ impl Readiness {
         seen: Snapshot,
         deadline: Option<Instant>,
     ) -> io::Result<bool> {
-        crate::sys::arch::scrub_dead_stack(); // the failed system call has left errno's address there
+        crate::scan::scrub::after_call(); // the failed system call has left errno's address there
         self.wait_scrubbed(fd, direction, seen, deadline)
     }
 
@@ -129,8 +129,8 @@ impl Readiness {
         seen: Snapshot,
         deadline: Option<Instant>,
     ) -> io::Result<bool> {
-        let Some(scheduler) = calls::parking_scheduler() else {
-            return calls::announced(|| self.wait_on_thread(fd, direction, seen, deadline));
+        let Some(scheduler) = sched::parking_scheduler() else {
+            return sched::announced(|| self.wait_on_thread(fd, direction, seen, deadline));
         };
         if self.latest.load(Acquire) != scheduler.id {
             self.register(scheduler, fd)?;
@@ -190,14 +190,14 @@ impl Readiness {
         seen: Snapshot,
         deadline: Option<Instant>,
     ) -> io::Result<bool> {
-        let doorbell = context::current().doorbell()?;
+        let thread_waker = context::current().thread_waker()?;
         let (record, index) = (self.source.record, direction as usize);
-        if !record.enlist(index, seen.0, Waiter::Thread(Arc::clone(&doorbell))) {
+        if !record.enlist(index, seen.0, Waiter::Thread(Arc::clone(&thread_waker))) {
             return Ok(true);
         }
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let ready = doorbell.wait(fd, direction == Direction::Write, timeout);
-        record.delist(index, &Waiter::Thread(doorbell));
+        let ready = thread_waker.wait(fd, direction == Direction::Write, timeout);
+        record.delist(index, &Waiter::Thread(thread_waker));
         Ok(ready? || deadline.is_none_or(|deadline| Instant::now() < deadline))
     }
 
@@ -205,7 +205,7 @@ impl Readiness {
     fn register(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) -> io::Result<()> {
         let mut memberships = lock(&self.memberships);
         if memberships.iter().all(|&(runtime, _)| runtime != scheduler.id) {
-            let membership = scheduler.poller.register(fd, &self.source, calls::processor_index())?;
+            let membership = scheduler.poller.register(fd, &self.source, sched::processor_index())?;
             memberships.retain(|&(runtime, _)| registry::with(runtime, |scheduler| scheduler.is_some()));
             memberships.push((scheduler.id, membership));
             self.latest.store(scheduler.id, Release);
@@ -218,7 +218,7 @@ impl Readiness {
         if let Some((_, membership)) =
             lock(&self.memberships).iter_mut().find(|(runtime, _)| *runtime == scheduler.id)
         {
-            scheduler.poller.reconsider(fd, &self.source, membership, calls::processor_index());
+            scheduler.poller.reconsider(fd, &self.source, membership, sched::processor_index());
         }
     }
 
@@ -230,7 +230,7 @@ impl Readiness {
         self.source
             .record
             .signal(self.source.generation, event, |waiter| claims.extend(waiter.wake(&mut wakers)));
-        claims.into_iter().for_each(calls::wake);
+        claims.into_iter().for_each(sched::wake);
         wakers.into_iter().for_each(Waker::wake);
     }
 

@@ -2,41 +2,45 @@
 //!
 //! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on.
 
-// From the bottom up: each module uses only those above it in this list.
+// From the bottom up: each group uses only those before it. `scripts/layers` checks that.
 mod clock;
-mod table;
-mod wheel;
 
-mod settings;
 mod sys;
 
 #[doc(hidden)]
 pub mod shim;
 
-mod activity;
-mod mailbox;
-mod observer;
-mod per_thread;
 mod protocol;
 mod stack;
+mod util;
 
-mod task;
+mod settings;
+
+// G, P and M as data.
+mod goroutine;
 
 mod poller;
-mod recorder;
+mod scan;
 
+mod processor;
+
+mod machine;
+
+// The policy: what any thread may do, what an M does, and what sysmon does.
 mod sched;
 
-mod overflow;
+mod worker;
+
+mod sysmon;
+
 pub mod parking;
-mod stats;
 mod tracing;
 
 pub mod io;
 
 mod diagnostics;
 
-mod janitor;
+mod runtime;
 
 mod api;
 
@@ -56,6 +60,6 @@ pub use api::spawn::{Builder, JoinHandle, spawn};
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;
+pub use diagnostics::stats::{ProcStats, Stats};
+pub use goroutine::Priority;
 pub use settings::OnPanic;
-pub use stats::{ProcStats, Stats};
-pub use task::Priority;

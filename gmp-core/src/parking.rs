@@ -11,11 +11,11 @@
 //! assert_eq!(wait.park(&"an example", None), Some(7));
 //! ```
 //!
-//! # Rescue
+//! # Undoing a claim
 //!
 //! A claim may give the waiter something that others need: a message, a permit, the turn to try a lock. If
 //! the waiter's runtime is dropped between the claim and its next run, that would be lost. So such a wait
-//! parks with a [`Rescue`], whose [`Undo`] passes it on.
+//! parks with an [`UndoHook`], whose [`Undo`] passes it on.
 //!
 //! - For each claim, either the park returns or `undo` is called, once. Never both. A wait that timed out or
 //!   was never claimed gets no call.
@@ -25,10 +25,10 @@
 //! - `undo` may wake others, and may not wait.
 
 use crate::clock::{self, NEVER, Nanos};
+use crate::goroutine::{self, Claim, ParkToken, Reason, UndoFn};
 use crate::protocol::park::UNCLAIMED;
-use crate::sched::{calls, context};
-use crate::sys::arch;
-use crate::task::{self, Claim, Hook, Permit, Reason};
+use crate::scan::scrub;
+use crate::sched::{self, context};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -41,7 +41,7 @@ use std::time::{Duration, Instant};
 /// Every operation that can wait calls this first, so that none that is always ready starves others.
 #[inline]
 pub fn yield_point() {
-    calls::yield_point();
+    sched::yield_point();
 }
 
 /// A uniform random number below `bound`.
@@ -61,8 +61,8 @@ pub fn is_panicking() -> bool {
 /// `lock_os_thread` nor unwinding.
 #[inline(always)]
 pub fn can_park() -> bool {
-    let can = calls::parking_scheduler().is_some();
-    arch::scrub_dead_stack();
+    let can = sched::parking_scheduler().is_some();
+    scrub::after_call();
     can
 }
 
@@ -70,8 +70,8 @@ pub fn can_park() -> bool {
 /// goroutine inside `blocking`, or is unwinding.
 #[inline(always)]
 pub fn holds_thread() -> bool {
-    let holds = calls::holds_thread();
-    arch::scrub_dead_stack();
+    let holds = sched::holds_thread();
+    scrub::after_call();
     holds
 }
 
@@ -86,7 +86,7 @@ pub fn home() -> u64 {
 /// Whether spinning briefly may pay: another CPU could end the wait, and this P has nothing else to run.
 #[inline]
 pub fn can_spin() -> bool {
-    calls::can_spin()
+    sched::can_spin()
 }
 
 /// The moment `duration` from now, or `None` if that is too far off to represent.
@@ -99,7 +99,7 @@ pub fn deadline_after(duration: Duration) -> Option<Instant> {
 ///
 /// A caller has one at a time, so no user code may run between [`new`](Self::new) and its end.
 pub struct Wait {
-    ticket: task::Ticket,
+    ticket: goroutine::Ticket,
     not_send: PhantomData<*mut ()>,
 }
 
@@ -111,7 +111,7 @@ impl Wait {
     #[inline]
     #[expect(clippy::new_without_default, reason = "it has an effect")]
     pub fn new() -> Self {
-        Self { ticket: task::Ticket::begin(context::current().waiter()), not_send: PhantomData }
+        Self { ticket: goroutine::Ticket::begin(context::current().waiter()), not_send: PhantomData }
     }
 
     /// What a waker needs to end this wait.
@@ -130,20 +130,20 @@ impl Wait {
     #[inline(always)]
     pub(crate) fn park_until(self, reason: Reason, deadline: Nanos) -> Option<u32> {
         // SAFETY: there is no hook.
-        unsafe { calls::park(ManuallyDrop::new(self).ticket, reason, deadline, ptr::null()) }
+        unsafe { sched::park(ManuallyDrop::new(self).ticket, reason, deadline, ptr::null()) }
     }
 
-    /// Like [`park`](Self::park), for a wait whose claim must not be [lost](self#rescue).
+    /// Like [`park`](Self::park), for a wait whose claim must not be [lost](self#undoing-a-claim).
     #[inline(always)]
     pub fn park_or<U: Undo>(
         self,
-        rescue: &Rescue<U>,
+        undo_hook: &UndoHook<U>,
         reason: &'static &'static str,
         deadline: Option<Instant>,
     ) -> Option<u32> {
         let (ticket, deadline) = (ManuallyDrop::new(self).ticket, deadline.map_or(NEVER, clock::moment));
-        // SAFETY: a `Rescue` begins with its hook, is `Sync`, and is borrowed until this returns.
-        unsafe { calls::park(ticket, reason, deadline, ptr::from_ref(rescue).cast()) }
+        // SAFETY: an `UndoHook` begins with its hook, is `Sync`, and is borrowed until this returns.
+        unsafe { sched::park(ticket, reason, deadline, ptr::from_ref(undo_hook).cast()) }
     }
 
     /// Ends the wait without parking. Returns the token of a claim that came first.
@@ -176,21 +176,21 @@ impl<F: Fn(u32) + Sync> Undo for F {
 
 /// An [`Undo`] that one word can point to. It dereferences to it.
 #[repr(C)]
-pub struct Rescue<U> {
-    hook: Hook,
+pub struct UndoHook<U> {
+    hook: UndoFn,
     undo: U,
 }
 
-impl<U: Undo> Rescue<U> {
+impl<U: Undo> UndoHook<U> {
     /// For [`Wait::park_or`].
     #[inline(always)]
     pub fn new(undo: U) -> Self {
-        // SAFETY: it is called with the address of the live `Rescue` that it begins (task invariant 7).
-        Self { hook: Hook(|this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) }), undo }
+        // SAFETY: it is called with the address of the live `UndoHook` that it begins (goroutine invariant 7).
+        Self { hook: UndoFn(|this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) }), undo }
     }
 }
 
-impl<U> std::ops::Deref for Rescue<U> {
+impl<U> std::ops::Deref for UndoHook<U> {
     type Target = U;
 
     #[inline(always)]
@@ -199,15 +199,15 @@ impl<U> std::ops::Deref for Rescue<U> {
     }
 }
 
-impl<U> fmt::Debug for Rescue<U> {
+impl<U> fmt::Debug for UndoHook<U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Rescue").finish_non_exhaustive()
+        f.debug_struct("UndoHook").finish_non_exhaustive()
     }
 }
 
 /// The means to end one [`Wait`]. It is safe to use however long ago that ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Ticket(pub(crate) task::Ticket);
+pub struct Ticket(pub(crate) goroutine::Ticket);
 
 impl Ticket {
     /// The largest token.
@@ -238,12 +238,12 @@ pub struct Woken(Claim);
 impl Drop for Woken {
     #[inline]
     fn drop(&mut self) {
-        calls::wake(std::mem::replace(&mut self.0, Claim::Awake));
+        sched::wake(std::mem::replace(&mut self.0, Claim::Awake));
     }
 }
 
 /// Takes `permit`, waiting until `deadline` for it to be granted.
-pub(crate) fn acquire(permit: &Permit, reason: Reason, deadline: Nanos) {
+pub(crate) fn acquire(permit: &ParkToken, reason: Reason, deadline: Nanos) {
     yield_point();
     if !permit.try_take() {
         let wait = Wait::new();
@@ -254,9 +254,9 @@ pub(crate) fn acquire(permit: &Permit, reason: Reason, deadline: Nanos) {
     }
 }
 
-pub(crate) fn grant(permit: &Permit) {
+pub(crate) fn grant(permit: &ParkToken) {
     if let Some(claim) = permit.grant() {
-        calls::wake(claim);
+        sched::wake(claim);
     }
 }
 

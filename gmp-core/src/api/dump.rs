@@ -1,10 +1,10 @@
 //! Asking for a dump.
 
-use super::goroutine::out_of_line;
 use super::grow::grow;
 use super::runtime::{self, Runtime};
 use crate::diagnostics::dump::Dump;
-use crate::sched::{Scheduler, calls};
+use crate::scan::scrub::out_of_line;
+use crate::sched::{self, Scheduler};
 
 /// For reading debug information, which a small goroutine stack has no room for.
 const STACK: usize = 256 << 10;
@@ -31,5 +31,5 @@ impl Runtime {
 }
 
 fn take(scheduler: Option<&Scheduler>) -> Dump {
-    grow(STACK, || calls::announced(|| out_of_line(|| Dump::of(scheduler))))
+    grow(STACK, || sched::announced(|| out_of_line(|| Dump::of(scheduler))))
 }

@@ -1,10 +1,10 @@
 //! The bridge between goroutines and futures.
 
-use super::goroutine::out_of_line;
 use super::spawn::JoinHandle;
 use crate::clock::NEVER;
+use crate::goroutine::{Joiner, ParkToken};
 use crate::parking;
-use crate::task::{Joiner, Permit};
+use crate::scan::scrub::out_of_line;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -21,7 +21,7 @@ use std::{fmt, thread};
 /// assert_eq!(sum, 42);
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    struct Signal(Permit);
+    struct Signal(ParkToken);
     impl Wake for Signal {
         fn wake(self: Arc<Self>) {
             self.wake_by_ref();
@@ -32,7 +32,7 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
         }
     }
     parking::yield_point();
-    let signal = Arc::new(Signal(Permit::default()));
+    let signal = Arc::new(Signal(ParkToken::default()));
     let (waker, mut future) = (Waker::from(Arc::clone(&signal)), pin!(future.into_future()));
     loop {
         match out_of_line(|| future.as_mut().poll(&mut Context::from_waker(&waker))) {

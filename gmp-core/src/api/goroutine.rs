@@ -1,10 +1,10 @@
 //! What a goroutine can do to itself: look, yield, sleep, park and block.
 
 use crate::clock::{self, NEVER, Nanos};
+use crate::goroutine::SlotRef;
 use crate::parking::{self, Wait};
-use crate::sched::{calls, context};
-use crate::sys::arch;
-use crate::task::SlotRef;
+use crate::scan::scrub::{self, out_of_line};
+use crate::sched::{self, context};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
@@ -38,7 +38,7 @@ impl Goroutine {
 
     /// Ends its current [`park`], or else its next.
     pub fn unpark(&self) {
-        parking::grant(&self.0.slot().permit);
+        parking::grant(&self.0.slot().park_token);
     }
 }
 
@@ -84,7 +84,7 @@ pub fn in_goroutine() -> bool {
 /// ```
 #[inline(always)]
 pub fn yield_now() {
-    calls::yield_now();
+    sched::yield_now();
 }
 
 /// Yields only if this goroutine has outrun its time slice. It costs a couple of nanoseconds, and
@@ -97,7 +97,7 @@ pub fn yield_now() {
 /// ```
 #[inline]
 pub fn checkpoint() {
-    calls::checkpoint();
+    sched::checkpoint();
 }
 
 /// Waits for at least `duration`.
@@ -130,7 +130,7 @@ pub fn sleep_until(deadline: Instant) {
 
 #[inline]
 fn sleep_through(deadline: Nanos) {
-    arch::scrub_dead_stack();
+    scrub::after_call();
     Wait::new().park_until(&"sleep", deadline);
 }
 
@@ -147,7 +147,7 @@ fn after(duration: Duration) -> Nanos {
 /// gmp::park();
 /// ```
 pub fn park() {
-    parking::acquire(&context::current().identity().permit, &"park", NEVER);
+    parking::acquire(&context::current().identity().park_token, &"park", NEVER);
 }
 
 /// Like [`park`], for at most `timeout`.
@@ -158,7 +158,7 @@ pub fn park() {
 /// gmp::park_timeout(std::time::Duration::MAX); // returns at once
 /// ```
 pub fn park_timeout(timeout: Duration) {
-    parking::acquire(&context::current().identity().permit, &"park", after(timeout));
+    parking::acquire(&context::current().identity().park_token, &"park", after(timeout));
 }
 
 /// Runs `f` in place, and announces that it may block its thread.
@@ -175,32 +175,7 @@ pub fn park_timeout(timeout: Duration) {
 /// ```
 #[inline]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
-    let result = calls::announced(|| out_of_line(f));
+    let result = sched::announced(|| out_of_line(f));
     parking::yield_point();
-    result
-}
-
-/// Keeps the addresses of the thread-locals that `f` uses, errno for one, out of the caller's frame, and
-/// out of the stack just below it.
-#[inline(always)]
-pub(super) fn out_of_line<T>(f: impl FnOnce() -> T) -> T {
-    #[inline(never)]
-    fn call<T>(f: impl FnOnce() -> T) -> T {
-        f()
-    }
-    let result = call(f);
-    if cfg!(debug_assertions) {
-        arch::scrub_dead_stack()
-    } else {
-        arch::scrub::<512>()
-    }
-    result
-}
-
-/// Like [`out_of_line`], for a call that is slow and deep, such as starting a thread.
-#[inline(always)]
-pub(super) fn far_out_of_line<T>(f: impl FnOnce() -> T) -> T {
-    let result = out_of_line(f);
-    arch::scrub::<4096>();
     result
 }

@@ -1,10 +1,10 @@
 //! Going beyond a stack's limit.
 
-use crate::overflow;
+use crate::diagnostics::overflow;
+use crate::goroutine::{self, Slot};
 use crate::sched::context;
 use crate::stack::{self, Stack, pool};
 use crate::sys::arch;
-use crate::task::{self, Slot};
 use std::io;
 
 /// For the frames between the check and `f`.
@@ -49,7 +49,7 @@ fn call_with_room(bytes: usize, body: &mut dyn FnMut()) {
         Err(error) => panic!("gmp: cannot grow the stack by {bytes} bytes: {error}"),
     };
     // SAFETY: the caller runs as `slot`, and `take_segment` has guarded the segment.
-    let result = unsafe { task::on_segment(slot, &mut segment, body) };
+    let result = unsafe { goroutine::on_segment(slot, &mut segment, body) };
     return_segment(slot, segment);
     result.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
@@ -77,6 +77,6 @@ fn return_segment(slot: &Slot, mut segment: Stack) {
         // SAFETY: the segment is ours, and nothing runs on it any more.
         _ = unsafe { stack::set_temporary_guard(segment.range().start, false) };
     }
-    // Without a runtime there may be no janitor to release it later.
+    // Without a runtime there may be no scavenger to release it later.
     if slot.runtime() == 0 { pool::release(segment) } else { pool::give([segment]) }
 }

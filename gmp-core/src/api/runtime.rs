@@ -1,12 +1,14 @@
 //! Runtimes: building one, and the default one.
 
-use super::goroutine::far_out_of_line;
 use super::spawn::{self, JoinHandle, Target};
-use crate::sched::{Scheduler, calls, context};
+use crate::diagnostics::stats::Stats;
+use crate::diagnostics::{self, overflow};
+use crate::runtime::scavenger;
+use crate::scan::scrub::far_out_of_line;
+use crate::sched::{self, Scheduler, context};
 use crate::settings::{self, DebugFlags, OnPanic, Settings};
 use crate::shim::{Mutex, lock};
-use crate::stats::Stats;
-use crate::{clock, diagnostics, janitor, overflow, stack, sys, tracing};
+use crate::{clock, stack, sys, tracing};
 use std::panic::{RefUnwindSafe, UnwindSafe, resume_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -44,7 +46,7 @@ static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 /// for the mutex, has collected its notification.
 pub struct Runtime {
     pub(crate) scheduler: Arc<Scheduler>,
-    _janitor: janitor::Contract,
+    _scavenger: scavenger::KeepAlive,
 }
 
 impl UnwindSafe for Runtime {}
@@ -99,7 +101,7 @@ impl Runtime {
 
 impl Drop for Runtime {
     fn drop(&mut self) {
-        calls::announced(|| far_out_of_line(|| self.scheduler.stop()));
+        sched::announced(|| far_out_of_line(|| self.scheduler.stop()));
     }
 }
 
@@ -191,8 +193,8 @@ impl RuntimeBuilder {
         }
         sys::process::prepare();
         overflow::install_handler();
-        let janitor = janitor::Contract::new()?;
-        let runtime = Runtime { scheduler: Scheduler::start(settings)?, _janitor: janitor };
+        let scavenger = scavenger::KeepAlive::new()?;
+        let runtime = Runtime { scheduler: Scheduler::start(settings)?, _scavenger: scavenger };
         diagnostics::switches::apply(&runtime.scheduler)?;
         Ok(runtime)
     }

@@ -4,9 +4,9 @@ use super::goroutine::Goroutine;
 use super::runtime;
 use super::spawn::{self, Builder, JoinHandle, Target};
 use crate::clock::NEVER;
+use crate::goroutine::Children;
 use crate::parking;
 use crate::sched::context;
-use crate::task::Team;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -33,13 +33,13 @@ where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
     let target = context::current().scheduler().map(Target::of);
-    let scope = Scope { team: Arc::default(), target, lifetimes: PhantomData };
+    let scope = Scope { children: Arc::default(), target, lifetimes: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
-    while !scope.team.is_empty() {
-        parking::acquire(&scope.team.emptied, &"scope", NEVER);
+    while !scope.children.is_empty() {
+        parking::acquire(&scope.children.emptied, &"scope", NEVER);
     }
     let result = result.unwrap_or_else(|panic| resume_unwind(panic));
-    assert!(!scope.team.has_failed(), "a scoped goroutine panicked");
+    assert!(!scope.children.has_failed(), "a scoped goroutine panicked");
     result
 }
 
@@ -53,7 +53,7 @@ where
 /// });
 /// ```
 pub struct Scope<'scope, 'env: 'scope> {
-    team: Arc<Team>,
+    children: Arc<Children>,
     /// `None` stands for the default runtime, which starts only if there is a child.
     target: Option<Target>,
     /// Invariant, so that neither can be shortened.
@@ -95,10 +95,10 @@ impl Builder {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        let plan = self.plan(scope.target, Some(Arc::clone(&scope.team)))?;
-        // SAFETY: the scope waits until the goroutine has left its team, which it does after dropping
+        let plan = self.plan(scope.target, Some(Arc::clone(&scope.children)))?;
+        // SAFETY: the scope waits until the goroutine has left the scope, which it does after dropping
         // a result that nobody wants. The handle cannot outlive the scope.
-        Ok(ScopedJoinHandle { handle: unsafe { spawn::start(plan, f) }, team: &scope.team })
+        Ok(ScopedJoinHandle { handle: unsafe { spawn::start(plan, f) }, children: &scope.children })
     }
 }
 
@@ -110,7 +110,7 @@ impl Builder {
 /// ```
 pub struct ScopedJoinHandle<'scope, T> {
     handle: JoinHandle<T>,
-    team: &'scope Team,
+    children: &'scope Children,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
@@ -119,7 +119,7 @@ impl<T> ScopedJoinHandle<'_, T> {
     /// # Errors
     /// As for [`JoinHandle::join`].
     pub fn join(self) -> thread::Result<T> {
-        self.handle.join().inspect_err(|_| self.team.excuse_failure())
+        self.handle.join().inspect_err(|_| self.children.remove_failure())
     }
 
     /// Whether [`join`](Self::join) would return without waiting.

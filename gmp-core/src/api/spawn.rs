@@ -3,10 +3,10 @@
 use super::goroutine::Goroutine;
 use super::runtime;
 use crate::clock::NEVER;
+use crate::goroutine::{self, Children, Join, Joiner, Plan, Priority};
 use crate::parking::{self, Wait};
-use crate::sched::{Scheduler, calls};
+use crate::sched::{self, Scheduler};
 use crate::settings;
-use crate::task::{self, Join, Joiner, Plan, Priority, Team};
 use std::panic::Location;
 use std::sync::Arc;
 use std::{fmt, io, thread};
@@ -71,7 +71,7 @@ impl Target {
             stack_size,
             priority: Priority::Normal,
             name: None,
-            team: None,
+            children: None,
             site: Location::caller(),
         }
     }
@@ -89,8 +89,8 @@ impl Target {
 #[inline]
 pub(super) unsafe fn start<T: Send>(plan: Plan, f: impl FnOnce() -> T + Send) -> JoinHandle<T> {
     // SAFETY: the caller's promise.
-    let (goroutine, join) = unsafe { task::create(plan, f) };
-    calls::launch(goroutine);
+    let (goroutine, join) = unsafe { goroutine::create(plan, f) };
+    sched::launch(goroutine);
     JoinHandle(join)
 }
 
@@ -148,11 +148,11 @@ impl Builder {
     }
 
     #[track_caller]
-    pub(super) fn plan(self, target: Option<Target>, team: Option<Arc<Team>>) -> io::Result<Plan> {
+    pub(super) fn plan(self, target: Option<Target>, children: Option<Arc<Children>>) -> io::Result<Plan> {
         let stack_size = self.stack_size.map(settings::stack_size).transpose()?;
         let target = target.map_or_else(|| runtime::current_or_start().map(Target::of), Ok)?;
         let stack_size = stack_size.unwrap_or(target.stack_size);
-        Ok(Plan { stack_size, priority: self.priority, name: self.name, team, ..target.plan() })
+        Ok(Plan { stack_size, priority: self.priority, name: self.name, children, ..target.plan() })
     }
 }
 

@@ -1,11 +1,12 @@
 //! Keeping a goroutine on one thread.
 
-use super::goroutine::{self, far_out_of_line, out_of_line};
+use super::goroutine;
 use crate::clock::NEVER;
+use crate::goroutine::{ParkToken, Slot};
 use crate::parking;
-use crate::sched::{Scheduler, calls, context};
+use crate::scan::scrub::{far_out_of_line, out_of_line};
+use crate::sched::{self, Scheduler, context};
 use crate::settings::DEFAULT_STACK;
-use crate::task::{Permit, Slot};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
@@ -34,10 +35,10 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
     impl Drop for Pin {
         fn drop(&mut self) {
             self.0.pins.store(self.0.pins.load(Relaxed).saturating_sub(self.1), Relaxed);
-            context::current().count_borrower(-1);
+            context::current().borrowers.add(-1);
         }
     }
-    context::current().count_borrower(1);
+    context::current().borrowers.add(1);
     let slot = context::current().waiter();
     let pins = slot.pins.load(Relaxed);
     let _pin = Pin(slot, u8::from(pins < u8::MAX));
@@ -58,7 +59,7 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 /// If `f` does, or the system refuses a thread.
 #[track_caller]
 pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    let done = Arc::new(Permit::default());
+    let done = Arc::new(ParkToken::default());
     // SAFETY: the thread is joined below, and nothing on the way there unwinds. If this goroutine is
     // abandoned, its stack stays, and so does what it has borrowed.
     let thread = match far_out_of_line(|| unsafe { start_thread(f, Arc::clone(&done)) }) {
@@ -66,16 +67,16 @@ pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
         Err(error) => panic!("gmp: lock_os_thread cannot start a thread: {error}"),
     };
     parking::acquire(&done, &"lock_os_thread", NEVER);
-    calls::announced(|| far_out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
+    sched::announced(|| far_out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// # Safety
 /// What `f` and its result borrow outlives the thread.
 unsafe fn start_thread<T: Send>(
     f: impl FnOnce() -> T + Send,
-    done: Arc<Permit>,
+    done: Arc<ParkToken>,
 ) -> std::io::Result<thread::JoinHandle<T>> {
-    struct Done(Arc<Permit>);
+    struct Done(Arc<ParkToken>);
     impl Drop for Done {
         fn drop(&mut self) {
             parking::grant(&self.0);

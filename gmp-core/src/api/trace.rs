@@ -7,16 +7,16 @@
 //! # use gmp_core as gmp;
 //! let path = std::env::temp_dir().join(format!("gmp-{}.json", std::process::id()));
 //! let trace = gmp::trace::start(&path)?;
-//! gmp::Builder::new().name("errand".into()).spawn(|| ())?.join().unwrap();
+//! gmp::Builder::new().name("worker".into()).spawn(|| ())?.join().unwrap();
 //! trace.finish()?;
-//! assert!(std::fs::read_to_string(&path)?.contains("errand"));
+//! assert!(std::fs::read_to_string(&path)?.contains("worker"));
 //! # std::fs::remove_file(path)?;
 //! # std::io::Result::Ok(())
 //! ```
 
-use super::goroutine::out_of_line;
 use super::runtime;
-use crate::sched::calls;
+use crate::scan::scrub::out_of_line;
+use crate::sched;
 use crate::tracing::session::{self, Session};
 use std::path::Path;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ use std::{fmt, io};
 /// If the file cannot be created, or the runtime is being traced already (`AlreadyExists`).
 pub fn start(path: impl AsRef<Path>) -> io::Result<Trace> {
     let path = path.as_ref();
-    calls::announced(|| out_of_line(|| session::start_for(path, runtime::current))).map(Trace)
+    sched::announced(|| out_of_line(|| session::start_for(path, runtime::current))).map(Trace)
 }
 
 /// A trace that is being taken. Dropping it ends it too, as does a normal end of the process.
@@ -53,7 +53,7 @@ impl Trace {
     }
 
     fn end(&self) -> io::Result<()> {
-        calls::announced(|| out_of_line(|| self.0.finish()))
+        sched::announced(|| out_of_line(|| self.0.finish()))
     }
 }
 

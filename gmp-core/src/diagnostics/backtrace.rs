@@ -3,8 +3,8 @@
 //! Unwinding and naming one stack takes far too long to do for 100,000. But two stacks with the same
 //! code addresses at the same depths have the same callers, so one of them can stand for both.
 
+use crate::goroutine::{Inspection, Runnable};
 use crate::sys;
-use crate::task::{Inspection, Runnable};
 use std::backtrace::Backtrace;
 use std::ops::Range;
 
@@ -77,9 +77,9 @@ fn parse(text: &str) -> Vec<Frame> {
 /// The unwinder starts in the dump's own code, and goes on past the goroutine's entry into the stack
 /// of whoever takes the dump. A binary without symbols gives nothing to cut at, and nothing to read.
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
-    let is_errand = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_errand");
-    let Some(errand) = frames.iter().position(is_errand) else { return Vec::new() };
-    frames.drain(..=errand);
+    let is_callback = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_callback");
+    let Some(callback) = frames.iter().position(is_callback) else { return Vec::new() };
+    frames.drain(..=callback);
     frames.truncate(frames.iter().position(Frame::is_entry).unwrap_or(frames.len()));
     frames.retain(|frame| !frame.is_plumbing());
     let first_own = frames.iter().position(|frame| !frame.is_gmp() && !frame.is_std());
@@ -116,8 +116,8 @@ impl Frame {
     }
 
     fn is_entry(&self) -> bool {
-        self.is_under(&["gmp_core::task::payload"])
-            || self.is_in(&["src/task/payload.rs"]) && self.is_gmp()
+        self.is_under(&["gmp_core::goroutine::payload", "gmp_core::goroutine::lifecycle"])
+            || self.is_in(&["src/goroutine/payload.rs", "src/goroutine/lifecycle.rs"]) && self.is_gmp()
             || self.function.contains("coroutine_func")
     }
 

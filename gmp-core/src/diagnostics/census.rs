@@ -5,9 +5,9 @@
 
 use super::backtrace::{self, Code, Frame};
 use crate::clock::{self, NEVER, Nanos};
+use crate::goroutine::{Inspection, NOBODY, Priority, Reason, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
-use crate::sched::{Scheduler, calls, context};
-use crate::task::{Inspection, NOBODY, Priority, Reason, Runnable, Slot, slab};
+use crate::sched::{self, Scheduler, context};
 use std::backtrace::Backtrace;
 use std::collections::{HashMap, HashSet};
 use std::panic::Location;
@@ -165,7 +165,7 @@ impl<'a> Census<'a> {
         let (_, members) = (self.piles.entry((traits, fingerprint)))
             .or_insert_with(|| (inspection.as_mut().and_then(backtrace::capture), Vec::new()));
         if let Some(woken) = inspection.and_then(Inspection::end) {
-            calls::schedule(woken);
+            sched::schedule(woken);
         }
         members.push(Member { id: slot.id(), name: goroutine.name().map(Box::from), waited, machine });
     }
@@ -179,7 +179,7 @@ impl<'a> Census<'a> {
         } else {
             let is_dependant = || self.dependants.contains(&ptr::from_ref(slot));
             stack
-                .map_or_else(is_dependant, |stack| machine.is_referenced_by(stack))
+                .map_or_else(is_dependant, |stack| machine.thread_locals.is_referenced_by(stack))
                 .then_some(Tie::ThreadLocal)?
         };
         // Only one that was there from the start, or a busy thread would split its groups at random.

@@ -1,4 +1,4 @@
-//! Proving that nothing can ever run again. The janitor tries each time the process has gone quiet.
+//! Proving that nothing can ever run again. The scavenger tries each time the process has gone quiet.
 //!
 //! A *standstill* is a look at the process in which
 //!
@@ -17,10 +17,11 @@
 
 use super::{dump, print};
 use crate::clock::NEVER;
+use crate::goroutine::{Slot, slab};
 use crate::protocol::park::{Round, Seen};
-use crate::sched::{Rest, registry};
-use crate::task::{Slot, slab};
-use crate::{io, observer, sys};
+use crate::sched::{IdleSnapshot, registry};
+use crate::util::observer;
+use crate::{io, sys};
 use std::collections::HashSet;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +29,7 @@ use std::time::Duration;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
-/// The janitor's notes.
+/// The scavenger's notes.
 #[derive(Default)]
 pub(crate) struct Watch {
     retry_after: Option<Duration>,
@@ -37,7 +38,7 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// How long the janitor may sleep if nothing happens.
+    /// How long the scavenger may sleep if nothing happens.
     pub(crate) fn patience(&self) -> Option<Duration> {
         self.retry_after
     }
@@ -64,7 +65,7 @@ struct Standstill {
     waiting_threads: usize,
     /// Only decides whether to try again.
     main_waits: bool,
-    runtimes: Vec<(u32, Rest)>,
+    runtimes: Vec<(u32, IdleSnapshot)>,
     observers: (usize, usize),
 }
 
@@ -83,7 +84,7 @@ impl Standstill {
         slab::all().try_for_each(|slot| standstill.admit(slot, &stranded))?;
         // After the slots, so that a goroutine that came and went unseen shows as a wake-up.
         for (scheduler, asleep) in schedulers.iter().zip(asleep) {
-            let rest = Some(scheduler.rest()).filter(|rest| rest.idle + asleep == rest.threads)?;
+            let rest = Some(scheduler.idle_snapshot()).filter(|rest| rest.idle + asleep == rest.threads)?;
             standstill.runtimes.push((scheduler.id, rest));
         }
         Some(Self { observers: observer::counts(), ..standstill })
@@ -113,7 +114,7 @@ impl Standstill {
         Some(())
     }
 
-    /// How many threads it accounts for: Ms and sysmons, those that wait, observers, and the janitor.
+    /// How many threads it accounts for: Ms and sysmons, those that wait, observers, and the scavenger.
     fn threads(&self) -> usize {
         let in_runtimes: usize = self.runtimes.iter().map(|(_, rest)| rest.threads + 1).sum();
         in_runtimes + self.waiting_threads + (self.observers.1 - self.observers.0) + 1

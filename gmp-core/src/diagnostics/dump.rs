@@ -3,8 +3,8 @@
 use super::backtrace::Frame;
 use super::census::{self, Binding, Group, Member, State, Tie};
 use crate::clock::{MILLI, Nanos};
+use crate::goroutine::Priority;
 use crate::sched::{Scheduler, registry};
-use crate::task::Priority;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 

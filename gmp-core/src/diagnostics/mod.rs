@@ -6,12 +6,16 @@
 //! | `census` | looking at every goroutine, and grouping those that are alike |
 //! | `dump` | the census as text |
 //! | `deadlock` | proving that nothing can ever run again |
+//! | `overflow` | reporting a stack overflow |
+//! | `stats` | a runtime's counters |
 //! | `switches` | what `GMP_DEBUG` turns on |
 
 mod backtrace;
 mod census;
 pub(crate) mod deadlock;
 pub(crate) mod dump;
+pub(crate) mod overflow;
+pub(crate) mod stats;
 pub(crate) mod switches;
 
 use std::io::Write;

@@ -1,11 +1,12 @@
 //! What `GMP_DEBUG` turns on: `schedtrace`, `sigquit=dump` and `trace`.
 
+use super::stats::Stats;
 use super::{dump, print};
 use crate::clock::{self, MILLI};
 use crate::sched::{Scheduler, registry};
 use crate::shim::{Mutex, lock};
-use crate::stats::Stats;
-use crate::{observer, tracing};
+use crate::tracing;
+use crate::util::observer;
 use signal_hook::iterator::Signals;
 use std::io;
 use std::sync::Arc;

@@ -1,8 +1,8 @@
 //! The shrinker, and a stopping runtime, against resume.
 
 use super::*;
+use crate::goroutine::Inspection;
 use crate::protocol::park::Seen;
-use crate::task::Inspection;
 
 fn shrink(slot: &'static Slot) {
     if let Seen::Parked(round) = slot.park.look()

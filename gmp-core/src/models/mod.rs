@@ -1,17 +1,17 @@
 //! loom models of the core's protocols. Run them with `scripts/loom`.
 
 mod inspection;
+mod join;
 mod lease;
-mod life;
 mod park;
 mod readiness;
 mod scheduler;
 
+use crate::goroutine::{self, Claim, Host, Join, Plan, Priority, Request, Runnable, Slot, SlotRef};
 use crate::shim::model::cell::Witness;
 use crate::shim::model::thread::spawn;
 use crate::shim::model::{Model, keep};
 use crate::stack::pool;
-use crate::task::{self, Claim, Host, Join, Plan, Priority, Request, Runnable, Slot, SlotRef};
 use std::any::Any;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -39,10 +39,10 @@ impl Host for NoScheduler {
 /// A goroutine on a real stack. `body` is given its own slot.
 fn goroutine<T: Send>(body: impl FnOnce(&'static Slot) -> T + Send + 'static) -> (Runnable, Join<T>) {
     let (stack_size, site) = (64 << 10, std::panic::Location::caller());
-    let plan = Plan { runtime: 1, stack_size, priority: Priority::Normal, name: None, team: None, site };
+    let plan = Plan { runtime: 1, stack_size, priority: Priority::Normal, name: None, children: None, site };
     let slot = shared::<OnceLock<&'static Slot>>();
     // SAFETY: nothing is borrowed.
-    let (mut goroutine, join) = unsafe { task::create(plan, || body(slot.get().unwrap())) };
+    let (mut goroutine, join) = unsafe { goroutine::create(plan, || body(slot.get().unwrap())) };
     slot.get_or_init(|| goroutine.slot());
     goroutine.bind::<NoScheduler>(pool::take(stack_size, 0, &mut Vec::new()).unwrap()).unwrap();
     (goroutine, join)
@@ -55,28 +55,28 @@ fn run_to_end(mut goroutine: Runnable) {
 
 /// A goroutine that has left its stack to park, but has not been committed. Its result is its token and
 /// what it then read from `message`.
-fn parking_goroutine(message: &'static Witness) -> (Runnable, task::Ticket, Join<(Option<u32>, u32)>) {
+fn parking_goroutine(message: &'static Witness) -> (Runnable, goroutine::Ticket, Join<(Option<u32>, u32)>) {
     let (mut goroutine, join) = goroutine(move |slot| {
         let frame = std::hint::black_box([7u8; 6000]);
-        task::Ticket::begin(slot);
+        goroutine::Ticket::begin(slot);
         // SAFETY: this is the goroutine in `slot`.
-        unsafe { task::suspend(slot, Request::Park, std::ptr::null()) };
+        unsafe { goroutine::suspend(slot, Request::Park, std::ptr::null()) };
         assert!(*std::hint::black_box(&frame) == [7; 6000], "a live frame was released");
         let token = slot.park.token();
         (token, if token == Some(0) { message.get() } else { 0 })
     });
     assert!(goroutine.resume() == Request::Park);
-    let ticket = task::Ticket { slot: goroutine.slot(), round: goroutine.slot().park.round() };
+    let ticket = goroutine::Ticket { slot: goroutine.slot(), round: goroutine.slot().park.round() };
     (goroutine, ticket, join)
 }
 
 /// The M's last use of a parking goroutine, which whoever runs it next must come after, and its commit.
-fn commit(goroutine: Runnable, ticket: task::Ticket) {
+fn commit(goroutine: Runnable, ticket: goroutine::Ticket) {
     assert!(goroutine.depth() > 0);
     goroutine.commit(ticket.round).map(run_to_end);
 }
 
 /// Claims `ticket`, and runs its goroutine if that falls to the winner. Returns whether it won.
-fn wake(ticket: task::Ticket, token: u32) -> bool {
+fn wake(ticket: goroutine::Ticket, token: u32) -> bool {
     ticket.claim(token).map(|claim| claim.settle().map(run_to_end)).is_some()
 }

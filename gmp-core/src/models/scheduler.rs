@@ -34,8 +34,8 @@ fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
         unexplored(|| {
             settle();
             runtime.scheduler.threads(); // synchronises with the Ms, by the idle lock
-            let seekers = &runtime.scheduler.seekers;
-            assert_eq!((seekers.idle(), seekers.spinning()), (runtime.procs(), 0));
+            let idle_counts = &runtime.scheduler.idle_counts;
+            assert_eq!((idle_counts.idle(), idle_counts.spinning()), (runtime.procs(), 0));
             drop(runtime);
             settle();
         });

@@ -17,9 +17,9 @@ pub(crate) use shard::Membership;
 pub(crate) use source::{Source, Waiter};
 
 use crate::clock::{self, MILLI, NEVER, Nanos};
+use crate::goroutine::Runnable;
 use crate::shim::{Mutex, lock};
 use crate::sys::{self, Alarm};
-use crate::task::Runnable;
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};

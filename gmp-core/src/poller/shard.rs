@@ -2,9 +2,9 @@
 
 use super::source::{self, Source};
 use crate::clock::Nanos;
+use crate::goroutine::Runnable;
 use crate::shim::{Mutex, lock};
 use crate::sys::fault;
-use crate::task::Runnable;
 use mio::Interest;
 use mio::unix::SourceFd;
 use std::io;

@@ -1,9 +1,9 @@
 //! The readiness records that events are reported to, one for each descriptor.
 
+use crate::goroutine::{Claim, Runnable, Ticket};
 use crate::protocol::readiness::{Event, Record};
-use crate::sys::poll::Doorbell;
-use crate::table::Table;
-use crate::task::{Claim, Runnable, Ticket};
+use crate::sys::poll::ThreadWaker;
+use crate::util::table::Table;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 use mio::Token;
@@ -13,7 +13,7 @@ use std::task::Waker;
 /// Somebody who waits for a descriptor.
 pub(crate) enum Waiter {
     Goroutine(Ticket),
-    Thread(Arc<Doorbell>),
+    Thread(Arc<ThreadWaker>),
     /// A future, with a number that tells it from the descriptor's other futures.
     Task(u64, Waker),
 }
@@ -23,7 +23,7 @@ impl Waiter {
     pub(crate) fn wake(self, wakers: &mut Vec<Waker>) -> Option<Claim> {
         match self {
             Self::Goroutine(ticket) => return ticket.claim(0),
-            Self::Thread(doorbell) => doorbell.ring(),
+            Self::Thread(thread_waker) => thread_waker.ring(),
             Self::Task(_, waker) => wakers.push(waker),
         }
         None

@@ -1,7 +1,7 @@
 //! The lock-free protocols, each apart from what it protects, so that a model checker can run it.
 
+pub(crate) mod join;
 pub(crate) mod lease;
-pub(crate) mod life;
 pub(crate) mod park;
 pub(crate) mod readiness;
-pub(crate) mod seekers;
+pub(crate) mod spinning;

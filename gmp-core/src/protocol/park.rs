@@ -44,7 +44,7 @@ pub(crate) struct Round(u64);
 
 /// What the winner of a claim must do.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Duty {
+pub(crate) enum WakeAction {
     Nothing,
     Schedule,
     WakeThread,
@@ -87,7 +87,7 @@ impl ParkWord {
     }
 
     #[inline]
-    pub(crate) fn claim(&self, round: Round, token: u32) -> Option<Duty> {
+    pub(crate) fn claim(&self, round: Round, token: u32) -> Option<WakeAction> {
         let ended = round.0 | u64::from(token) << TOKEN_SHIFT;
         let mut state = PARKED;
         while let Err(word) = self.0.compare_exchange(round.0 | state, ended, AcqRel, Acquire) {
@@ -97,9 +97,9 @@ impl ParkWord {
             }
         }
         Some(match state {
-            PARKED => Duty::Schedule,
-            BLOCKED => Duty::WakeThread,
-            _ => Duty::Nothing,
+            PARKED => WakeAction::Schedule,
+            BLOCKED => WakeAction::WakeThread,
+            _ => WakeAction::Nothing,
         })
     }
 

@@ -6,12 +6,13 @@
 //!    may keep the scheduler across a switch, since only that scheduler's threads resume it.
 //! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
 
-use super::Scheduler;
-use super::machine::Machine;
-use super::processor::Local;
+use super::state::Scheduler;
+use crate::goroutine::{Slot, SlotRef};
+use crate::machine::Machine;
+use crate::processor::Local;
 use crate::protocol::lease::Inside;
-use crate::sys::poll::Doorbell;
-use crate::task::{Slot, SlotRef};
+use crate::scan::Borrowers;
+use crate::sys::poll::ThreadWaker;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -21,25 +22,23 @@ use std::{io, ptr};
 #[derive(Default)]
 pub(crate) struct Context {
     /// The M, while it runs a goroutine that is not inside `blocking`.
-    pub(super) switchable: Cell<Option<&'static Machine>>,
+    pub(crate) switchable: Cell<Option<&'static Machine>>,
     /// How many more yield points the goroutine may pass.
-    pub(super) budget: Cell<i32>,
-    pub(super) goroutine: Cell<Option<&'static Slot>>,
-    /// How many goroutines may wait here while they borrow this thread's thread-locals. If one is
-    /// abandoned, a channel or another goroutine may still reach them through it, so they must stay.
-    borrowers: Cell<usize>,
+    pub(crate) budget: Cell<i32>,
+    pub(crate) goroutine: Cell<Option<&'static Slot>>,
+    pub(crate) borrowers: Borrowers,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
     random: Random,
     /// The thread's own record, for when it runs no goroutine.
     own: OnceCell<SlotRef>,
     /// Whom the thread acts for, in `lock_os_thread`.
-    principal: OnceCell<SlotRef>,
-    doorbell: OnceCell<Arc<Doorbell>>,
+    acting_for: OnceCell<SlotRef>,
+    thread_waker: OnceCell<Arc<ThreadWaker>>,
     stack: OnceCell<Range<usize>>,
 }
 
-crate::per_thread::per_thread!(Context, |context| {
+crate::util::per_thread::per_thread!(Context, |context| {
     if let Some(own) = context.own.get() {
         // SAFETY: this thread runs as `own`.
         unsafe { own.slot().drop_locals() };
@@ -54,7 +53,7 @@ pub(crate) fn existing() -> Option<&'static Context> {
 
 /// Spends one unit of the calling goroutine's budget. True if it should yield.
 #[inline(never)]
-pub(super) fn spend() -> bool {
+pub(crate) fn spend() -> bool {
     let Some(context) = peek() else { return false };
     context.switchable.get().is_some_and(|machine| {
         let budget = context.budget.get();
@@ -67,14 +66,14 @@ pub(super) fn spend() -> bool {
 ///
 /// std counts panics per thread, so a goroutine that is unwinding keeps its thread to itself.
 #[inline(never)]
-pub(super) fn switchable() -> Option<&'static Slot> {
+pub(crate) fn switchable() -> Option<&'static Slot> {
     let context = peek()?;
     context.switchable.get().filter(|_| !std::thread::panicking()).and(context.goroutine.get())
 }
 
 /// Whether the calling goroutine has been told to yield.
 #[inline]
-pub(super) fn is_alerted() -> bool {
+pub(crate) fn is_alerted() -> bool {
     existing().and_then(|context| context.switchable.get()).is_some_and(Machine::is_alerted)
 }
 
@@ -125,19 +124,19 @@ impl Context {
     }
 
     #[inline]
-    pub(super) fn machine(&self) -> Option<&'static Machine> {
+    pub(crate) fn machine(&self) -> Option<&'static Machine> {
         self.machine.get()
     }
 
     /// This thread's M and its scheduler, if that is the runtime with this id.
     #[inline]
-    pub(super) fn machine_of(&self, runtime: u32) -> Option<(&'static Scheduler, &'static Machine)> {
+    pub(crate) fn machine_of(&self, runtime: u32) -> Option<(&'static Scheduler, &'static Machine)> {
         self.scheduler().filter(|scheduler| scheduler.id == runtime).zip(self.machine())
     }
 
     /// Enters the runtime, to use this M's P. Fails on other threads, and from inside the runtime.
     #[inline]
-    pub(super) fn enter(&self) -> Option<Inside<'static, Box<Local>>> {
+    pub(crate) fn enter(&self) -> Option<Inside<'static, Box<Local>>> {
         // SAFETY: by invariant 3 this thread is the lease's tenant.
         unsafe { self.machine()?.hot.lease.enter() }
     }
@@ -156,16 +155,16 @@ impl Context {
     /// The record whose id, name, permit and locals the caller has. It is referenced meanwhile.
     #[inline]
     pub(crate) fn identity(&self) -> &'static Slot {
-        self.principal.get().map_or_else(|| self.waiter(), SlotRef::slot)
+        self.acting_for.get().map_or_else(|| self.waiter(), SlotRef::slot)
     }
 
     /// Gives a fresh thread the identity of a caller who waits for it.
-    pub(crate) fn act_for(&self, principal: SlotRef) {
-        assert!(self.principal.set(principal).is_ok());
+    pub(crate) fn act_for(&self, acting_for: SlotRef) {
+        assert!(self.acting_for.set(acting_for).is_ok());
     }
 
     pub(crate) fn in_goroutine(&self) -> bool {
-        self.goroutine.get().is_some() || self.principal.get().is_some_and(|slot| slot.slot().runtime() != 0)
+        self.goroutine.get().is_some() || self.acting_for.get().is_some_and(|slot| slot.slot().runtime() != 0)
     }
 
     #[inline(never)]
@@ -174,12 +173,12 @@ impl Context {
     }
 
     #[inline(never)]
-    pub(crate) fn doorbell(&self) -> io::Result<Arc<Doorbell>> {
-        if let Some(doorbell) = self.doorbell.get() {
-            return Ok(Arc::clone(doorbell));
+    pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
+        if let Some(thread_waker) = self.thread_waker.get() {
+            return Ok(Arc::clone(thread_waker));
         }
-        let doorbell = Arc::new(Doorbell::new()?);
-        Ok(Arc::clone(self.doorbell.get_or_init(|| doorbell)))
+        let thread_waker = Arc::new(ThreadWaker::new()?);
+        Ok(Arc::clone(self.thread_waker.get_or_init(|| thread_waker)))
     }
 
     /// The thread's own stack; empty if that is unknown.
@@ -188,17 +187,7 @@ impl Context {
         self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
     }
 
-    /// Counts a goroutine that is kept on this thread from now on, or no longer is.
-    #[inline]
-    pub(crate) fn count_borrower(&self, change: isize) {
-        self.borrowers.set(self.borrowers.get().wrapping_add_signed(change));
-    }
-
-    pub(super) fn has_borrowers(&self) -> bool {
-        self.borrowers.get() > 0
-    }
-
-    pub(super) fn seed(&self, seed: u64) {
+    pub(crate) fn seed(&self, seed: u64) {
         self.random.0.set(seed);
     }
 

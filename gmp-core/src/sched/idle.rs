@@ -12,105 +12,81 @@
 //! While an M is wanting, no P is idle. While no P is idle, nobody needs to be the poller: the Ps poll
 //! for themselves, and sysmon for those that are stuck.
 
-use super::Scheduler;
-use super::machine::{Grant, Machine};
-use super::processor::Local;
-use super::sysmon::Order;
+use super::state::{IdleLists, Scheduler};
+use super::sysmon_link::Order;
 use crate::clock::NEVER;
-use crate::task::NOBODY;
-use std::collections::VecDeque;
+use crate::goroutine::NOBODY;
+use crate::machine::{Grant, Machine};
+use crate::processor::Local;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{MutexGuard, PoisonError};
 
-#[derive(Default)]
-pub(super) struct Idle {
-    /// The next to be used is at the back.
-    pub processors: VecDeque<Box<Local>>,
-    /// Ps beyond `procs`. Their timers still fire.
-    pub retired: VecDeque<Box<Local>>,
-    /// How many Ps are neither.
-    pub busy: usize,
-    /// How often a P has become busy.
-    pub wakeups: u64,
-    sleepers: Vec<u32>,
-    /// Only that M clears this, so that two never wait for the poller at once.
-    poller: Option<u32>,
-    wanting: VecDeque<u32>,
-    /// Ms that are alive or ordered.
-    pub threads: usize,
-    /// The system has refused a thread. Only sysmon tries again.
-    pub refused: bool,
-    /// An M has been ordered just to poll, and has not arrived.
-    pub poller_ordered: bool,
-    pub sysmon_asleep: bool,
-}
-
 /// How far a runtime's Ms are at rest.
 #[derive(PartialEq, Eq)]
-pub(crate) struct Rest {
+pub(crate) struct IdleSnapshot {
     pub threads: usize,
     /// Those that wait to be given work.
     pub idle: usize,
     wakeups: u64,
 }
 
-/// The idle lock. Threads that were woken under it are rung as it is released.
-pub(super) struct Lobby<'a> {
+/// The idle lock. Threads that are given work under it are woken once it has been released.
+pub(crate) struct IdleGuard<'a> {
     scheduler: &'a Scheduler,
-    pub idle: MutexGuard<'a, Idle>,
+    pub lists: MutexGuard<'a, IdleLists>,
     /// Declared after the guard, and so dropped after it.
-    bells: Bells<'a>,
+    wakes: PendingWakes<'a>,
 }
 
-struct Bells<'a> {
+struct PendingWakes<'a> {
     scheduler: &'a Scheduler,
     machine: Option<&'a Machine>,
     poller: bool,
     sysmon: bool,
 }
 
-impl Drop for Bells<'_> {
+impl Drop for PendingWakes<'_> {
     fn drop(&mut self) {
         if let Some(machine) = self.machine {
-            machine.grants.ring();
+            machine.grants.wake();
         }
         if self.poller {
             self.scheduler.poller.interrupt();
         }
         if self.sysmon {
-            self.scheduler.sysmon.orders.ring();
+            self.scheduler.sysmon.orders.wake();
         }
     }
 }
 
 impl Scheduler {
-    pub(super) fn lobby(&self) -> Lobby<'_> {
-        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        Lobby {
+    pub(crate) fn lock_idle(&self) -> IdleGuard<'_> {
+        let lists = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        IdleGuard {
             scheduler: self,
-            idle,
-            bells: Bells { scheduler: self, machine: None, poller: false, sysmon: false },
+            lists,
+            wakes: PendingWakes { scheduler: self, machine: None, poller: false, sysmon: false },
         }
     }
 
-    /// Starts the spinner that `Seekers::recruit` has counted.
+    /// Starts the spinner that `IdleCounts::try_add_spinner` has counted.
     #[cold]
     #[inline(never)]
-    pub(super) fn start_spinner(&self) {
-        let mut lobby = self.lobby();
-        if lobby.has_machine()
-            && let Some(local) = lobby.take_processor()
+    pub(crate) fn start_spinner(&self) {
+        let mut idle = self.lock_idle();
+        if idle.has_machine()
+            && let Some(local) = idle.take_processor()
         {
-            lobby.employ(Grant { local, spinning: true });
+            idle.start_machine(Grant { local, spinning: true });
         } else {
             // Under the lock, so that the next P or M to come free sees it, and looks for the work.
-            self.seekers.stop_spinning();
+            self.idle_counts.stop_spinning();
             // With no thread to run them, idle Ps leave their goroutines to the busy ones.
-            lobby.idle.processors.iter_mut().for_each(|local| self.evacuate(local));
+            idle.lists.processors.iter_mut().for_each(|local| self.move_to_global(local));
         }
     }
 
-    fn evacuate(&self, local: &mut Local) {
+    fn move_to_global(&self, local: &mut Local) {
         if local.has_work() {
             std::iter::from_fn(|| local.pop()).for_each(|goroutine| self.global.push(goroutine));
             std::sync::atomic::fence(SeqCst); // the spinning protocol's
@@ -118,50 +94,50 @@ impl Scheduler {
     }
 
     /// Gets an M that has mail going.
-    pub(super) fn summon(&self, machine: &Machine) {
-        self.lobby().summon(machine.index);
+    pub(crate) fn wake_for_inbox(&self, machine: &Machine) {
+        self.lock_idle().wake_for_inbox(machine.index);
     }
 
-    /// Gives up a P. Unless `reluctantly`, it is the first to be used again.
-    pub(super) fn release(&self, local: Box<Local>, reluctantly: bool) {
-        self.lobby().put_processor(local, reluctantly);
-        self.recheck_work();
+    pub(crate) fn idle_snapshot(&self) -> IdleSnapshot {
+        let idle = self.lock_idle();
+        let waiting = idle.lists.sleepers.len() + usize::from(idle.idle_poller().is_some());
+        IdleSnapshot { threads: idle.lists.threads, idle: waiting, wakeups: idle.lists.wakeups }
     }
 
-    pub(crate) fn rest(&self) -> Rest {
-        let lobby = self.lobby();
-        let idle = lobby.idle.sleepers.len() + usize::from(lobby.idle_poller().is_some());
-        Rest { threads: lobby.idle.threads, idle, wakeups: lobby.idle.wakeups }
+    /// Has the stacks that Ps have cached released: idle Ps' now, busy ones' at their next housekeeping.
+    pub(crate) fn recall_stacks(&self) {
+        self.processors.iter().for_each(|processor| processor.stacks_recalled.store(true, Relaxed));
+        self.lock_idle().lists.processors.iter_mut().for_each(|local| local.surrender_stacks());
     }
 
     /// How many Ms there are.
     pub(crate) fn threads(&self) -> usize {
-        self.lobby().idle.threads
+        self.lock_idle().lists.threads
     }
 }
 
-impl<'a> Lobby<'a> {
-    pub(super) fn take_processor(&mut self) -> Option<Box<Local>> {
-        self.take_processor_at(self.idle.processors.len().checked_sub(1)?)
+impl<'a> IdleGuard<'a> {
+    pub(crate) fn take_processor(&mut self) -> Option<Box<Local>> {
+        self.take_processor_at(self.lists.processors.len().checked_sub(1)?)
     }
 
     /// The P that this M had last, if that is idle: the goroutines of its timers and sockets last ran there.
-    pub(super) fn take_processor_for(&mut self, machine: u32) -> Option<Box<Local>> {
-        match self.idle.processors.iter().rposition(|local| local.last_owner == machine) {
+    pub(crate) fn take_processor_for(&mut self, machine: u32) -> Option<Box<Local>> {
+        match self.lists.processors.iter().rposition(|local| local.last_owner == machine) {
             Some(position) => self.take_processor_at(position),
             None => self.take_processor(),
         }
     }
 
     /// Gives an idle P back to the M that had it last. False if that is busy, or is the `caller`.
-    pub(super) fn reunite(&mut self, processor: usize, caller: &Machine) -> bool {
-        let position = self.idle.processors.iter().position(|local| local.shared.index == processor);
+    pub(crate) fn return_to_last_owner(&mut self, processor: usize, caller: &Machine) -> bool {
+        let position = self.lists.processors.iter().position(|local| local.shared.index == processor);
         let Some(position) = position else { return false };
-        let machine = self.idle.processors[position].last_owner;
+        let machine = self.lists.processors[position].last_owner;
         if machine == caller.index {
             return false;
         }
-        if !self.call_sleeper(machine) && self.idle_poller() != Some(machine) {
+        if !self.remove_sleeper(machine) && self.idle_poller() != Some(machine) {
             return false;
         }
         let local = self.take_processor_at(position).expect("the position of an idle P");
@@ -170,131 +146,134 @@ impl<'a> Lobby<'a> {
     }
 
     /// Takes an M off the list of sleepers. False if it is not there.
-    fn call_sleeper(&mut self, machine: u32) -> bool {
-        let position = self.idle.sleepers.iter().rposition(|&sleeper| sleeper == machine);
-        position.map(|position| self.idle.sleepers.remove(position)).is_some()
+    fn remove_sleeper(&mut self, machine: u32) -> bool {
+        let position = self.lists.sleepers.iter().rposition(|&sleeper| sleeper == machine);
+        position.map(|position| self.lists.sleepers.remove(position)).is_some()
     }
 
     fn take_processor_at(&mut self, position: usize) -> Option<Box<Local>> {
-        let local = self.idle.processors.remove(position)?;
-        self.scheduler.seekers.remove_idle();
-        self.idle.busy += 1;
-        self.idle.wakeups += 1;
-        self.bells.sysmon |= std::mem::take(&mut self.idle.sysmon_asleep);
+        let local = self.lists.processors.remove(position)?;
+        self.scheduler.idle_counts.remove_idle();
+        self.lists.busy += 1;
+        self.lists.wakeups += 1;
+        self.wakes.sysmon |= std::mem::take(&mut self.lists.sysmon_asleep);
         Some(local)
     }
 
     /// The caller must `recheck_work` afterwards.
-    pub(super) fn put_processor(&mut self, mut local: Box<Local>, reluctantly: bool) {
+    pub(crate) fn put_processor(&mut self, mut local: Box<Local>, reluctantly: bool) {
         let scheduler = self.scheduler;
         local.shared.owner.store(NOBODY, Relaxed);
         let wake_time = local.shared.timers.wake_time();
-        self.idle.busy -= 1;
+        self.lists.busy -= 1;
         if local.shared.index >= scheduler.procs() {
-            scheduler.evacuate(&mut local);
+            scheduler.move_to_global(&mut local);
             local.surrender_stacks();
-            self.idle.retired.push_back(local);
-        } else if let Some(machine) = self.idle.wanting.pop_front() {
-            scheduler.processor_wanted.store(!self.idle.wanting.is_empty(), Relaxed);
-            self.idle.busy += 1;
+            self.lists.retired.push_back(local);
+        } else if let Some(machine) = self.lists.wanting.pop_front() {
+            scheduler.processor_wanted.store(!self.lists.wanting.is_empty(), Relaxed);
+            self.lists.busy += 1;
             return self.grant(machine, Grant { local, spinning: false });
         } else {
             if reluctantly {
-                self.idle.processors.push_front(local)
+                self.lists.processors.push_front(local)
             } else {
-                self.idle.processors.push_back(local)
+                self.lists.processors.push_back(local)
             }
-            scheduler.seekers.add_idle();
+            scheduler.idle_counts.add_idle();
         }
         // Without a poller, the next one sets the alarm as it starts.
-        if wake_time != NEVER && self.idle.poller.is_some() {
+        if wake_time != NEVER && self.lists.poller.is_some() {
             scheduler.poller.advance_alarm(wake_time);
         }
     }
 
     /// Lists an M that has no P. The caller must `recheck_work` afterwards.
-    pub(super) fn check_in(&mut self, machine: &Machine) {
-        self.idle.poller_ordered = false;
-        self.idle.sleepers.push(machine.index);
+    pub(crate) fn add_idle_machine(&mut self, machine: &Machine) {
+        self.lists.poller_ordered = false;
+        self.lists.sleepers.push(machine.index);
         machine.inbox.away.store(true, SeqCst);
         if machine.inbox.has_mail() {
-            self.summon(machine.index);
-        } else if self.idle.poller.is_none() && !self.idle.processors.is_empty() {
-            self.idle.sleepers.pop();
+            self.wake_for_inbox(machine.index);
+        } else if self.lists.poller.is_none() && !self.lists.processors.is_empty() {
+            self.lists.sleepers.pop();
             self.appoint_poller(machine);
         }
     }
 
     fn appoint_poller(&mut self, machine: &Machine) {
-        self.idle.poller = Some(machine.index);
+        self.lists.poller = Some(machine.index);
         self.scheduler.has_poller.store(true, Relaxed);
         machine.polling.store(true, SeqCst);
     }
 
     /// The poller steps down.
-    pub(super) fn vacate_poller(&mut self, machine: &Machine) {
+    pub(crate) fn vacate_poller(&mut self, machine: &Machine) {
         machine.polling.store(false, SeqCst);
-        self.idle.poller = None;
+        self.lists.poller = None;
         self.scheduler.has_poller.store(false, Relaxed);
     }
 
     /// For an M that has woken up with a P: ends its term as the poller, if it had one, and sees to
     /// it that idle Ps' timers are still watched, and their events too if it may be gone for long.
-    pub(super) fn succeed(&mut self, machine: &Machine, gone_for_long: bool) {
-        if self.idle.poller == Some(machine.index) {
+    pub(crate) fn replace_poller(&mut self, machine: &Machine, gone_for_long: bool) {
+        if self.lists.poller == Some(machine.index) {
             self.vacate_poller(machine);
         }
         self.ensure_poller(gone_for_long);
     }
 
     /// Makes sure that somebody waits for the events and timers that an idle P could serve.
-    pub(super) fn ensure_poller(&mut self, for_events: bool) {
+    pub(crate) fn ensure_poller(&mut self, for_events: bool) {
         let scheduler = self.scheduler;
-        if self.idle.poller.is_some() || self.idle.processors.is_empty() || scheduler.seekers.spinning() > 0 {
+        if self.lists.poller.is_some()
+            || self.lists.processors.is_empty()
+            || scheduler.idle_counts.spinning() > 0
+        {
             return;
         }
         if !(for_events && scheduler.poller.is_in_use()) && scheduler.unattended_wake_time() == NEVER {
             return;
         }
-        if let Some(index) = self.idle.sleepers.pop() {
+        if let Some(index) = self.lists.sleepers.pop() {
             let machine = &scheduler.machines[index as usize];
             self.appoint_poller(machine);
-            self.ring(machine);
-        } else if !self.idle.poller_ordered && self.may_add_thread() {
-            self.idle.poller_ordered = true;
+            self.wake(machine);
+        } else if !self.lists.poller_ordered && self.may_add_thread() {
+            self.lists.poller_ordered = true;
             self.order_thread(None);
         }
     }
 
-    fn summon(&mut self, index: u32) {
+    fn wake_for_inbox(&mut self, index: u32) {
         let machine = &self.scheduler.machines[index as usize];
-        if !self.call_sleeper(index) && !machine.polling.load(Relaxed) {
-            return self.ring(machine); // it is napping with a P, or is on its way
+        if !self.remove_sleeper(index) && !machine.polling.load(Relaxed) {
+            return self.wake(machine); // it is napping with a P, or is on its way
         }
         match self.take_processor_for(index) {
             Some(local) => self.grant(index, Grant { local, spinning: false }),
             None => {
-                self.idle.wanting.push_back(index);
+                self.lists.wanting.push_back(index);
                 self.scheduler.processor_wanted.store(true, Relaxed);
-                self.bells.poller |= machine.polling.swap(false, SeqCst);
+                self.wakes.poller |= machine.polling.swap(false, SeqCst);
             }
         }
     }
 
     fn idle_poller(&self) -> Option<u32> {
-        self.idle.poller.filter(|&index| self.scheduler.machines[index as usize].polling.load(Relaxed))
+        self.lists.poller.filter(|&index| self.scheduler.machines[index as usize].polling.load(Relaxed))
     }
 
     fn may_add_thread(&self) -> bool {
-        self.idle.threads < self.scheduler.settings.max_threads && !self.idle.refused
+        self.lists.threads < self.scheduler.settings.max_threads && !self.lists.refused
     }
 
     fn has_machine(&self) -> bool {
-        !self.idle.sleepers.is_empty() || self.idle_poller().is_some() || self.may_add_thread()
+        !self.lists.sleepers.is_empty() || self.idle_poller().is_some() || self.may_add_thread()
     }
 
-    fn employ(&mut self, grant: Grant) {
-        match self.idle.sleepers.pop().or_else(|| self.idle_poller()) {
+    fn start_machine(&mut self, grant: Grant) {
+        match self.lists.sleepers.pop().or_else(|| self.idle_poller()) {
             Some(machine) => self.grant(machine, grant),
             None => self.order_thread(Some(grant)),
         }
@@ -302,21 +281,21 @@ impl<'a> Lobby<'a> {
 
     /// sysmon makes all threads: no goroutine's stack is used for it, and failure is handled in one place.
     fn order_thread(&mut self, grant: Option<Grant>) {
-        self.idle.threads += 1;
+        self.lists.threads += 1;
         self.scheduler.sysmon.orders.post(Order::StartThread(grant));
-        self.bells.sysmon = true;
+        self.wakes.sysmon = true;
     }
 
     fn grant(&mut self, index: u32, grant: Grant) {
         let machine = &self.scheduler.machines[index as usize];
         machine.grants.post(grant);
-        self.bells.poller |= machine.polling.swap(false, SeqCst);
-        self.ring(machine);
+        self.wakes.poller |= machine.polling.swap(false, SeqCst);
+        self.wake(machine);
     }
 
-    fn ring(&mut self, machine: &'a Machine) {
-        if let Some(earlier) = self.bells.machine.replace(machine) {
-            earlier.grants.ring();
+    fn wake(&mut self, machine: &'a Machine) {
+        if let Some(earlier) = self.wakes.machine.replace(machine) {
+            earlier.grants.wake();
         }
     }
 }

@@ -4,7 +4,7 @@
 //! Threads outside that runtime find it here. They use it under a read lock, so once
 //! [`remove`] returns, none of them can add a goroutine any more.
 
-use super::Scheduler;
+use super::state::Scheduler;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,16 +19,16 @@ fn shard(id: u32) -> &'static Shard {
 }
 
 /// Never 0, which stands for a plain thread.
-pub(super) fn new_id() -> u32 {
+pub(crate) fn new_id() -> u32 {
     static LAST: AtomicU32 = AtomicU32::new(0);
     LAST.fetch_add(1, Relaxed) % u32::MAX + 1
 }
 
-pub(super) fn add(scheduler: Arc<Scheduler>) {
+pub(crate) fn add(scheduler: Arc<Scheduler>) {
     shard(scheduler.id).write().unwrap_or_else(PoisonError::into_inner).push(scheduler);
 }
 
-pub(super) fn remove(id: u32) {
+pub(crate) fn remove(id: u32) {
     shard(id).write().unwrap_or_else(PoisonError::into_inner).retain(|scheduler| scheduler.id != id);
 }
 

@@ -58,7 +58,7 @@ pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     }
 }
 
-pub(super) fn doorbell() -> io::Result<(File, Option<File>)> {
+pub(super) fn thread_waker() -> io::Result<(File, Option<File>)> {
     let (reader, writer) = UnixStream::pair()?;
     reader.set_nonblocking(true)?;
     writer.set_nonblocking(true)?;

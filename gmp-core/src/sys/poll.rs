@@ -21,15 +21,15 @@ fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {
 }
 
 /// Ends a thread's [`wait`](Self::wait) from another thread.
-pub(crate) struct Doorbell {
+pub(crate) struct ThreadWaker {
     reader: File,
     /// Absent where one descriptor serves as both ends.
     writer: Option<File>,
 }
 
-impl Doorbell {
+impl ThreadWaker {
     pub(crate) fn new() -> io::Result<Self> {
-        let (reader, writer) = os::doorbell()?;
+        let (reader, writer) = os::thread_waker()?;
         Ok(Self { reader, writer })
     }
 

@@ -6,9 +6,10 @@
 use super::file::TraceFile;
 use super::timeline::Timeline;
 use crate::clock::{self, NEVER, Nanos};
-use crate::recorder::Event;
+use crate::machine::recorder::Event;
 use crate::sched::{Scheduler, registry};
-use crate::{observer, sys};
+use crate::sys;
+use crate::util::observer;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -49,7 +50,7 @@ struct Output {
 struct Source {
     scheduler: Arc<Scheduler>,
     timeline: Timeline,
-    /// With their lanes. Between two passes, those that another lane may yet have earlier ones than.
+    /// With their buffers. Between two passes, those that another buffer may yet have earlier ones than.
     events: Vec<(Nanos, u32, Event)>,
 }
 
@@ -137,7 +138,7 @@ impl Session {
         free
     }
 
-    /// How many events have found their lane full.
+    /// How many events have found their buffer full.
     pub(crate) fn lost(&self) -> u64 {
         self.lost.load(Relaxed)
     }
@@ -194,8 +195,8 @@ impl Source {
     /// Moves the runtime's events to the file. Returns how many it has lost.
     fn drain(&mut self, ends: bool, file: &mut TraceFile) -> u64 {
         let now = clock::now();
-        for (machine, lane) in self.scheduler.lanes() {
-            self.events.extend(lane.take().into_iter().map(|(time, event)| (time, machine, event)));
+        for (machine, buffer) in self.scheduler.event_buffers() {
+            self.events.extend(buffer.take().into_iter().map(|(time, event)| (time, machine, event)));
         }
         if ends {
             self.scheduler.stop_recording();

@@ -2,7 +2,7 @@
 
 use super::file::{Escaped, TraceFile};
 use crate::clock::{MICRO, Nanos};
-use crate::recorder::{Event, Label, Stop};
+use crate::machine::recorder::{Event, Label, Stop};
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -57,7 +57,7 @@ impl Timeline {
         timeline
     }
 
-    /// Takes the next event in order of time, from the lane of `machine`.
+    /// Takes the next event in order of time, from the buffer of `machine`.
     pub(super) fn add(&mut self, time: Nanos, machine: u32, event: Event, file: &mut TraceFile) {
         match event {
             Event::Run { goroutine, processor } => self.begin_run(time, machine, goroutine, processor, file),

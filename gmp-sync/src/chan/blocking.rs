@@ -5,7 +5,7 @@ use super::error::{RecvTimeoutError, SendTimeoutError, TrySendError};
 use super::state::{Channel, Guard, Taken};
 use super::waiter::{Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
 use crate::abort::AbortOnUnwind;
-use gmp_core::parking::{self, Rescue, Undo, Wait};
+use gmp_core::parking::{self, Undo, UndoHook, Wait};
 use std::borrow::Borrow;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
@@ -97,7 +97,7 @@ impl<T> Channel<T> {
                 slot = None;
                 let node = Waiter::node(Side::Recv, (&raw mut slot).cast(), Notify::Nobody);
                 node.value.promise.set(promise);
-                receiving = Rescue::new(Receiving { channel: self, node });
+                receiving = UndoHook::new(Receiving { channel: self, node });
                 // SAFETY: the slot is of this channel's type (invariant 7), and is next used after the park.
                 (unsafe { Queued::join(&mut guard, line, &receiving.node) }, line, deadline)
             };
@@ -127,7 +127,7 @@ impl<T> Channel<T> {
             let wait = Wait::new();
             node.value.notify.set(Notify::Parked(wait.ticket()));
             drop(guard);
-            wait.park_or(&Rescue::new(Receiving { channel: self, node }), &AWAITING_VALUE, None);
+            wait.park_or(&UndoHook::new(Receiving { channel: self, node }), &AWAITING_VALUE, None);
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::MutexGuard;
 use crate::wait_queue::{End, WaitQueue, Waited};
-use gmp_core::parking::{Rescue, deadline_after};
+use gmp_core::parking::{UndoHook, deadline_after};
 use std::fmt;
 use std::sync::{LockResult, PoisonError};
 use std::time::{Duration, Instant};
@@ -126,7 +126,7 @@ impl Condvar {
         deadline: Option<Instant>,
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
         guard.relock_after(|guard| {
-            let pass_on = Rescue::new(|token| {
+            let pass_on = UndoHook::new(|token| {
                 if token == ONE {
                     self.notify_one();
                 }

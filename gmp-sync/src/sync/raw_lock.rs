@@ -31,7 +31,7 @@
 //! holder's M.
 
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
-use gmp_core::parking::{self, Rescue};
+use gmp_core::parking::{self, UndoHook};
 use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 use gmp_core::shim::{AtomicU64, spin_loop};
 use std::time::{Duration, Instant};
@@ -182,7 +182,7 @@ impl RawLock {
     fn wait_for(&self, access: Access, reason: &'static &'static str) {
         let since = Instant::now();
         let holds_thread = parking::holds_thread();
-        let pass_on = Rescue::new(|token| self.pass_on(access, token));
+        let pass_on = UndoHook::new(|token| self.pass_on(access, token));
         let mut woken = false;
         loop {
             let starving = woken && since.elapsed() >= PATIENCE;

@@ -5,7 +5,7 @@
 
 use super::{Context, ContextError};
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
-use gmp_core::parking::{Rescue, yield_point};
+use gmp_core::parking::{UndoHook, yield_point};
 use std::fmt;
 use std::sync::Arc;
 
@@ -73,7 +73,7 @@ impl Semaphore {
         assert!(n <= self.total, "cannot acquire {n} of a Semaphore's {} permits", self.total);
         yield_point();
         context.err().map_or(Ok(()), Err)?;
-        let give_back = Rescue::new(|token| self.release(if token == GRANTED { n } else { 0 }));
+        let give_back = UndoHook::new(|token| self.release(if token == GRANTED { n } else { 0 }));
         let mut free = self.queue.lock();
         if !take(&mut free, n)
             && let Waited::TimedOut(mut free) =

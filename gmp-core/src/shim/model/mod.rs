@@ -3,7 +3,7 @@
 //! `scripts/loom` copies the sources, and ends each file with an import of [`bindings`]. That leaves every
 //! line as it is, but `std::sync`, the crossbeam queues, the clock and the kernel's poller are then these
 //! stand-ins, whose every step loom can reorder. A lost wake-up shows as a deadlock, because nothing
-//! polls: sysmon's timed sleeps never end, and the janitor never runs.
+//! polls: sysmon's timed sleeps never end, and the scavenger never runs.
 //!
 //! Not modelled: the insides of the crossbeam queues, `membarrier` (the light and heavy fences are both
 //! `SeqCst` here), socket events in the poller, and the scan (every started goroutine stays on its M).
@@ -103,7 +103,7 @@ impl Model {
             drop(OBJECTS.take());
             atomic::reset(self.atomics);
             time::reset();
-            crate::activity::report(); // later reports then only read
+            crate::util::activity::report(); // later reports then only read
             thread::run_main(&body);
         });
         let executions = EXECUTION.fetch_add(1, Relaxed) - first;

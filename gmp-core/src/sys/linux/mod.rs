@@ -59,7 +59,7 @@ pub(super) fn reserve_descriptors() {
     /// The table then takes 128 KiB.
     const ROOM: libc::rlim_t = 16_384;
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    let Ok((file, _)) = doorbell() else { return };
+    let Ok((file, _)) = thread_waker() else { return };
     // SAFETY: a valid out-pointer, and the copy is a new descriptor, which is closed at once.
     unsafe {
         libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
@@ -141,7 +141,7 @@ pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     }
 }
 
-pub(super) fn doorbell() -> io::Result<(File, Option<File>)> {
+pub(super) fn thread_waker() -> io::Result<(File, Option<File>)> {
     // SAFETY: the descriptor is new, so nobody else owns it.
     unsafe { Ok((File::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?), None)) }
 }

@@ -16,7 +16,7 @@ use crate::chan::error::SendError;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
 use crate::chan::waiter::{Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
-use gmp_core::parking::{self, Rescue, Undo, Wait};
+use gmp_core::parking::{self, Undo, UndoHook, Wait};
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ptr;
@@ -186,7 +186,7 @@ fn join_and_park(
         }
     }
     let committing = Committing(if only_watch { &[] } else { cases });
-    (cases.len(), wait.park_or(&Rescue::new(committing), &"select", deadline))
+    (cases.len(), wait.park_or(&UndoHook::new(committing), &"select", deadline))
 }
 
 /// The cases to which a claim can commit a parked select.

@@ -210,7 +210,7 @@ impl Context {
     pub(super) fn park(
         &self,
         wait: Wait,
-        rescue: &parking::Rescue<impl parking::Undo>,
+        rescue: &parking::UndoHook<impl parking::Undo>,
         reason: &'static &'static str,
     ) -> Option<u32> {
         const ENDED: u32 = parking::Ticket::MAX_TOKEN;

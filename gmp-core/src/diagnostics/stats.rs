@@ -1,0 +1,113 @@
+//! A runtime's counters. Each P and M keeps its own, and they are added up only when asked for.
+
+use crate::machine::Machine;
+use crate::processor::Processor;
+use crate::sched::Scheduler;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+/// What a runtime is doing and has done. The fields are read one by one while it runs on.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let runtime = gmp::Runtime::builder().procs(2).build()?;
+/// runtime.run(|| ());
+/// let stats = runtime.stats();
+/// assert_eq!((stats.spawned, stats.goroutines, stats.per_proc.len()), (1, 0, 2));
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Goroutines that are alive.
+    pub goroutines: u64,
+    /// Goroutines spawned so far.
+    pub spawned: u64,
+    /// Ms that are alive.
+    pub threads: u64,
+    /// How often a P has taken goroutines from another.
+    pub steals: u64,
+    /// How often a P has passed to another thread because its goroutine was blocked, or computed on.
+    pub handoffs: u64,
+    /// How often a goroutine has been told to yield for outrunning its time slice.
+    pub preemptions: u64,
+    /// How often a goroutine has been started or resumed.
+    pub switches: u64,
+    /// How often a goroutine has resumed on another thread.
+    pub migrations: u64,
+    /// How often one has been kept from that, because it held the address of a thread-local.
+    pub held_back: u64,
+    /// Goroutines that are ready to run, in all run queues.
+    pub queued: u64,
+    /// Timers that are set.
+    pub timers: u64,
+    /// Ps that have nothing to run.
+    pub idle_procs: u64,
+    /// Each P's own figures.
+    pub per_proc: Vec<ProcStats>,
+}
+
+/// One P's part of [`Stats`].
+///
+/// ```
+/// # use gmp_core as gmp;
+/// let longest_queue = gmp::stats().per_proc.iter().map(|p| p.queued).max();
+/// assert!(longest_queue.unwrap_or(0) < 1000);
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProcStats {
+    /// Whether a thread has it now.
+    pub busy: bool,
+    /// How often it has started or resumed a goroutine.
+    pub switches: u64,
+    /// How often it has taken goroutines from another P.
+    pub steals: u64,
+    /// Goroutines in its own queues.
+    pub queued: u64,
+    /// Its timers that are set.
+    pub timers: u64,
+}
+
+impl Stats {
+    pub(crate) fn of(scheduler: &Scheduler) -> Self {
+        let over_machines =
+            |count: fn(&Machine) -> u64| scheduler.machines.iter().map(|machine| count(machine)).sum::<u64>();
+        // In this order, so that each goroutine that is seen to have finished is seen to have been spawned.
+        let finished =
+            over_machines(|machine| machine.hot.finished.get()) + scheduler.totals.finished.load(Acquire);
+        let spawned =
+            over_machines(|machine| machine.hot.spawned.get()) + scheduler.totals.spawned.load(Acquire);
+        let mut per_proc: Vec<_> =
+            scheduler.processors.iter().map(|processor| ProcStats::of(processor)).collect();
+        let over_procs = |count: fn(&ProcStats) -> u64| per_proc.iter().map(count).sum::<u64>();
+        let totals = Self {
+            goroutines: spawned.saturating_sub(finished),
+            spawned,
+            threads: scheduler.threads() as u64,
+            steals: over_procs(|p| p.steals),
+            handoffs: scheduler.totals.handoffs.load(Relaxed),
+            preemptions: scheduler.totals.preemptions.load(Relaxed),
+            switches: over_procs(|p| p.switches),
+            migrations: over_machines(|machine| machine.hot.migrations.get()),
+            held_back: over_machines(|machine| machine.hot.held_back.get()),
+            queued: over_procs(|p| p.queued) + scheduler.shared_queued() as u64,
+            timers: over_procs(|p| p.timers),
+            idle_procs: scheduler.idle_counts.idle() as u64,
+            per_proc: Vec::new(),
+        };
+        per_proc.truncate(scheduler.procs());
+        Self { per_proc, ..totals }
+    }
+}
+
+impl ProcStats {
+    fn of(processor: &Processor) -> Self {
+        Self {
+            busy: processor.is_owned(),
+            switches: processor.hot.runs.get(),
+            steals: processor.hot.steals.get(),
+            queued: processor.queued() as u64,
+            timers: processor.timers.len() as u64,
+        }
+    }
+}

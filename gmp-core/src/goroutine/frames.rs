@@ -1,0 +1,192 @@
+//! The frames of a goroutine: a stack and the segments that `grow` has chained to it.
+
+use super::runnable::Runnable;
+use super::slot::{Segment, Slot};
+use crate::protocol::park::Round;
+use crate::stack::{self, GUARD_SIZE, Stack};
+use crate::sys::arch;
+use corosensei::stack::StackPointer;
+use std::cell::Cell;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How far below a recorded stack pointer frames may reach. Unoptimised code switches a few calls
+/// deeper than where the pointer was read.
+const UNRECORDED: usize = 1024;
+
+// SAFETY: `on_segment` has a guarded `Stack` for this range.
+unsafe impl corosensei::stack::Stack for &Segment {
+    /// corosensei asks for this just before it switches, which is the moment to note where from.
+    #[inline(always)]
+    fn base(&self) -> StackPointer {
+        self.outer_frames.set(arch::stack_pointer() - arch::SWITCH_FRAME);
+        StackPointer::new(self.range.end).unwrap_or(StackPointer::MAX)
+    }
+
+    fn limit(&self) -> StackPointer {
+        StackPointer::new(self.range.start).unwrap_or(StackPointer::MAX)
+    }
+}
+
+/// Runs `body` on `stack`, as a segment of `slot`, and returns its panic if it has one.
+///
+/// # Safety
+/// The caller runs as `slot`, and the stack is guarded, for good or for now.
+pub(crate) unsafe fn on_segment(
+    slot: &Slot,
+    stack: &mut Stack,
+    body: &mut dyn FnMut(),
+) -> std::thread::Result<()> {
+    let segment =
+        Segment { range: stack.range(), outer_frames: Cell::new(0), outer: slot.segment.load(Relaxed) };
+    corosensei::on_stack(&segment, || {
+        slot.segment.store(ptr::from_ref(&segment).cast_mut(), Relaxed);
+        let result = catch_unwind(AssertUnwindSafe(body));
+        slot.segment.store(segment.outer, Relaxed);
+        result
+    })
+}
+
+/// One stack or segment of a suspended goroutine.
+pub(crate) struct Part {
+    limit: usize,
+    live: Range<usize>,
+}
+
+impl Part {
+    fn is_known(&self) -> bool {
+        (self.limit..=self.live.end).contains(&self.live.start)
+    }
+}
+
+impl Slot {
+    /// The innermost segment.
+    ///
+    /// # Safety
+    /// The caller runs as this slot.
+    pub(crate) unsafe fn current_segment(&self) -> Option<Range<usize>> {
+        // SAFETY: `on_segment` unlinks a segment before its frame ends.
+        unsafe { self.segment.load(Relaxed).as_ref() }.map(|segment| segment.range.clone())
+    }
+
+    /// A goroutine's own stack; `None` for a plain thread.
+    pub(crate) fn own_stack(&self) -> Option<Range<usize>> {
+        (self.runtime() != 0).then(|| self.stack_limit()..self.yielder.load(Relaxed).addr())
+    }
+
+    /// 0 for a plain thread.
+    fn stack_limit(&self) -> usize {
+        self.stack_limit.load(Relaxed)
+    }
+
+    /// The size of the stack or segment whose guard contains `address`, and whether it is a segment.
+    ///
+    /// # Safety
+    /// The caller runs as this slot.
+    pub(crate) unsafe fn overflowed_at(&self, address: usize) -> Option<(usize, bool)> {
+        let guards = |limit: usize| (limit.saturating_sub(*GUARD_SIZE)..limit).contains(&address);
+        // SAFETY: the caller's promise.
+        match unsafe { self.current_segment() } {
+            Some(segment) if guards(segment.start) => Some((segment.len() & !0xffff, true)),
+            _ => guards(self.stack_limit()).then(|| (self.stack_size(), false)),
+        }
+    }
+}
+
+impl Runnable {
+    /// The parts of a goroutine that has started, innermost first, if it uses no other stack.
+    fn claimed_parts(&self) -> impl Iterator<Item = Part> {
+        let slot = self.slot();
+        let mut next = Some((self.saved_stack_pointer(), slot.segment.load(Relaxed)));
+        std::iter::from_fn(move || {
+            let (frames, segment) = next.take()?;
+            // SAFETY: invariant 2. The goroutine is suspended, so the frames that hold its segments stay.
+            Some(match unsafe { segment.as_ref() } {
+                Some(segment) => {
+                    next = Some((segment.outer_frames.get(), segment.outer));
+                    Part { limit: segment.range.start, live: frames..segment.range.end }
+                }
+                None => Part { limit: slot.stack_limit(), live: frames..slot.yielder.load(Relaxed).addr() },
+            })
+        })
+    }
+
+    /// Only the parts whose live frames are known.
+    fn parts(&self) -> impl Iterator<Item = Part> {
+        self.claimed_parts().filter(Part::is_known)
+    }
+
+    /// False if some of its frames are on a stack that another library has switched to. Those cannot
+    /// be scanned, and it is unknown where the frames below them end.
+    pub(crate) fn is_on_known_stacks(&self) -> bool {
+        self.claimed_parts().all(|part| part.is_known())
+    }
+
+    /// Where the switch has saved the last registers. If it was not inlined, that is a little below
+    /// what `suspend` recorded. corosensei keeps the exact address private, so this takes the lowest of
+    /// the coroutine's words that points there. Any other such word only widens the range.
+    fn saved_stack_pointer(&self) -> usize {
+        let (slot, word) = (self.slot(), size_of::<usize>());
+        let recorded = slot.stack_pointer.load(Relaxed);
+        let coroutine = slot.coroutine.get().expose_provenance();
+        // SAFETY: aligned words of a field of the slot.
+        let words =
+            (0..size_of_val(&slot.coroutine)).step_by(word).map(|at| unsafe { arch::peek(coroutine + at) });
+        words.filter(|&at| at >= recorded - UNRECORDED && at % word == 0).fold(recorded, usize::min)
+    }
+
+    /// How many bytes its live frames take.
+    pub(crate) fn depth(&self) -> usize {
+        self.parts().map(|part| part.live.len()).sum()
+    }
+
+    /// Whether `test` holds for any word of its live frames and saved registers.
+    #[inline]
+    pub(crate) fn any_word(&self, mut test: impl FnMut(usize) -> bool) -> bool {
+        // SAFETY: the range is aligned, and within a stack that this goroutine owns.
+        self.parts()
+            .any(|part| part.live.step_by(size_of::<usize>()).any(|at| test(unsafe { arch::peek(at) })))
+    }
+}
+
+/// A parked goroutine that cannot be resumed for now (invariant 2).
+#[must_use]
+pub(crate) struct Inspection {
+    goroutine: Runnable,
+    round: Round,
+}
+
+impl Inspection {
+    /// Fails unless the goroutine is still parked in `round`, and not being inspected.
+    pub(crate) fn begin(slot: &'static Slot, round: Round) -> Option<Self> {
+        // SAFETY: that took the right to run out of the park word.
+        slot.park.inspect(round).then(|| Self { goroutine: unsafe { Runnable::assume(slot) }, round })
+    }
+
+    pub(crate) fn goroutine(&self) -> &Runnable {
+        &self.goroutine
+    }
+
+    /// Gives back the pages below its live frames.
+    pub(crate) fn shrink(&mut self) {
+        for part in self.goroutine.parts() {
+            // SAFETY: nothing lives below, and the inspection keeps the goroutine from running.
+            unsafe { stack::release_below(part.limit, part.live.start - UNRECORDED) };
+        }
+    }
+
+    /// Calls `callback` on this thread's stack, but with the goroutine's frames as its callers, so that
+    /// it can take their backtrace. It must not wait, or panic.
+    pub(crate) fn run_inside(&mut self, mut callback: &mut (dyn FnMut() + Send)) {
+        let callback = NonNull::from(&mut callback).cast();
+        self.goroutine.switch(Some(callback));
+    }
+
+    /// Returns the goroutine if it was woken meanwhile. The caller must then queue it.
+    #[must_use]
+    pub(crate) fn end(self) -> Option<Runnable> {
+        (!self.goroutine.slot().park.end_inspection(self.round)).then_some(self.goroutine)
+    }
+}

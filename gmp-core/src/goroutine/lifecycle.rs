@@ -1,0 +1,174 @@
+//! The steps of a goroutine's state: it is created, bound to a stack, and then either finishes or is abandoned.
+
+use super::join::Join;
+use super::payload::{self, Panic, contain};
+use super::priority::Priority;
+use super::reference::SlotRef;
+use super::runnable::{Runnable, Yielder};
+use super::slab;
+use super::slot::{Children, Coroutine, Joiner, NOBODY, Slot, UndoFn};
+use super::ticket::Claim;
+use crate::protocol::join::{AfterFinish, Progress};
+use crate::protocol::park::UNCLAIMED;
+use crate::stack::{self, Stack};
+use std::any::Any;
+use std::panic::Location;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// What a goroutine's end needs from the scheduler.
+pub(crate) trait Host: 'static {
+    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send));
+    /// Called before anybody can see that the goroutine has finished.
+    fn count_finished(slot: &Slot);
+    fn wake(claim: Claim);
+}
+
+/// How to spawn a goroutine.
+pub(crate) struct Plan {
+    pub runtime: u32,
+    pub stack_size: usize,
+    pub priority: Priority,
+    pub name: Option<String>,
+    pub children: Option<Arc<Children>>,
+    pub site: &'static Location<'static>,
+}
+
+/// Makes a goroutine.
+///
+/// # Safety
+/// What `F` and `T` borrow outlives the goroutine, up to the drop of its result.
+#[inline]
+pub(crate) unsafe fn create<F, T>(plan: Plan, closure: F) -> (Runnable, Join<T>)
+where
+    F: FnOnce() -> T + Send,
+    T: Send,
+{
+    let (slot, id) = slab::take();
+    slot.runtime.store(plan.runtime, Relaxed);
+    slot.home.store(NOBODY, Relaxed);
+    slot.held.store(false, Relaxed);
+    slot.priority.store(plan.priority as u8, Relaxed);
+    slot.id.store(id, Relaxed);
+    slot.site.store(Some(plan.site));
+    slot.stack_units.store((plan.stack_size / crate::stack::SIZE_UNIT) as u16, Relaxed);
+    // SAFETY: invariant 1. The `Runnable` and the `Join` each get one of the two references.
+    unsafe {
+        if let Some(name) = plan.name {
+            *slot.name.get() = Some(Box::new(name.into()));
+        }
+        if let Some(children) = plan.children {
+            children.enter();
+            *slot.children.get() = Some(children);
+        }
+        (*slot.payload.get()).fill(closure);
+        slot.state.begin(2);
+        (Runnable::assume(slot), Join::assume(SlotRef(slot)))
+    }
+}
+
+impl Runnable {
+    /// Gives a goroutine that has not started its stack. On failure the stack comes back.
+    #[inline]
+    pub(crate) fn bind<H: Host>(&mut self, stack: Stack) -> Result<(), (Stack, std::io::Error)> {
+        let (slot, limit) = (self.slot(), stack.range().start);
+        if !stack.is_guarded()
+        // SAFETY: the stack is ours. `resume` arms it again, which then changes nothing.
+            && let Err(error) = unsafe { stack::set_temporary_guard(limit, true) }
+        {
+            return Err((stack, error));
+        }
+        slot.unguarded.store(!stack.is_guarded(), Relaxed);
+        slot.stack_limit.store(limit, Relaxed);
+        let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder, _| {
+            slot.yielder.store(ptr::from_ref(yielder).cast_mut().cast(), Relaxed);
+            // SAFETY: this is the goroutine, and it starts once.
+            unsafe { conclude::<H>(slot, None) }
+        });
+        assert!(self.coroutine().replace(coroutine).is_none());
+        Ok(())
+    }
+
+    /// The hook of the wait in which it is suspended, and the token, if that wait was claimed.
+    fn undo_hook(&self) -> Option<(NonNull<UndoFn>, u32)> {
+        let hook = NonNull::new(self.slot().undo_hook.load(Relaxed)).filter(|_| self.has_started())?;
+        Some(hook).zip(self.slot().park.token().filter(|&token| token != UNCLAIMED))
+    }
+
+    /// Whether abandoning it would pass a wake-up on.
+    pub(crate) fn needs_undo(&self) -> bool {
+        self.undo_hook().is_some()
+    }
+
+    /// Ends a goroutine that will never run (again). One that has started is leaked with its stack.
+    /// One that has not drops its closure, here.
+    pub(crate) fn abandon<H: Host>(self, why: String) {
+        if self.has_started() {
+            if let Some((hook, token)) = self.undo_hook() {
+                // SAFETY: invariant 7, and the frames stay suspended for ever. So does what they borrow: the
+                // thread-locals of an M with such a borrower are never destroyed (see `scan::Borrowers`).
+                contain(|| unsafe { (hook.as_ref().0)(hook.as_ptr(), token) });
+            }
+            mark_abandoned::<H>(self.slot());
+        } else {
+            // SAFETY: invariant 3. It has not started, and now never will.
+            unsafe { conclude::<H>(self.slot(), Some(Box::new(why))) };
+            drop(SlotRef(self.slot()));
+        }
+    }
+}
+
+/// The whole life of a goroutine: runs its closure, or fails with `failure`, and hands the result on.
+///
+/// # Safety
+/// The caller has the right to the payload (invariant 3), which still holds the closure.
+#[inline]
+unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
+    let runs = failure.is_none();
+    // SAFETY: the caller's promise, and then `finish` says what is still ours (invariants 3, 4, 6).
+    unsafe {
+        let (operations, space) = payload::open(slot.payload.get());
+        let failure = (operations.call)(space, failure);
+        if let (Some(panic), true) = (failure, runs) {
+            H::report_panic(&slot.retain(), &*panic);
+        }
+        slot.drop_locals();
+        let children = (*slot.children.get()).take();
+        if let (Some(children), Some(_)) = (&children, failure) {
+            children.add_failure();
+        }
+        H::count_finished(slot);
+        match slot.state.finish(false) {
+            AfterFinish::Nothing => {}
+            AfterFinish::WakeJoiner => wake_joiner::<H>(slot),
+            AfterFinish::DropResult => contain(|| (operations.drop_result)(space)),
+        }
+        slot.drop_locals();
+        if let Some(claim) = children.and_then(|children| children.leave()) {
+            H::wake(claim);
+        }
+    }
+}
+
+/// Tells the joiner of a started goroutine that it will never finish. Its scope waits for ever,
+/// because other threads may still be using what it borrowed.
+fn mark_abandoned<H: Host>(slot: &Slot) {
+    // It may have been waiting in the destructor of its own result.
+    if slot.state.progress() == Progress::Unfinished && slot.state.finish(true) == AfterFinish::WakeJoiner {
+        // SAFETY: invariant 4.
+        unsafe { wake_joiner::<H>(slot) }
+    }
+}
+
+/// # Safety
+/// `JoinState::finish` said so.
+#[inline(never)]
+unsafe fn wake_joiner<H: Host>(slot: &Slot) {
+    // SAFETY: invariant 4.
+    match unsafe { (*slot.joiner.get()).take() } {
+        Some(Joiner::Waiting(ticket)) => ticket.claim(0).map_or((), H::wake),
+        Some(Joiner::Polling(waker)) => contain(|| waker.wake()),
+        None => {}
+    }
+}

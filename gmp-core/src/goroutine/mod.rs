@@ -1,0 +1,40 @@
+//! G: a goroutine as data: its slot, its closure and result, its coroutine, and the ways to wake it.
+//! Nothing here knows of the scheduler.
+//!
+//! Slots are never freed, only reused, so a `&'static Slot` is always safe to look at. What it holds
+//! is protected by these invariants, which the `SAFETY:` comments of this folder cite:
+//!
+//! 1. A slot is filled by whoever took it from the slab, before `JoinState::begin` publishes it, and emptied
+//!    by whoever drops its last reference.
+//! 2. The right to run an unfinished goroutine exists once. It is a [`Runnable`], or an
+//!    [`Inspection`], or rests in the park word while that says `PARKED`. Its holder alone touches the
+//!    coroutine, and owns one reference.
+//! 3. Until `FINISHED`, the payload and the scope belong to the goroutine, or to its `Runnable` if it
+//!    has not started. After that the result belongs to the [`Join`], unless that has detached.
+//! 4. The joiner's cell changes hands as `protocol::join` describes.
+//! 5. The name does not change while there is a reference.
+//! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
+//! 7. Every suspension sets `undo_hook`, to null or to a [`UndoFn`] that the suspended frames borrow. Only the
+//!    holder of the right to run reads it.
+
+mod frames;
+mod join;
+mod lifecycle;
+mod locals;
+mod payload;
+mod priority;
+mod reference;
+mod runnable;
+pub(crate) mod slab;
+mod slot;
+mod ticket;
+
+pub(crate) use frames::{Inspection, on_segment};
+pub(crate) use join::Join;
+pub(crate) use lifecycle::{Host, Plan, create};
+pub(crate) use payload::panic_message;
+pub use priority::Priority;
+pub(crate) use reference::SlotRef;
+pub(crate) use runnable::{Runnable, RunnableCell, suspend};
+pub(crate) use slot::{Children, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket, UndoFn};
+pub(crate) use ticket::Claim;

@@ -1,0 +1,82 @@
+//! Counted references to a slot.
+
+use super::priority::Priority;
+use super::slab;
+use super::slot::Slot;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A counted reference, which keeps the slot from being reused.
+pub(crate) struct SlotRef(pub(super) &'static Slot);
+
+impl Slot {
+    /// A reference to whatever unfinished goroutine, or live thread, is in this slot now.
+    pub(crate) fn try_retain(&'static self) -> Option<SlotRef> {
+        self.state.try_retain().then(|| SlotRef(self))
+    }
+
+    /// # Safety
+    /// Somebody holds a reference for as long as the result is used.
+    pub(crate) unsafe fn retain(&'static self) -> SlotRef {
+        self.state.retain();
+        SlotRef(self)
+    }
+}
+
+impl SlotRef {
+    /// The record of the calling plain thread.
+    pub(crate) fn for_thread(name: Option<&str>) -> Self {
+        let (slot, id) = slab::take();
+        slot.runtime.store(0, Relaxed);
+        slot.id.store(id, Relaxed);
+        slot.site.store(None);
+        slot.priority.store(Priority::Normal as u8, Relaxed);
+        slot.stack_limit.store(0, Relaxed);
+        // SAFETY: invariant 1.
+        unsafe { *slot.name.get() = name.map(|name| Box::new(name.into())) };
+        slot.state.begin(1);
+        Self(slot)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> &'static Slot {
+        self.0
+    }
+
+    pub(crate) fn name(&self) -> Option<&str> {
+        // SAFETY: invariant 5.
+        unsafe { (*self.0.name.get()).as_deref() }.map(|name| &**name)
+    }
+
+    /// Its id, name and spawn site, as one line. Formatting it does not allocate.
+    pub(crate) fn describe(&self) -> impl std::fmt::Display {
+        struct Description<'a>(&'a SlotRef);
+        impl std::fmt::Display for Description<'_> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                let slot = self.0.slot();
+                write!(f, "{} {}", if slot.runtime() == 0 { "thread" } else { "goroutine" }, slot.id())?;
+                self.0.name().map_or(Ok(()), |name| write!(f, " {name:?}"))?;
+                slot.site().map_or(Ok(()), |site| write!(f, " (spawned at {site})"))
+            }
+        }
+        Description(self)
+    }
+}
+
+impl Clone for SlotRef {
+    fn clone(&self) -> Self {
+        // SAFETY: `self` is such a reference.
+        unsafe { self.0.retain() }
+    }
+}
+
+impl Drop for SlotRef {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.state.release() {
+            // SAFETY: invariant 1.
+            unsafe { *self.0.name.get() = None };
+            self.0.park_token.reset();
+            slab::give(self.0);
+        }
+    }
+}

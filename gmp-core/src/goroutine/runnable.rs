@@ -1,0 +1,151 @@
+//! Switching into and out of a goroutine.
+
+use super::reference::SlotRef;
+use super::slot::{Callback, Coroutine, Request, Slot, UndoFn};
+use crate::protocol::park::Round;
+use crate::stack::{self, Stack};
+use crate::sys::{arch, fault};
+use corosensei::CoroutineResult;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+
+pub(super) type Yielder = corosensei::Yielder<Callback, Request>;
+
+/// The right to run a goroutine (invariant 2). Dropping it leaks the goroutine.
+#[must_use]
+pub(crate) struct Runnable(&'static Slot);
+
+impl Runnable {
+    /// # Safety
+    /// The caller has the right to run the goroutine in `slot`, and gives it up.
+    #[inline]
+    pub(super) unsafe fn assume(slot: &'static Slot) -> Self {
+        Self(slot)
+    }
+
+    #[inline]
+    pub(crate) fn slot(&self) -> &'static Slot {
+        self.0
+    }
+
+    #[inline]
+    pub(super) fn coroutine(&mut self) -> &mut Option<Coroutine> {
+        // SAFETY: invariant 2.
+        unsafe { &mut *self.0.coroutine.get() }
+    }
+
+    #[inline]
+    pub(crate) fn has_started(&self) -> bool {
+        !self.0.yielder.load(Relaxed).is_null()
+    }
+
+    /// Runs the goroutine until it suspends or ends.
+    #[inline(always)]
+    pub(crate) fn resume(&mut self) -> Request {
+        self.switch(None)
+    }
+
+    #[inline(always)]
+    pub(super) fn switch(&mut self, callback: Callback) -> Request {
+        let unguarded = self.0.unguarded.load(Relaxed);
+        if unguarded {
+            self.set_guard(true);
+        }
+        let coroutine = self.coroutine().as_mut().expect("a goroutine with a stack");
+        arch::clear_saved_registers();
+        let result = coroutine.resume(callback);
+        if unguarded {
+            self.set_guard(false);
+        }
+        match result {
+            CoroutineResult::Yield(request) => request,
+            CoroutineResult::Return(()) => Request::Exit,
+        }
+    }
+
+    #[cold]
+    fn set_guard(&self, armed: bool) {
+        // SAFETY: invariant 2, and `unguarded` says that this stack has no lasting guard.
+        let result = unsafe { stack::set_temporary_guard(self.0.stack_limit.load(Relaxed), armed) };
+        if let (Err(error), true) = (result, armed) {
+            fault::abort_with(format_args!("cannot resume goroutine {}: {error}", self.0.id()));
+        }
+    }
+
+    /// After [`Request::Exit`]: lets go of the slot, and returns the stack.
+    #[inline]
+    pub(crate) fn retire(mut self) -> Stack {
+        let stack = self.coroutine().take().expect("a goroutine with a stack").into_stack();
+        self.0.yielder.store(ptr::null_mut(), Relaxed);
+        drop(SlotRef(self.0));
+        stack
+    }
+
+    /// After [`Request::Park`]: leaves the goroutine to its wakers, unless one has come already.
+    #[inline]
+    pub(crate) fn commit(self, round: Round) -> Option<Self> {
+        (!self.0.park.commit(round)).then_some(self)
+    }
+
+    /// Takes a goroutine out of its wait for good, as its runtime stops.
+    pub(crate) fn seize(slot: &'static Slot, round: Round) -> Option<Self> {
+        slot.park.abandon_parked(round).then_some(Self(slot))
+    }
+}
+
+/// Leaves the goroutine's stack, until the scheduler resumes it, perhaps on another thread.
+///
+/// The processor predicts returns from a stack of calls. A switch keeps that in step only if it is made
+/// from the very frame that goes on afterwards, so the hot callers inline it all the way.
+///
+/// # Safety
+/// The caller is the goroutine in `slot`, and is not unwinding. `undo_hook` is null, or may be called from any
+/// thread until this returns.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(crate) unsafe fn suspend(slot: &Slot, request: Request, undo_hook: *const UndoFn) {
+    slot.undo_hook.store(undo_hook.cast_mut(), Relaxed);
+    loop {
+        // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
+        let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };
+        slot.stack_pointer.store(arch::stack_pointer() - arch::SWITCH_FRAME, Relaxed);
+        let Some(callback) = yielder.suspend(request) else { return };
+        // SAFETY: `Inspection::run_inside` lends it for this one call.
+        unsafe { run_callback(yielder, callback) };
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn run_callback(yielder: &Yielder, mut callback: NonNull<&'static mut (dyn FnMut() + Send)>) {
+    // SAFETY: the caller's promise.
+    yielder.on_parent_stack(unsafe { callback.as_mut() });
+}
+
+/// Room for one [`Runnable`], which any thread may take.
+#[derive(Default)]
+pub(crate) struct RunnableCell(AtomicPtr<Slot>);
+
+impl RunnableCell {
+    /// Sequentially consistent, so that it can serve as the spinning protocol's fence.
+    #[inline]
+    pub(crate) fn replace(&self, goroutine: Runnable) -> Option<Runnable> {
+        Self::own(self.0.swap(ptr::from_ref(goroutine.0).cast_mut(), SeqCst))
+    }
+
+    #[inline]
+    pub(crate) fn take(&self) -> Option<Runnable> {
+        if self.is_empty() { None } else { Self::own(self.0.swap(ptr::null_mut(), AcqRel)) }
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.load(Acquire).is_null()
+    }
+
+    #[inline]
+    fn own(slot: *mut Slot) -> Option<Runnable> {
+        // SAFETY: only `replace` puts a pointer in, and each swap takes it out once.
+        unsafe { slot.as_ref() }.map(Runnable)
+    }
+}

@@ -1,0 +1,100 @@
+//! Where slots and goroutine ids come from. Each thread draws both in batches.
+
+use super::slot::Slot;
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const BATCH: usize = 128;
+const ID_BATCH: u64 = 1024;
+
+struct Slab {
+    blocks: Vec<&'static [Slot]>,
+    free: Vec<&'static Slot>,
+}
+
+static SLAB: Mutex<Slab> = Mutex::new(Slab { blocks: Vec::new(), free: Vec::new() });
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+#[derive(Default)]
+struct Cache {
+    free: Vec<&'static Slot>,
+    ids: Range<u64>,
+    /// Grows with use, so that a thread that needs one slot holds one.
+    batch: usize,
+}
+
+crate::util::per_thread::per_thread!(RefCell<Cache>, |_| ());
+
+fn slab() -> MutexGuard<'static, Slab> {
+    SLAB.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An empty slot and a new id.
+#[inline(never)]
+pub(super) fn take() -> (&'static Slot, u64) {
+    peek().unwrap_or_else(create).borrow_mut().take()
+}
+
+#[inline(never)]
+pub(super) fn give(slot: &'static Slot) {
+    peek().unwrap_or_else(create).borrow_mut().give(slot);
+}
+
+/// Every slot that has ever been made.
+pub(crate) fn all() -> impl Iterator<Item = &'static Slot> {
+    let blocks = slab().blocks.clone();
+    blocks.into_iter().flatten()
+}
+
+impl Cache {
+    #[inline]
+    fn take(&mut self) -> (&'static Slot, u64) {
+        loop {
+            if let (Some(&slot), false) = (self.free.last(), self.ids.is_empty()) {
+                self.free.pop();
+                self.ids.start += 1;
+                return (slot, self.ids.start - 1);
+            }
+            self.refill();
+        }
+    }
+
+    #[inline]
+    fn give(&mut self, slot: &'static Slot) {
+        if self.free.len() >= 2 * BATCH {
+            slab().free.extend(self.free.drain(..BATCH));
+        }
+        self.free.push(slot);
+    }
+
+    #[cold]
+    fn refill(&mut self) {
+        self.batch = (self.batch * 2).clamp(1, ID_BATCH as usize);
+        if self.ids.is_empty() {
+            let first = NEXT_ID.fetch_add(self.batch as u64, Relaxed);
+            self.ids = first..first + self.batch as u64;
+        }
+        if !self.free.is_empty() {
+            return;
+        }
+        let mut shared = slab();
+        if shared.free.is_empty() {
+            drop(shared);
+            let block: &[Slot] = Vec::leak((0..BATCH).map(|_| Slot::default()).collect());
+            shared = slab();
+            shared.blocks.push(block);
+            shared.free.extend(block.iter().rev());
+        }
+        let rest = shared.free.len().saturating_sub(self.batch.min(BATCH));
+        self.free.extend(shared.free.drain(rest..));
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        slab().free.append(&mut self.free);
+    }
+}

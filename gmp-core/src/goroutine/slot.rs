@@ -1,0 +1,199 @@
+//! The record of one goroutine, or of one plain thread that uses gmp, and the types of its fields.
+//! What can be done with them is in the files that follow this one.
+
+use super::payload::Payload;
+use super::priority::Priority;
+use crate::protocol::join::JoinState;
+use crate::protocol::park::{ParkWord, Round};
+use crate::shim::{Condvar, Mutex};
+use crate::stack::{SIZE_UNIT, Stack};
+use crate::sys::arch;
+use crossbeam_utils::atomic::AtomicCell;
+use std::any::Any;
+use std::cell::Cell;
+use std::cell::UnsafeCell;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::panic::Location;
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use std::task::Waker;
+
+/// The index of no M.
+pub(crate) const NOBODY: u32 = u32::MAX;
+
+/// What a goroutine waits for, in words.
+pub(crate) type Reason = &'static &'static str;
+
+/// Fields are ordered by who touches them: the first two cache lines serve a switch.
+/// The plain atomics are `Relaxed`; the park word and the run queues order them.
+#[repr(C, align(64))]
+#[derive(Default)]
+pub(crate) struct Slot {
+    pub park: ParkWord,
+    pub(super) coroutine: UnsafeCell<Option<Coroutine>>,
+    /// The id of its runtime; 0 for a plain thread.
+    pub(super) runtime: AtomicU32,
+    /// The M it last ran on.
+    pub home: AtomicU32,
+    /// In `SIZE_UNIT`s.
+    pub(super) stack_units: AtomicU16,
+    /// How many calls of `pinned` it is inside, up to the largest value.
+    pub pins: AtomicU8,
+    pub(super) priority: AtomicU8,
+    pub(super) unguarded: AtomicBool,
+    /// The last scan found a thread-local address.
+    pub held: AtomicBool,
+    /// How often in a row it has been sent home without a scan, because its stack is deep.
+    pub skipped_scans: AtomicU8,
+
+    pub(super) yielder: AtomicPtr<()>,
+    /// Where its live frames begin, while it is suspended.
+    pub(super) stack_pointer: AtomicUsize,
+    pub reason: AtomicCell<Option<Reason>>,
+    pub parked_at: AtomicU64,
+    pub deadline: AtomicU64,
+    /// The P and the key of the deadline's timer.
+    pub timer: AtomicU64,
+    /// A hint: who ran a few turns later, the last time that it was one of a long chain.
+    pub follower: AtomicCell<Option<&'static Slot>>,
+    /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
+    pub(super) undo_hook: AtomicPtr<UndoFn>,
+
+    pub(super) segment: AtomicPtr<Segment>,
+    pub(super) state: JoinState,
+    pub(super) id: AtomicU64,
+    pub(super) site: AtomicCell<Option<&'static Location<'static>>>,
+    pub(super) stack_limit: AtomicUsize,
+    pub(super) children: UnsafeCell<Option<Arc<Children>>>,
+    pub(super) locals: UnsafeCell<Option<Box<Locals>>>,
+    /// Boxed twice, to take one word.
+    pub(super) name: UnsafeCell<Option<Box<Box<str>>>>,
+
+    pub(super) payload: UnsafeCell<Payload>,
+
+    pub park_token: ParkToken,
+    pub(super) joiner: UnsafeCell<Option<Joiner>>,
+    /// For waits that put the thread to sleep. To save room, it shares the permit's mutex.
+    pub(super) sleep_signal: Condvar,
+    /// The scavenger's notes: the last round in which it saw this slot, and whether it shrank the stack then.
+    pub swept: AtomicU32,
+}
+
+#[cfg(all(target_os = "linux", not(loom)))]
+// corosensei's `sanitizer` feature adds to the three words that a coroutine keeps beside its stack.
+const _: () = assert!(
+    size_of::<Slot>() <= 320 || size_of::<Coroutine>() > size_of::<(Stack, [usize; 3])>(),
+    "every goroutine pays for a slot"
+);
+
+// SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
+// the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
+unsafe impl Sync for Slot {}
+// SAFETY: as above.
+unsafe impl Send for Slot {}
+impl std::panic::RefUnwindSafe for Slot {}
+
+impl Slot {
+    #[inline]
+    pub(crate) fn runtime(&self) -> u32 {
+        self.runtime.load(Relaxed)
+    }
+
+    /// Starts loading the fields that serve a switch.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        arch::prefetch(std::ptr::from_ref(self).addr(), 2);
+    }
+
+    /// Roughly where it will resume, if it is suspended.
+    #[inline]
+    pub(crate) fn innermost_frame(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).filter(|_| !self.yielder.load(Relaxed).is_null())
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id.load(Relaxed)
+    }
+
+    pub(crate) fn site(&self) -> Option<&'static Location<'static>> {
+        self.site.load()
+    }
+
+    #[inline]
+    pub(crate) fn stack_size(&self) -> usize {
+        usize::from(self.stack_units.load(Relaxed)) * SIZE_UNIT
+    }
+
+    #[inline]
+    pub(crate) fn priority(&self) -> Priority {
+        match self.priority.load(Relaxed) {
+            1 => Priority::Normal,
+            0 => Priority::Low,
+            2 => Priority::High,
+            _ => Priority::Max,
+        }
+    }
+}
+
+/// What a resumed goroutine is to do in place of going on: call this, and suspend again.
+pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
+
+pub(super) type Coroutine = corosensei::Coroutine<Callback, Request, (), Stack>;
+
+/// The first field of a `parking::UndoHook`. It is called with its own address and a claim's token.
+pub(crate) struct UndoFn(pub unsafe fn(*const UndoFn, u32));
+
+/// Why a goroutine left its stack.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    Yield,
+    /// It yields because its budget or its time slice is spent, or its P is gone.
+    Overrun,
+    Park,
+    Exit,
+}
+
+/// Names one wait. It is harmless once that has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Ticket {
+    pub slot: &'static Slot,
+    pub round: Round,
+}
+
+/// A notification that is kept until its one consumer takes it. Several do not add up.
+#[derive(Default)]
+pub(crate) struct ParkToken {
+    pub(super) granted: AtomicBool,
+    pub(super) waiter: Mutex<Option<Ticket>>,
+}
+
+/// Whom a goroutine's end wakes.
+pub(crate) enum Joiner {
+    Waiting(Ticket),
+    Polling(Waker),
+}
+
+/// The children of one scope.
+#[derive(Default)]
+pub(crate) struct Children {
+    pub(super) running: AtomicUsize,
+    /// Children that failed, less those whose failure was joined.
+    pub(super) failures: AtomicUsize,
+    pub emptied: ParkToken,
+}
+
+/// A segment in use. It lives in the frame that switched to it.
+pub(super) struct Segment {
+    pub(super) range: Range<usize>,
+    /// Where the live frames of the stack or segment outside this one begin.
+    pub(super) outer_frames: Cell<usize>,
+    pub(super) outer: *mut Segment,
+}
+
+/// Keyed by the address of the `static`, in order of first use. Goroutines have few.
+#[derive(Default)]
+pub(super) struct Locals(pub Vec<(usize, Rc<dyn Any>)>);

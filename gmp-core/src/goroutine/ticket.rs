@@ -1,0 +1,110 @@
+//! The right to end one wait, and the permit behind `park` and `unpark`.
+
+use super::runnable::Runnable;
+use super::slot::{ParkToken, Slot, Ticket};
+use crate::clock::{self, NEVER, Nanos};
+use crate::protocol::park::{UNCLAIMED, WakeAction};
+use crate::shim::Ordering::{Acquire, Relaxed, Release};
+use crate::shim::lock;
+use std::sync::PoisonError;
+
+/// A won claim: the waiter, as far as the winner still has to wake it.
+#[must_use]
+pub(crate) enum Claim {
+    Awake,
+    Parked(Runnable),
+    Blocked(&'static Slot),
+}
+
+impl Ticket {
+    /// Starts a wait, for code that runs as `slot`.
+    #[inline]
+    pub(crate) fn begin(slot: &'static Slot) -> Self {
+        Self { slot, round: slot.park.begin() }
+    }
+
+    #[inline]
+    pub(crate) fn claim(self, token: u32) -> Option<Claim> {
+        Some(match self.slot.park.claim(self.round, token)? {
+            WakeAction::Nothing => Claim::Awake,
+            // SAFETY: invariant 2. The claim took the right to run out of the park word.
+            WakeAction::Schedule => Claim::Parked(unsafe { Runnable::assume(self.slot) }),
+            WakeAction::WakeThread => Claim::Blocked(self.slot),
+        })
+    }
+
+    /// Puts the waiter's thread to sleep until the wait is claimed, or until `deadline`.
+    pub(crate) fn block_thread(self, deadline: Nanos) {
+        if !self.slot.park.block(self.round) {
+            return;
+        }
+        if deadline == NEVER {
+            crate::util::activity::report(); // this may complete a deadlock
+        }
+        let mut guard = lock(&self.slot.park_token.waiter);
+        while self.slot.park.is_open(self.round) {
+            let signal = &self.slot.sleep_signal;
+            guard = match (deadline != NEVER).then(|| clock::until(deadline)) {
+                None => signal.wait(guard).unwrap_or_else(PoisonError::into_inner),
+                Some(left) if left.is_zero() => {
+                    self.slot.park.claim(self.round, UNCLAIMED);
+                    return;
+                }
+                Some(left) => signal.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
+            };
+        }
+    }
+}
+
+impl PartialEq for Ticket {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.slot, other.slot) && self.round == other.round
+    }
+}
+
+impl Eq for Ticket {}
+
+impl Claim {
+    /// Wakes a sleeping thread. A parked goroutine is returned, for the caller to queue.
+    #[inline]
+    pub(crate) fn settle(self) -> Option<Runnable> {
+        #[inline(never)]
+        fn wake_thread(slot: &Slot) {
+            // The sleeper holds the lock from its last look at the park word until it sleeps.
+            drop(lock(&slot.park_token.waiter));
+            slot.sleep_signal.notify_all();
+        }
+        match self {
+            Self::Parked(goroutine) => return Some(goroutine),
+            Self::Blocked(slot) => wake_thread(slot),
+            Self::Awake => {}
+        }
+        None
+    }
+}
+
+impl ParkToken {
+    pub(crate) fn grant(&self) -> Option<Claim> {
+        let mut waiter = lock(&self.waiter);
+        self.granted.store(true, Release);
+        waiter.take()?.claim(0)
+    }
+
+    pub(crate) fn try_take(&self) -> bool {
+        self.granted.swap(false, Acquire)
+    }
+
+    /// Has the next grant claim `ticket`. False if there is a grant already.
+    pub(crate) fn enlist(&self, ticket: Ticket) -> bool {
+        *lock(&self.waiter) = Some(ticket);
+        !self.granted.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn reset(&self) {
+        if self.granted.load(Relaxed) {
+            self.granted.store(false, Relaxed);
+        }
+    }
+}

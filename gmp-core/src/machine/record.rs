@@ -1,0 +1,146 @@
+//! What other threads see of an M.
+
+use crate::goroutine::{Request, Slot};
+use crate::machine::recorder::{Event, EventBuffer, Label, Stop};
+use crate::processor::Local;
+use crate::protocol::lease::{Inside, Lease};
+use crate::scan::{Inbox, ThreadLocals};
+use crate::sys::ThreadProbe;
+use crate::util::counter::Counter;
+use crate::util::mailbox::Mailbox;
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock};
+use std::thread::JoinHandle;
+
+/// This M's stay in the runtime, with its P if it has one.
+pub(crate) type Held<'a> = Inside<'a, Box<Local>>;
+
+/// A P on its way to an M.
+pub(crate) struct Grant {
+    pub local: Box<Local>,
+    /// It has been counted as spinning.
+    pub spinning: bool,
+}
+
+pub(crate) struct Machine {
+    pub index: u32,
+    pub hot: CachePadded<Hot>,
+    pub(crate) inbox: CachePadded<Inbox>,
+    pub(crate) events: CachePadded<EventBuffer>,
+    pub(crate) thread_locals: ThreadLocals,
+    pub(crate) grants: Mailbox<Grant>,
+    /// It is the idle M that sleeps in the poller. Written under the idle lock.
+    pub(crate) polling: AtomicBool,
+    pub(crate) probe: OnceLock<ThreadProbe>,
+    pub(crate) thread: Mutex<Option<JoinHandle<()>>>,
+    /// Its thread leaves its thread-locals to an abandoned goroutine.
+    pub(crate) vanishes: AtomicCell<bool>,
+    /// Its thread is about to end, and can be joined.
+    pub(crate) exited: AtomicBool,
+}
+
+/// What the M itself touches at every switch.
+pub(crate) struct Hot {
+    pub(crate) lease: Lease<Box<Local>>,
+    /// Changes whenever a goroutine starts to run here, and when the M loses its P.
+    pub(crate) run: Counter,
+    /// The latest run that has been told to yield.
+    pub(crate) alerted: AtomicU64,
+    /// sysmon asks for housekeeping before the next run.
+    pub(crate) housekeeping_due: AtomicBool,
+    /// Counts both the starts and the ends of `blocking` calls, so it is odd during one.
+    pub(crate) announcements: Counter,
+    pub current: AtomicCell<Option<&'static Slot>>,
+    pub spawned: Counter,
+    pub finished: Counter,
+    pub migrations: Counter,
+    pub held_back: Counter,
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // Dropping the handle would detach the thread, and glibc may then reuse the memory of one that has ended.
+        if self.vanishes.load() {
+            std::mem::forget(std::mem::take(&mut self.thread));
+        }
+    }
+}
+
+impl Machine {
+    pub(crate) fn new(index: u32) -> Box<Self> {
+        let hot = Hot {
+            lease: Lease::new(),
+            run: Counter::default(),
+            alerted: AtomicU64::new(0),
+            housekeeping_due: AtomicBool::new(false),
+            announcements: Counter::default(),
+            current: AtomicCell::new(None),
+            spawned: Counter::default(),
+            finished: Counter::default(),
+            migrations: Counter::default(),
+            held_back: Counter::default(),
+        };
+        Box::new(Self {
+            index,
+            hot: hot.into(),
+            inbox: CachePadded::default(),
+            events: CachePadded::default(),
+            thread_locals: ThreadLocals::default(),
+            grants: Mailbox::new(),
+            polling: AtomicBool::new(false),
+            probe: OnceLock::new(),
+            thread: Mutex::new(None),
+            vanishes: AtomicCell::new(false),
+            exited: AtomicBool::new(false),
+        })
+    }
+
+    /// Tells the goroutine of `run` to yield at its next chance. A later one is not affected.
+    pub(crate) fn alert(&self, run: u64) {
+        self.hot.alerted.fetch_max(run, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn is_alerted(&self) -> bool {
+        self.hot.alerted.load(Relaxed) >= self.hot.run.get()
+    }
+
+    /// Whether its goroutine is inside `blocking`.
+    pub(crate) fn is_announced(&self) -> bool {
+        self.hot.announcements.get() % 2 == 1
+    }
+}
+
+impl Machine {
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn record_run(&self, slot: &'static Slot, processor: Option<usize>) {
+        let processor = processor.map(|index| index as u32);
+        self.events.record(|| Some(Event::Run { goroutine: Label::of(slot), processor }));
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn record_stop(&self, slot: &Slot, request: Request) {
+        let stop = match request {
+            Request::Yield => Stop::Yield,
+            Request::Overrun => Stop::Overrun,
+            Request::Park => Stop::Wait(slot.reason.load().unwrap_or(&"wait")),
+            Request::Exit => Stop::Exit,
+        };
+        self.events.record(|| Some(Event::Stop(stop)));
+    }
+
+    /// Whether its thread is known to be waiting in the kernel.
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.probe.get().and_then(|probe| probe.is_asleep()).unwrap_or(false)
+    }
+
+    /// The runnable goroutines that wait for this very M.
+    pub(crate) fn dependants(&self) -> Vec<&'static Slot> {
+        self.inbox.bound()
+    }
+}

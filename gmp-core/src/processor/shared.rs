@@ -1,0 +1,54 @@
+//! The part of a P that other threads see.
+
+use super::timers::Timers;
+use crate::goroutine::{NOBODY, Runnable, RunnableCell};
+use crate::util::counter::Counter;
+use crossbeam_deque::Stealer;
+use crossbeam_utils::CachePadded;
+use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+
+/// The part of a P that other threads see.
+pub(crate) struct Processor {
+    pub index: usize,
+    /// The M that has it, or `NOBODY`.
+    pub owner: AtomicU32,
+    /// It has been switching goroutines faster than one could be moved to another CPU.
+    pub(crate) fast_switching: AtomicBool,
+    /// The scavenger asks for the cached stacks.
+    pub(crate) stacks_recalled: AtomicBool,
+    pub(crate) queue: Stealer<Runnable>,
+    pub(crate) spawn_queue: Stealer<Runnable>,
+    pub hot: CachePadded<Hot>,
+    pub timers: CachePadded<Timers>,
+}
+
+/// What the owner writes at every switch.
+#[derive(Default)]
+pub(crate) struct Hot {
+    pub(crate) next: RunnableCell,
+    pub runs: Counter,
+    pub steals: Counter,
+    /// How many queued goroutines it expects to run in good time, as it works off a batch of timers.
+    pub(crate) batch: AtomicU32,
+}
+
+impl Processor {
+    /// How many goroutines wait here.
+    pub(crate) fn queued(&self) -> usize {
+        usize::from(!self.hot.next.is_empty()) + self.queue.len() + self.spawn_queue.len()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        !self.hot.next.is_empty() || !self.queue.is_empty() || !self.spawn_queue.is_empty()
+    }
+
+    /// The index of the M that has it.
+    pub(crate) fn owner(&self) -> Option<usize> {
+        Some(self.owner.load(Acquire)).filter(|&owner| owner != NOBODY).map(|owner| owner as usize)
+    }
+
+    pub(crate) fn is_owned(&self) -> bool {
+        self.owner().is_some()
+    }
+}

@@ -1,0 +1,98 @@
+//! Each P's timers.
+//!
+//! A busy P fires its own during housekeeping. The poller's alarm covers those of Ps without an M,
+//! and sysmon those of Ps that are stuck.
+
+use crate::clock::{MICRO, NEVER, Nanos};
+use crate::goroutine::{Runnable, Ticket};
+use crate::protocol::park::UNCLAIMED;
+use crate::util::wheel::Wheel;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Timers that come closer together than this cost more to wake up for than to run.
+const DENSE: Nanos = 20 * MICRO;
+/// How long an otherwise idle P lets dense timers gather.
+pub(crate) const GATHER: Nanos = 400 * MICRO;
+/// A P that has not run dry for this long needs help, whatever its work.
+pub(crate) const SATURATED: Nanos = 4000 * MICRO;
+
+pub(crate) struct Timers {
+    wheel: Mutex<Wheel<Ticket>>,
+    earliest: AtomicU64,
+    /// Nobody wakes up for these timers before then.
+    pub(crate) quiet_until: AtomicU64,
+    /// Until then they count as dense. Only measuring their density extends it.
+    dense_until: AtomicU64,
+}
+
+impl Timers {
+    pub(crate) fn new() -> Self {
+        Self {
+            wheel: Mutex::new(Wheel::new()),
+            earliest: AtomicU64::new(NEVER),
+            quiet_until: AtomicU64::new(0),
+            dense_until: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.lock().len()
+    }
+
+    #[inline]
+    pub(crate) fn earliest(&self) -> Nanos {
+        self.earliest.load(Relaxed)
+    }
+
+    /// When somebody who has nothing else to do should fire them.
+    pub(crate) fn wake_time(&self) -> Nanos {
+        self.earliest().max(self.quiet_until.load(Relaxed))
+    }
+
+    /// While timers are being gathered: how many goroutines that each take `run` make a batch that is
+    /// not worth sharing, since it is done within another such delay.
+    pub(crate) fn batch_size(&self, now: Nanos, run: Nanos) -> u32 {
+        if self.is_gathering(now) { (GATHER / run.max(1)) as u32 } else { 0 }
+    }
+
+    /// Lets the next timers gather into a batch, if the last ones came only `spacing` apart.
+    pub(super) fn note_spacing(&self, spacing: Nanos, now: Nanos) {
+        if spacing <= DENSE {
+            self.quiet_until.store(now + GATHER, Relaxed);
+            self.dense_until.store(now + GATHER + SATURATED, Relaxed);
+        }
+    }
+
+    pub(crate) fn is_gathering(&self, now: Nanos) -> bool {
+        now < self.dense_until.load(Relaxed)
+    }
+
+    /// Ends the waits that are due. Returns how many there were.
+    pub(crate) fn fire(&self, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
+        let before = woken.len();
+        self.change(|wheel| {
+            // Each claim would wait for its slot's cache miss in turn, so ask for all the slots first.
+            let mut due = Vec::new();
+            wheel.advance(now, |ticket| {
+                ticket.slot.prefetch();
+                due.push(ticket);
+            });
+            woken.extend(due.into_iter().filter_map(|ticket| ticket.claim(UNCLAIMED)?.settle()));
+        });
+        woken.len() - before
+    }
+
+    #[inline]
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Wheel<Ticket>) -> R) -> R {
+        let mut wheel = self.lock();
+        let result = change(&mut wheel);
+        self.earliest.store(wheel.earliest(), Relaxed);
+        result
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Wheel<Ticket>> {
+        self.wheel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

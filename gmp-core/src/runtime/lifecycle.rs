@@ -1,0 +1,73 @@
+//! Starting and stopping a scheduler and its threads.
+
+use crate::poller::Poller;
+use crate::sched::{Scheduler, registry};
+use crate::settings::{self, Settings};
+use crate::shim::lock;
+use crate::{sysmon, worker};
+use std::io::{self};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::thread;
+use std::time::Duration;
+
+fn explain(what: &str, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {what}: {error}"))
+}
+
+impl Scheduler {
+    /// Starts sysmon and one M, so that a runtime that exists can always make progress.
+    pub(crate) fn start(settings: Settings) -> io::Result<Arc<Self>> {
+        let cpus = settings::cpus();
+        let poller = Poller::new(cpus.min(settings.procs))
+            .map_err(|error| explain("open the poller's descriptors", error))?;
+        let scheduler = Self::new(registry::new_id(), settings, cpus, poller);
+        scheduler.set_procs(scheduler.settings.procs);
+        scheduler.lock_idle().lists.threads = 1;
+        let started = worker::start_thread(&scheduler, None).map_err(|(error, _)| error).and_then(|()| {
+            let shared = Arc::clone(&scheduler);
+            let sysmon =
+                thread::Builder::new().name("gmp-sysmon".into()).spawn(move || sysmon::main(&shared))?;
+            *lock(&scheduler.sysmon.thread) = Some(sysmon);
+            Ok(())
+        });
+        if let Err(error) = started {
+            scheduler.stop();
+            return Err(explain("start a thread", error));
+        }
+        // Until the first M has checked in, work would order a second one.
+        while !scheduler.machines[0].polling.load(SeqCst) {
+            thread::yield_now();
+        }
+        registry::add(Arc::clone(&scheduler));
+        Ok(scheduler)
+    }
+
+    /// Stops scheduling, and abandons every goroutine that is not running. One that is running is
+    /// abandoned by its M, at its next yield point.
+    pub(crate) fn stop(&self) {
+        let settling = lock(&self.settling);
+        registry::remove(self.id);
+        self.stopping.store(true, SeqCst);
+        self.sysmon.orders.wake();
+        let sysmon = lock(&self.sysmon.thread).take();
+        _ = sysmon.map(thread::JoinHandle::join);
+        self.poller.interrupt();
+        self.machines.iter().for_each(|machine| machine.grants.wake());
+        // Once an M has been seen outside the runtime, it sees `stopping` whenever it comes back in.
+        // So it starts and parks nothing more, and without a P it queues nothing locally.
+        for machine in self.machines.iter() {
+            machine.alert(u64::MAX);
+            while machine.hot.lease.revoke(|| true).is_err() {
+                thread::sleep(Duration::from_micros(20));
+            }
+        }
+        self.abandon_all(settling);
+        for machine in self.machines.iter().filter(|machine| machine.exited.load(Acquire)) {
+            let thread = lock(&machine.thread).take();
+            _ = thread
+                .filter(|thread| thread.thread().id() != thread::current().id())
+                .map(thread::JoinHandle::join);
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Putting the parts together: a scheduler with its threads, and the thread that all runtimes share.
+
+mod lifecycle;
+pub(crate) mod scavenger;

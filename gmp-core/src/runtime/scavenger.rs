@@ -1,0 +1,106 @@
+//! The process's one background thread, which gives stack memory back. It lives while any runtime does.
+//!
+//! While the process is busy it sweeps every second, and releases what has gone unused since the last
+//! sweep. When things go quiet it releases everything that it can, once, looks for a deadlock, and
+//! then sleeps.
+
+use crate::diagnostics::deadlock;
+use crate::goroutine::{Inspection, Slot, slab};
+use crate::protocol::park::Seen;
+use crate::sched::{self, registry};
+use crate::shim::{Mutex, lock};
+use crate::stack::pool;
+use crate::util::activity;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+const SWEEP_EVERY: Duration = Duration::from_secs(1);
+/// How long without activity counts as quiet: at least, and at most when sweeps are slow.
+const QUIET: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+/// Every so many sweeps, goroutines that never stay parked for long are shrunk too.
+const THOROUGH_EVERY: u32 = 4;
+
+static THREAD: Mutex<(usize, Option<JoinHandle<()>>)> = Mutex::new((0, None));
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// Keeps the scavenger alive.
+pub(crate) struct KeepAlive(());
+
+impl KeepAlive {
+    pub(crate) fn new() -> io::Result<Self> {
+        let (users, scavenger) = &mut *lock(&THREAD);
+        if scavenger.is_none() {
+            STOP.store(false, Relaxed);
+            let spawned = thread::Builder::new().name("gmp-janitor".into()).spawn(work);
+            *scavenger =
+                Some(spawned.map_err(|error| {
+                    io::Error::new(error.kind(), format!("cannot start a thread: {error}"))
+                })?);
+        }
+        *users += 1;
+        Ok(Self(()))
+    }
+}
+
+impl Drop for KeepAlive {
+    fn drop(&mut self) {
+        let (users, scavenger) = &mut *lock(&THREAD);
+        *users -= 1;
+        if let Some(scavenger) =
+            scavenger.take_if(|scavenger| *users == 0 && scavenger.thread().id() != thread::current().id())
+        {
+            STOP.store(true, Relaxed);
+            scavenger.thread().unpark();
+            _ = scavenger.join();
+        }
+    }
+}
+
+fn work() {
+    let (mut quiet, mut swept_at, mut sweeps) = (QUIET.0, Instant::now(), 0u32);
+    let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
+    while !STOP.load(Relaxed) {
+        if busy {
+            thread::park_timeout(quiet)
+        } else {
+            activity::wait(deadlock.patience())
+        }
+        let was_busy = std::mem::replace(&mut busy, activity::take());
+        if !was_busy {
+            swept_at = Instant::now();
+        } else if (!busy || swept_at.elapsed() >= SWEEP_EVERY) && !STOP.load(Relaxed) {
+            (swept_at, sweeps) = (Instant::now(), sweeps.wrapping_add(1));
+            registry::all().iter().for_each(|scheduler| scheduler.recall_stacks());
+            pool::sweep(!busy);
+            slab::all().for_each(|slot| shrink(slot, !busy || sweeps % THOROUGH_EVERY == 0));
+            quiet = (swept_at.elapsed() * 20).clamp(QUIET.0, QUIET.1);
+        }
+        if !busy && !STOP.load(Relaxed) {
+            deadlock.check(was_busy);
+        }
+    }
+    pool::sweep(true);
+}
+
+/// Shrinks a goroutine's stack once for each wait: the second time it is seen there, or `at_once`.
+fn shrink(slot: &'static Slot, at_once: bool) {
+    let Seen::Parked(round) = slot.park.look() else { return };
+    let (seen, shrunk) = (round.number() << 1, round.number() << 1 | 1);
+    let note = slot.swept.load(Relaxed);
+    if note == shrunk {
+        return;
+    }
+    slot.swept.store(seen, Relaxed);
+    if (at_once || note == seen)
+        && let Some(mut inspection) = Inspection::begin(slot, round)
+    {
+        inspection.shrink();
+        slot.swept.store(shrunk, Relaxed);
+        if let Some(woken) = inspection.end() {
+            sched::schedule(woken);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Where an M's thread-local memory is, and whether a goroutine points into it.
+
+use crate::goroutine::Runnable;
+use crate::sys::tls;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+/// One M's thread-local memory, as other Ms see it. It is unknown until the first [`Survey`].
+#[derive(Default)]
+pub(crate) struct ThreadLocals(OnceLock<Blocks>);
+
+struct Blocks {
+    main: Range<usize>,
+    has_others: AtomicBool,
+    others: RwLock<Vec<Range<usize>>>,
+}
+
+impl ThreadLocals {
+    /// Records the calling thread's layout, before any goroutine that could point into it moves on.
+    #[cold]
+    fn record(&self, first_frame: usize) -> tls::Stamp {
+        let Some(layout) = tls::layout(first_frame) else { return tls::Stamp::default() };
+        let known = self.0.get_or_init(|| Blocks {
+            main: layout.main,
+            has_others: AtomicBool::new(false),
+            others: RwLock::default(),
+        });
+        known.has_others.store(!layout.others.is_empty(), Relaxed);
+        *known.others.write().unwrap_or_else(PoisonError::into_inner) = layout.others;
+        layout.stamp
+    }
+
+    /// Whether `goroutine` may hold the address of one of this M's thread-locals.
+    pub(crate) fn is_referenced_by(&self, goroutine: &Runnable) -> bool {
+        let Some(known) = self.0.get() else { return true };
+        let (start, len) = (known.main.start, known.main.len());
+        if goroutine.any_word(|word| word.wrapping_sub(start) < len) {
+            return true;
+        }
+        known.has_others.load(Relaxed) && {
+            let others = known.others.read().unwrap_or_else(PoisonError::into_inner);
+            goroutine.any_word(|word| others.iter().any(|block| block.contains(&word)))
+        }
+    }
+}
+
+/// An M's own means of keeping its [`ThreadLocals`] up to date.
+pub(crate) struct Survey {
+    /// What lies above this on the thread's stack counts as thread-local.
+    first_frame: usize,
+    stamp: tls::Stamp,
+}
+
+impl Survey {
+    pub(crate) fn new(known: &ThreadLocals, first_frame: usize) -> Self {
+        Self { first_frame, stamp: known.record(first_frame) }
+    }
+
+    /// Records the layout again if it has changed, as it does when a library's thread-locals are first used.
+    #[inline(always)]
+    pub(crate) fn refresh(&mut self, known: &ThreadLocals) {
+        if !self.stamp.is_current() {
+            self.stamp = known.record(self.first_frame);
+        }
+    }
+}

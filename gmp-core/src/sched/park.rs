@@ -1,0 +1,135 @@
+//! Leaving the thread to other goroutines: yielding and parking. A caller that cannot switch blocks its thread.
+
+use super::blocking::announced;
+use super::context::{self, Context, switchable};
+use super::state::Scheduler;
+use crate::clock::{NEVER, Nanos};
+use crate::goroutine::{self, Reason, Request, Ticket, UndoFn};
+use crate::protocol::park::UNCLAIMED;
+use crate::scan::scrub;
+use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The runtime of a caller that can be parked.
+pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
+    switchable().and_then(|_| context::current().scheduler())
+}
+
+/// Whether the caller is a goroutine on an M that it cannot leave.
+#[inline(never)]
+pub(crate) fn holds_thread() -> bool {
+    context::existing().is_some_and(|context| context.goroutine.get().is_some()) && switchable().is_none()
+}
+
+/// The number of the caller's P; 0 if it has none.
+pub(crate) fn processor_index() -> usize {
+    context::current().enter().and_then(|held| held.as_ref().map(|local| local.shared.index)).unwrap_or(0)
+}
+
+/// Switches away if the caller is a goroutine that may. Returns whether it did.
+#[cfg_attr(not(debug_assertions), inline(always))]
+fn try_suspend(request: Request) -> bool {
+    // SAFETY: there is no hook.
+    unsafe { try_suspend_with(request, ptr::null()) }
+}
+
+/// # Safety
+/// `undo_hook` is as `goroutine::suspend` demands.
+#[cfg_attr(not(debug_assertions), inline(always))]
+unsafe fn try_suspend_with(request: Request, undo_hook: *const UndoFn) -> bool {
+    let Some(slot) = switchable() else { return false };
+    scrub::after_call(); // the switch's frames go where `switchable` has just been
+    // SAFETY: that is the calling goroutine, and it is not unwinding.
+    unsafe { goroutine::suspend(slot, request, undo_hook) };
+    true
+}
+
+#[inline(always)]
+pub(crate) fn yield_now() {
+    scrub::after_call();
+    if !try_suspend(Request::Yield) {
+        std::thread::yield_now();
+    }
+}
+
+#[inline]
+pub(crate) fn yield_point() {
+    if context::spend() {
+        overrun();
+    }
+    scrub::after_call();
+}
+
+#[inline]
+pub(crate) fn checkpoint() {
+    if context::is_alerted() {
+        overrun();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn overrun() {
+    scrub::after_call();
+    try_suspend(Request::Overrun);
+}
+
+/// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
+///
+/// # Safety
+/// `undo_hook` is as `goroutine::suspend` demands.
+#[inline(always)]
+pub(crate) unsafe fn park(
+    ticket: Ticket,
+    reason: Reason,
+    deadline: Nanos,
+    undo_hook: *const UndoFn,
+) -> Option<u32> {
+    let slot = ticket.slot;
+    slot.reason.store(Some(reason));
+    slot.deadline.store(deadline, Relaxed);
+    // SAFETY: the caller's promise.
+    let switched = unsafe { try_suspend_with(Request::Park, undo_hook) };
+    if !switched {
+        block_thread(ticket, deadline);
+    }
+    let token = slot.park.token().filter(|&token| token != UNCLAIMED);
+    if switched && deadline != NEVER && token.is_some() {
+        cancel_timer(ticket);
+    }
+    token
+}
+
+#[inline(never)]
+fn cancel_timer(ticket: Ticket) {
+    context::current().scheduler().expect("a goroutine has a runtime").cancel_timer(ticket);
+}
+
+#[inline(never)]
+fn block_thread(ticket: Ticket, deadline: Nanos) {
+    // An answer from another CPU often comes sooner than the thread could be put to sleep.
+    for _ in 0..if has_other_cpus() { 64 } else { 0 } {
+        if ticket.slot.park.is_open(ticket.round) {
+            std::hint::spin_loop();
+        }
+    }
+    ticket.slot.parked_at.store(crate::clock::now(), Relaxed);
+    announced(|| ticket.block_thread(deadline));
+}
+
+fn has_other_cpus() -> bool {
+    static MANY: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| crate::settings::cpus() > 1);
+    *MANY
+}
+
+/// Whether a short spin could end a wait sooner than parking would.
+#[inline(never)]
+pub(crate) fn can_spin() -> bool {
+    let context = context::existing().filter(|context| context.switchable.get().is_some());
+    let Some((context, scheduler)) = context.zip(context.and_then(Context::scheduler)) else {
+        return has_other_cpus();
+    };
+    scheduler.cpus > 1
+        && scheduler.procs() > scheduler.idle_counts.idle() + scheduler.idle_counts.spinning() + 1
+        && context.enter().is_some_and(|held| held.as_ref().is_some_and(|local| !local.has_work()))
+}

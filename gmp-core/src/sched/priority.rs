@@ -1,0 +1,75 @@
+//! Priorities. Each level other than `Normal` has one queue that all Ps share, so that the order holds
+//! across Ps. Until one of them is used, the scheduler pays a single test of a flag that never changes.
+
+use super::state::Scheduler;
+use crate::clock::{MILLI, Nanos};
+use crate::goroutine::{Priority, Runnable};
+use crate::processor::Local;
+use crate::util::steal::retry_steal;
+use std::sync::atomic::Ordering::Relaxed;
+
+const NORMAL: usize = Priority::Normal as usize;
+
+/// A waiting level gets a turn after this many picks of higher ones, or after this long.
+const PATIENCE: (u32, Nanos) = (128, 25 * MILLI);
+
+impl Scheduler {
+    #[cold]
+    pub(crate) fn push_by_priority(&self, goroutine: Runnable) {
+        let priority = goroutine.slot().priority();
+        if !self.by_priority.is_used() {
+            self.by_priority.used.store(true, Relaxed);
+        }
+        self.by_priority.levels[priority as usize].push(goroutine);
+        if priority > Priority::Normal && self.idle_counts.idle() + self.idle_counts.spinning() == 0 {
+            self.make_room(priority);
+        }
+    }
+
+    /// Tells the least urgent running goroutine below `priority` to yield.
+    fn make_room(&self, priority: Priority) {
+        let running = self.processors.iter().filter_map(|processor| {
+            let machine = &self.machines[processor.owner()?];
+            let (run, level) = (machine.hot.run.get(), machine.hot.current.load()?.priority());
+            (level < priority && !machine.is_alerted()).then_some((level, machine, run))
+        });
+        if let Some((_, machine, run)) = running.min_by_key(|&(level, ..)| level) {
+            machine.alert(run);
+        }
+    }
+
+    /// The goroutine to run, or `None` if it is `Normal`'s turn. `has_mail` is about the M's inbox.
+    pub(crate) fn pick_by_priority(&self, local: &mut Local, has_mail: bool) -> Option<Runnable> {
+        loop {
+            let mut waiting = self.by_priority.levels.each_ref().map(|queue| !queue.is_empty());
+            waiting[NORMAL] = has_mail
+                || local.has_work()
+                || !self.global.is_empty()
+                || waiting[..NORMAL].contains(&true) && self.processors.iter().any(|other| other.has_work());
+            let top = waiting.iter().rposition(|&waiting| waiting)?;
+            let (now, mut chosen) = (local.pace.now, top);
+            for (level, (passes, since)) in local.aging.iter_mut().enumerate() {
+                if !waiting[level] {
+                    *passes = 0;
+                } else if level < top {
+                    *since = if *passes == 0 { now } else { *since };
+                    *passes += 1;
+                    if *passes > PATIENCE.0 || now - *since > PATIENCE.1 {
+                        chosen = chosen.min(level);
+                    }
+                }
+            }
+            local.aging[chosen].0 = 0;
+            if chosen == NORMAL {
+                return None;
+            }
+            if let Some(goroutine) = retry_steal(|| self.by_priority.levels[chosen].steal()) {
+                // What this P would otherwise have run now waits.
+                if local.has_work() {
+                    self.announce_work();
+                }
+                return Some(goroutine);
+            }
+        }
+    }
+}

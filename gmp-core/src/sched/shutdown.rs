@@ -1,0 +1,57 @@
+//! Abandoning the goroutines of a runtime that is stopping.
+
+use super::state::Scheduler;
+use super::wake::abandon;
+use crate::goroutine::{Runnable, Slot, slab};
+use crate::protocol::park::Seen;
+use crate::shim::{MutexGuard, lock};
+use crate::util::steal::retry_steal;
+use std::thread;
+
+impl Scheduler {
+    /// Abandons every goroutine that is parked or queued. No M may park or start one any more.
+    pub(crate) fn abandon_all(&self, settling: MutexGuard<'_, ()>) {
+        let parked: Vec<_> = slab::all().filter_map(|slot| self.seize(slot)).collect();
+        parked.into_iter().for_each(abandon);
+        self.abandon_queued(settling);
+    }
+
+    fn seize(&self, slot: &'static Slot) -> Option<Runnable> {
+        loop {
+            let Seen::Parked(round) = slot.park.look() else { return None };
+            if slot.runtime() != self.id {
+                return None;
+            }
+            match Runnable::seize(slot, round) {
+                None => thread::yield_now(), // it is being inspected, or has just been woken
+                seized => return seized,
+            }
+        }
+    }
+
+    /// For an M on its way out. It waits for `stop`, since the goroutines that are being abandoned may
+    /// have borrowed its thread-locals, and then sees to any that it has queued since.
+    pub(crate) fn settle(&self) {
+        self.abandon_queued(lock(&self.settling));
+    }
+
+    /// Empties the run queues of a runtime that is stopping. This runs destructors.
+    fn abandon_queued(&self, settling: MutexGuard<'_, ()>) {
+        let mut queued = Vec::new();
+        let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
+        drain(&|| retry_steal(|| self.global.steal()).or_else(|| self.by_priority.pop_any()));
+        for processor in self.processors.iter() {
+            drain(&|| processor.hot.next.take());
+            drain(&|| {
+                retry_steal(|| processor.queue.steal())
+                    .or_else(|| retry_steal(|| processor.spawn_queue.steal()))
+            });
+        }
+        self.machines.iter().for_each(|machine| drain(&|| machine.inbox.pop()));
+        // Those with destructors go last, in case one waits for another goroutine's end.
+        let (started, unstarted): (Vec<_>, Vec<_>) = queued.into_iter().partition(Runnable::has_started);
+        started.into_iter().for_each(abandon);
+        drop(settling);
+        unstarted.into_iter().for_each(abandon);
+    }
+}

@@ -1,0 +1,47 @@
+//! Waking an idle P when there is work for it: the two halves of `protocol::spinning`.
+
+use super::state::Scheduler;
+use crate::processor::Local;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Scheduler {
+    /// Wakes an idle P for work that has just been queued, unless one is looking already.
+    #[inline]
+    pub(crate) fn announce_work(&self) {
+        if self.idle_counts.try_add_spinner() {
+            self.start_spinner();
+        }
+    }
+
+    /// The other half of the spinning protocol, after a P has gone idle or has stopped spinning.
+    pub(crate) fn recheck_work(&self) {
+        if self.idle_counts.is_unattended() && self.has_work() {
+            self.announce_work();
+        }
+    }
+
+    /// Gives up a P. Unless `reluctantly`, it is the first to be used again.
+    pub(crate) fn release(&self, local: Box<Local>, reluctantly: bool) {
+        self.lock_idle().put_processor(local, reluctantly);
+        self.recheck_work();
+    }
+
+    /// Busy Ps beyond the new number retire at their next housekeeping.
+    pub(crate) fn set_procs(&self, procs: usize) {
+        let mut idle = self.lock_idle();
+        self.procs.store(procs, Relaxed);
+        let mut unowned: Vec<_> = std::iter::from_fn(|| idle.take_processor()).collect();
+        let listed = unowned.len();
+        unowned.extend(idle.lists.retired.drain(..));
+        while self.processors.len() < procs {
+            let local = Local::new(self.processors.len());
+            self.processors.push(Arc::clone(&local.shared));
+            unowned.push(local);
+        }
+        idle.lists.busy += unowned.len() - listed;
+        unowned.into_iter().for_each(|local| idle.put_processor(local, true));
+        drop(idle);
+        self.recheck_work();
+    }
+}

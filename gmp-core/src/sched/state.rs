@@ -1,0 +1,174 @@
+//! What the threads of one runtime share. The files that follow this one give it its behaviour.
+
+use super::sysmon_link::SysmonLink;
+use crate::clock::{NEVER, Nanos};
+use crate::goroutine::{Priority, Runnable};
+use crate::machine::Machine;
+use crate::machine::recorder::EventBuffer;
+use crate::poller::Poller;
+use crate::processor::{Local, Processor};
+use crate::protocol::spinning::IdleCounts;
+use crate::scan::Scan;
+use crate::settings::Settings;
+use crate::util::steal::retry_steal;
+use crate::util::table::Table;
+use crossbeam_deque::Injector;
+use crossbeam_utils::CachePadded;
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, Weak};
+
+/// What the threads of one runtime share. The padded fields are written; the rest is mostly read.
+pub(crate) struct Scheduler {
+    pub id: u32,
+    pub settings: Settings,
+    /// How many CPUs the process may use, however many Ps it has.
+    pub cpus: usize,
+    /// Ps from this index on retire.
+    pub procs: AtomicUsize,
+    pub stopping: AtomicBool,
+    /// Held by `stop` until the goroutines that have started are abandoned.
+    pub settling: Mutex<()>,
+    pub traced: AtomicBool,
+    /// An M has goroutines that only it may run, and no P.
+    pub processor_wanted: AtomicBool,
+    /// A copy of whether the idle lists name a poller.
+    pub has_poller: CachePadded<AtomicBool>,
+    pub scan: Scan,
+    pub processors: Table<Arc<Processor>>,
+    pub machines: Table<Box<Machine>>,
+    pub poller: Poller,
+    this: Weak<Scheduler>,
+    pub global: Injector<Runnable>,
+    pub by_priority: PriorityQueues,
+    pub idle_counts: CachePadded<IdleCounts>,
+    pub(super) idle: CachePadded<Mutex<IdleLists>>,
+    pub sysmon: CachePadded<SysmonLink>,
+    pub totals: CachePadded<Totals>,
+    /// The trace events of threads that are not its Ms.
+    pub events: CachePadded<EventBuffer>,
+}
+
+/// Counts that belong to no P or M.
+#[derive(Default)]
+pub(crate) struct Totals {
+    /// By threads that are not this runtime's.
+    pub spawned: AtomicU64,
+    pub finished: AtomicU64,
+    pub handoffs: AtomicU64,
+    pub preemptions: AtomicU64,
+}
+
+impl Scheduler {
+    /// With no Ps and no threads yet.
+    pub(crate) fn new(id: u32, settings: Settings, cpus: usize, poller: Poller) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            id,
+            scan: Scan::new(settings.migrate),
+            settings,
+            cpus,
+            procs: 0.into(),
+            stopping: false.into(),
+            settling: Default::default(),
+            traced: false.into(),
+            processor_wanted: false.into(),
+            has_poller: Default::default(),
+            processors: Table::new(),
+            machines: Table::new(),
+            poller,
+            this: this.clone(),
+            global: Default::default(),
+            by_priority: Default::default(),
+            idle_counts: Default::default(),
+            idle: Default::default(),
+            sysmon: SysmonLink::new().into(),
+            totals: Default::default(),
+            events: Default::default(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn procs(&self) -> usize {
+        self.procs.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.stopping.load(Acquire)
+    }
+
+    pub(crate) fn share(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a borrowed scheduler is alive")
+    }
+
+    pub(crate) fn has_shared_work(&self) -> bool {
+        !self.global.is_empty() || self.by_priority.has_work()
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.has_shared_work() || self.processors.iter().any(|processor| processor.has_work())
+    }
+
+    /// How many goroutines wait in the queues that all Ps share.
+    pub(crate) fn shared_queued(&self) -> usize {
+        self.global.len() + self.by_priority.len()
+    }
+
+    /// The earliest wake time among the Ps that no M has.
+    pub(crate) fn unattended_wake_time(&self) -> Nanos {
+        let unowned = self.processors.iter().filter(|processor| !processor.is_owned());
+        unowned.map(|processor| processor.timers.wake_time()).min().unwrap_or(NEVER)
+    }
+}
+
+/// The idle Ps and Ms. See `idle`.
+#[derive(Default)]
+pub(crate) struct IdleLists {
+    /// The next to be used is at the back.
+    pub processors: VecDeque<Box<Local>>,
+    /// Ps beyond `procs`. Their timers still fire.
+    pub retired: VecDeque<Box<Local>>,
+    /// How many Ps are neither.
+    pub busy: usize,
+    /// How often a P has become busy.
+    pub wakeups: u64,
+    pub(super) sleepers: Vec<u32>,
+    /// Only that M clears this, so that two never wait for the poller at once.
+    pub(super) poller: Option<u32>,
+    pub(super) wanting: VecDeque<u32>,
+    /// Ms that are alive or ordered.
+    pub threads: usize,
+    /// The system has refused a thread. Only sysmon tries again.
+    pub refused: bool,
+    /// An M has been ordered just to poll, and has not arrived.
+    pub poller_ordered: bool,
+    pub sysmon_asleep: bool,
+}
+
+/// A run queue for each priority but `Normal`. See `priority`.
+#[derive(Default)]
+pub(crate) struct PriorityQueues {
+    pub used: AtomicBool,
+    /// By level; `Normal`'s stays empty.
+    pub levels: [Injector<Runnable>; Priority::LEVELS],
+}
+
+impl PriorityQueues {
+    #[inline]
+    pub(crate) fn is_used(&self) -> bool {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn has_work(&self) -> bool {
+        self.is_used() && self.levels.iter().any(|queue| !queue.is_empty())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.levels.iter().map(Injector::len).sum()
+    }
+
+    pub(crate) fn pop_any(&self) -> Option<Runnable> {
+        self.levels.iter().find_map(|queue| retry_steal(|| queue.steal()))
+    }
+}

@@ -1,0 +1,133 @@
+//! Making a goroutine runnable, from any thread: a spawn, a wake-up, or another goroutine's end.
+//!
+//! If its runtime has been dropped, it is abandoned instead. That may wake its joiner in turn.
+
+use super::blocking::announced;
+use super::state::Totals;
+use super::{context, registry};
+use crate::goroutine::{self, Claim, Host, Runnable, Slot, SlotRef};
+use crate::machine::Machine;
+use crate::scan::scrub;
+use crate::settings::OnPanic;
+use crate::util::counter::Counter;
+use std::any::Any;
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::Write;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Release;
+
+/// Counts and queues a new goroutine.
+#[inline(never)]
+pub(crate) fn launch(goroutine: Runnable) {
+    count(goroutine.slot(), |machine| &machine.hot.spawned, |totals| &totals.spawned);
+    schedule(goroutine);
+}
+
+#[inline]
+pub(crate) fn wake(claim: Claim) {
+    if let Some(goroutine) = claim.settle() {
+        schedule(goroutine);
+    }
+}
+
+/// Queues a woken goroutine: to run next on the caller's P, if that is of the same runtime.
+#[inline(never)]
+pub(crate) fn schedule(goroutine: Runnable) {
+    if let Some(context) = context::existing()
+        && let Some((scheduler, _)) = context.machine_of(goroutine.slot().runtime())
+        && let Some(held) = context.enter()
+        && let Some(local) = &*held
+    {
+        scheduler.note_ready(&goroutine);
+        return scheduler.push_next(local, goroutine);
+    }
+    schedule_from_outside(goroutine);
+}
+
+#[cold]
+fn schedule_from_outside(goroutine: Runnable) {
+    let orphan = registry::with(goroutine.slot().runtime(), |scheduler| match scheduler {
+        Some(scheduler) => {
+            scheduler.note_ready(&goroutine);
+            scheduler.inject(goroutine);
+            None
+        }
+        None => Some(goroutine),
+    });
+    if let Some(orphan) = orphan {
+        abandon(orphan);
+    }
+}
+
+/// Adds one to this M's count if it is of the goroutine's runtime, else to that runtime's own.
+#[inline(always)]
+fn count(slot: &Slot, own: impl Fn(&Machine) -> &Counter, shared: impl Fn(&Totals) -> &AtomicU64) {
+    match context::existing().and_then(|context| context.machine_of(slot.runtime())) {
+        Some((_, machine)) => own(machine).add(1),
+        None => registry::with(slot.runtime(), |scheduler| {
+            if let Some(scheduler) = scheduler {
+                shared(&scheduler.totals).fetch_add(1, Release);
+            }
+        }),
+    }
+}
+
+pub(crate) fn abandon(goroutine: Runnable) {
+    if goroutine.needs_undo() { announced(|| abandon_and_undo(goroutine)) } else { abandon_now(goroutine) }
+}
+
+/// An undo hook may wake another goroutine of the dropped runtime, which needs one in turn, and so on down a
+/// queue of any length. So the outermost call does them all, one after another. Nothing may switch meanwhile.
+#[inline(never)]
+fn abandon_and_undo(goroutine: Runnable) {
+    thread_local! {
+        // Without a destructor, so that it also serves a thread that is exiting.
+        static BACKLOG: RefCell<Option<ManuallyDrop<VecDeque<Runnable>>>> = const { RefCell::new(None) };
+    }
+    BACKLOG.with(|backlog| {
+        let is_nested = backlog.borrow().is_some();
+        backlog.borrow_mut().get_or_insert_default().push_back(goroutine);
+        if !is_nested {
+            std::iter::from_fn(|| backlog.borrow_mut().as_mut()?.pop_front()).for_each(abandon_now);
+            drop(backlog.take().map(ManuallyDrop::into_inner));
+        }
+    });
+}
+
+fn abandon_now(goroutine: Runnable) {
+    goroutine.abandon::<SchedulerHost>("the goroutine never ran: its runtime was dropped".into());
+}
+
+/// The scheduler's part in a goroutine's end.
+pub(crate) struct SchedulerHost;
+
+impl Host for SchedulerHost {
+    #[inline(always)]
+    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
+        print_panic(goroutine, panic);
+        scrub::after_deep_call();
+    }
+
+    #[inline(never)]
+    fn count_finished(slot: &Slot) {
+        count(slot, |machine| &machine.hot.finished, |totals| &totals.finished);
+    }
+
+    fn wake(claim: Claim) {
+        wake(claim);
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn print_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
+    let report = format!("gmp: {} panicked: {}\n", goroutine.describe(), goroutine::panic_message(panic));
+    if context::current().scheduler().is_some_and(|scheduler| scheduler.settings.on_panic == OnPanic::Abort) {
+        _ = std::io::stderr().write_all(report.as_bytes());
+        std::process::abort();
+    }
+    // `eprint!` lets a test harness capture it, but panics if stderr is closed.
+    _ = std::panic::catch_unwind(|| eprint!("{report}"));
+}

@@ -1,0 +1,10 @@
+//! Containers and thread helpers that know nothing of goroutines.
+
+pub(crate) mod activity;
+pub(crate) mod counter;
+pub(crate) mod mailbox;
+pub(crate) mod observer;
+pub(crate) mod per_thread;
+pub(crate) mod steal;
+pub(crate) mod table;
+pub(crate) mod wheel;

@@ -1,0 +1,19 @@
+//! What an M does. Each file uses only those above it.
+//!
+//! | file | job |
+//! |---|---|
+//! | `state` | what an M keeps to itself |
+//! | `housekeeping` | what a busy P does now and then, so that nothing starves |
+//! | `search` | finding the next goroutine: in its own queues, the shared ones, or by stealing |
+//! | `sleep` | waiting for a P |
+//! | `run` | the loop: pick a goroutine, run it, and see to why it stopped |
+//! | `thread` | starting and ending the thread |
+
+mod housekeeping;
+mod run;
+mod search;
+mod sleep;
+mod state;
+mod thread;
+
+pub(crate) use thread::{start_ordered_thread, start_thread};

@@ -1,0 +1,258 @@
+//! An M's loop: pick a goroutine, run it, and see to why it stopped.
+
+use super::state::Worker;
+use crate::clock::NEVER;
+use crate::goroutine::{Priority, Request, Runnable, Ticket};
+use crate::machine::{Grant, Held, Machine};
+use crate::scan::{Admission, Survey};
+use crate::sched::{Scheduler, SchedulerHost, context};
+use crate::stack::pool;
+use std::io::Write;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+/// How many yield points a goroutine may pass without waiting, before it has to yield.
+const BUDGET: i32 = 512;
+
+/// A queue of so many goroutines outgrows the TLB.
+const COLD_FROM: usize = 1024;
+
+/// Not inlined: what lies above `first_frame` counts as thread-local, and pointers to this function's
+/// variables end up in the registers that a new goroutine saves.
+#[inline(never)]
+pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_frame: usize) {
+    let context = context::current();
+    let mut held = context.enter().expect("a new M is outside the runtime");
+    let mut worker = Worker {
+        scheduler,
+        machine,
+        context,
+        spinning: false,
+        acquired_at: 0,
+        slow: false,
+        woken: Vec::new(),
+        chaos: scheduler.settings.debug.chaos.is_some(),
+        survey: Survey::new(&machine.thread_locals, first_frame),
+    };
+    *held = grant.map(|grant| worker.accept(grant));
+    while let Some(goroutine) = worker.pick(&mut held) {
+        let mut next = worker.admit(goroutine, &mut held);
+        while let Some(goroutine) = next {
+            next = worker.run(goroutine, &mut held);
+        }
+    }
+    *held = None;
+    machine.exited.store(!context.borrowers.any(), Release);
+}
+
+impl Worker<'_> {
+    /// The next goroutine, with a P to run it on. `None` means stop.
+    #[inline(always)]
+    fn pick(&mut self, held: &mut Held<'_>) -> Option<Runnable> {
+        let (scheduler, machine) = (self.scheduler, self.machine);
+        while !scheduler.is_stopping() {
+            if let Some(local) = held.as_deref_mut() {
+                let due = local.pace.tick() || machine.hot.housekeeping_due.load(Relaxed);
+                if !due || self.housekeeping(local) {
+                    let found = self.pick_near(local).or_else(|| self.search(local));
+                    if found.is_some() {
+                        if self.spinning {
+                            self.stop_spinning();
+                        }
+                        return found;
+                    }
+                }
+            }
+            **held = self.sleep(held.take());
+        }
+        None
+    }
+
+    /// Makes a goroutine fit to run on this M, or disposes of it.
+    #[inline(always)]
+    fn admit(&mut self, mut goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
+        let slot = goroutine.slot();
+        if slot.home.load(Relaxed) == self.machine.index {
+            return Some(goroutine);
+        }
+        if goroutine.has_started() {
+            goroutine = self.migrate(goroutine)?;
+        } else {
+            let local = held.as_deref_mut().expect("`pick` returns with a P");
+            let bound = local.take_stack(slot.stack_size()).and_then(|stack| {
+                goroutine.bind::<SchedulerHost>(stack).map_err(|(stack, error)| {
+                    pool::give([stack]);
+                    error
+                })
+            });
+            if let Err(error) = bound {
+                self.refuse(goroutine, &error, held);
+                return None;
+            }
+            self.scheduler.scan.started(&self.context.borrowers);
+        }
+        slot.home.store(self.machine.index, Relaxed);
+        Some(goroutine)
+    }
+
+    /// Lets a goroutine that last ran on another M move here, or else sends it back there.
+    #[inline(never)]
+    fn migrate(&self, goroutine: Runnable) -> Option<Runnable> {
+        let (scheduler, hot) = (self.scheduler, &self.machine.hot);
+        let home = &scheduler.machines[goroutine.slot().home.load(Relaxed) as usize];
+        match scheduler.scan.admit(goroutine, &home.thread_locals, &home.inbox, &home.hot.run, &hot.held_back)
+        {
+            Admission::Moves(goroutine) => {
+                hot.migrations.add(1);
+                return Some(goroutine);
+            }
+            Admission::SentHome { wake: true } => scheduler.wake_for_inbox(home),
+            Admission::SentHome { wake: false } => {}
+        }
+        None
+    }
+
+    #[cold]
+    fn refuse(&mut self, goroutine: Runnable, error: &std::io::Error, held: &mut Held<'_>) {
+        let why = format!("goroutine {} could not start: {error}", goroutine.slot().id());
+        self.machine.hot.run.add(1);
+        held.outside(|| {
+            _ = writeln!(std::io::stderr(), "gmp: {why}");
+            goroutine.abandon::<SchedulerHost>(why);
+        });
+    }
+
+    /// Runs a goroutine until it stops. Returns it if it must run again at once.
+    #[inline(always)]
+    fn run(&mut self, mut goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
+        let (context, hot, slot) = (self.context, &self.machine.hot, goroutine.slot());
+        hot.run.add(1);
+        hot.current.store(Some(slot));
+        if let Some(local) = &**held {
+            local.shared.hot.runs.add(1);
+        }
+        if self.scheduler.is_traced() {
+            self.machine.record_run(slot, held.as_ref().map(|local| local.shared.index));
+        }
+        context.budget.set(if self.chaos { context.random(16) as i32 } else { BUDGET });
+        context.goroutine.set(Some(slot));
+        context.switchable.set(context.machine());
+        let request = held.outside(|| goroutine.resume());
+        context.switchable.set(None);
+        context.goroutine.set(None);
+        hot.current.store(None);
+        if self.scheduler.is_traced() {
+            self.machine.record_stop(slot, request);
+        }
+
+        self.survey.refresh(&self.machine.thread_locals);
+        if held.is_none() {
+            self.recover_processor(held);
+        }
+        match request {
+            Request::Park => return self.park(goroutine, held),
+            Request::Exit => {
+                let mut stack = goroutine.retire();
+                let fast_switching =
+                    held.as_ref().is_some_and(|local| local.shared.fast_switching.load(Relaxed));
+                self.scheduler.scan.finished(&context.borrowers, &mut stack, fast_switching);
+                match held.as_deref_mut() {
+                    Some(local) => local.keep_stack(stack),
+                    None => pool::give([stack]),
+                }
+            }
+            Request::Yield | Request::Overrun => self.requeue(goroutine, request, held),
+        }
+        None
+    }
+
+    /// sysmon has taken this M's P. Takes an idle one, if there is any.
+    #[cold]
+    fn recover_processor(&mut self, held: &mut Held<'_>) {
+        self.machine.hot.run.add(1);
+        if !self.scheduler.is_stopping() {
+            let local = self.scheduler.lock_idle().take_processor();
+            **held = local.map(|local| self.accept(Grant { local, spinning: false }));
+        }
+    }
+
+    #[inline(always)]
+    fn park(&mut self, goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
+        let (slot, local) = (goroutine.slot(), held.as_deref());
+        let ticket = Ticket { slot, round: slot.park.round() };
+        // The P's own clock is out of date after a run long enough for sysmon to have looked.
+        let recent = local.filter(|_| !self.machine.hot.housekeeping_due.load(Relaxed));
+        slot.parked_at.store(recent.map_or_else(crate::clock::now, |local| local.pace.now), Relaxed);
+        let deadline = slot.deadline.load(Relaxed);
+        if deadline != NEVER {
+            self.scheduler.add_timer(local, ticket, deadline);
+        }
+        if self.scheduler.is_stopping() {
+            return self.park_for_good(goroutine, ticket, held);
+        }
+        let woken = goroutine.commit(ticket.round)?;
+        match local {
+            Some(local) => self.scheduler.push_next(local, woken),
+            None => self.scheduler.inject(woken),
+        }
+        None
+    }
+
+    /// A goroutine that has been handed a message still gets to run until its next yield point.
+    #[cold]
+    fn park_for_good(
+        &mut self,
+        goroutine: Runnable,
+        ticket: Ticket,
+        held: &mut Held<'_>,
+    ) -> Option<Runnable> {
+        if !ticket.slot.park.abandon_open(ticket.round) {
+            return Some(goroutine);
+        }
+        held.outside(|| goroutine.abandon::<SchedulerHost>(String::new()));
+        None
+    }
+
+    #[inline(always)]
+    fn requeue(&mut self, goroutine: Runnable, request: Request, held: &mut Held<'_>) {
+        let scheduler = self.scheduler;
+        let usual = goroutine.slot().priority() == Priority::Normal && !self.chaos;
+        let Some(local) = held.as_deref_mut().filter(|_| usual) else {
+            return self.requeue_elsewhere(goroutine, held);
+        };
+        let alone = !local.has_work();
+        // Far back in a long queue, it will have left the caches before its turn.
+        if local.queue.len() > COLD_FROM {
+            local.push_cold(goroutine)
+        } else {
+            local.queue.push(goroutine)
+        }
+        if !alone {
+            scheduler.announce_work();
+        }
+        if request == Request::Overrun || alone && !scheduler.global.is_empty() {
+            local.pace.expire();
+        }
+    }
+
+    /// Under chaos, a yield may also move the goroutine to the global queue, and the P to another M.
+    #[cold]
+    fn requeue_elsewhere(&mut self, goroutine: Runnable, held: &mut Held<'_>) {
+        let normal = goroutine.slot().priority() == Priority::Normal;
+        match held.as_deref_mut() {
+            Some(local) if normal && self.context.random(4) > 0 => {
+                local.queue.push(goroutine);
+                self.scheduler.announce_work();
+            }
+            _ => self.scheduler.inject(goroutine),
+        }
+        if let Some(local) = held.as_deref_mut() {
+            local.pace.expire();
+        }
+        if self.chaos
+            && self.context.random(256) == 0
+            && let Some(local) = held.take()
+        {
+            self.scheduler.release(local, false);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! How an M without a P waits for one.
+
+use super::state::Worker;
+use crate::clock::{self, MICRO, NEVER, Nanos};
+use crate::machine::Grant;
+use crate::processor::Local;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+/// If an M's last spell of work was longer than this, it finds a successor before it leaves the
+/// poller. After short ones it expects to be back sooner than one could be woken.
+const LONG_SPELL: Nanos = 200 * MICRO;
+
+impl Worker<'_> {
+    /// Gives up `local`, if there is one, and sleeps until there is a P to have. `None` means stop.
+    pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
+        let (scheduler, machine) = (self.scheduler, self.machine);
+        self.slow = clock::now() - self.acquired_at > LONG_SPELL;
+        let mut idle = scheduler.lock_idle();
+        if let Some(local) = local {
+            idle.put_processor(local, false);
+        }
+        if std::mem::take(&mut self.spinning) {
+            scheduler.idle_counts.stop_spinning();
+        }
+        idle.add_idle_machine(machine);
+        drop(idle);
+        scheduler.recheck_work();
+
+        let mut fired = 0;
+        while !scheduler.is_stopping() {
+            let mut grant = None;
+            // Whoever clears `polling` has posted the grant first, and then wakes both the thread and the poller.
+            if machine.polling.load(SeqCst) {
+                fired = self.poll_until_needed();
+                let mut idle = scheduler.lock_idle();
+                if machine.polling.load(Relaxed) {
+                    grant =
+                        idle.take_processor_for(machine.index).map(|local| Grant { local, spinning: false });
+                    idle.vacate_poller(machine);
+                    if grant.is_none() {
+                        idle.add_idle_machine(machine);
+                    }
+                }
+            }
+            if let Some(grant) = grant.or_else(|| machine.grants.take()) {
+                let mut local = self.accept(grant);
+                local.fired.0 += fired;
+                if self.woken.len() > fired {
+                    local.pace.polled = (0, self.acquired_at); // this M has just polled
+                }
+                scheduler.push_batch(&mut local, &mut self.woken);
+                scheduler.lock_idle().replace_poller(machine, self.slow);
+                return Some(local);
+            }
+            scheduler.inject_batch(&mut self.woken);
+            if !machine.polling.load(SeqCst) {
+                machine.grants.sleep(NEVER);
+            }
+        }
+        scheduler.inject_batch(&mut self.woken);
+        None
+    }
+
+    /// Sleeps in the poller until goroutines wake or this M is called away. Returns how many timers fired.
+    fn poll_until_needed(&mut self) -> usize {
+        let scheduler = self.scheduler;
+        let mut fired = 0;
+        while self.woken.is_empty() && self.machine.polling.load(SeqCst) && !scheduler.is_stopping() {
+            if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time()) {
+                scheduler.poller.sleep(&mut self.woken);
+            } else {
+                fired += scheduler.serve_unattended(self.machine, clock::now(), &mut self.woken);
+            }
+        }
+        fired
+    }
+}

@@ -1,0 +1,58 @@
+//! What an M keeps to itself, and its taking of a P.
+
+use crate::clock::{self, MILLI, Nanos};
+use crate::goroutine::Runnable;
+use crate::machine::{Grant, Machine};
+use crate::processor::Local;
+use crate::scan::Survey;
+use crate::sched::Scheduler;
+use crate::sched::context::Context;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+/// How long an M with mail keeps a P that another M wants.
+const TURN: Nanos = MILLI;
+
+/// What an M keeps to itself.
+pub(super) struct Worker<'a> {
+    pub scheduler: &'a Scheduler,
+    pub machine: &'a Machine,
+    pub context: &'a Context,
+    pub spinning: bool,
+    pub acquired_at: Nanos,
+    /// Its last spell of work was long, so its next one may be.
+    pub slow: bool,
+    /// Goroutines that this M has woken and has yet to queue.
+    pub woken: Vec<Runnable>,
+    pub chaos: bool,
+    pub survey: Survey,
+}
+
+impl Worker<'_> {
+    /// Becomes the owner of a P.
+    pub(super) fn accept(&mut self, grant: Grant) -> Box<Local> {
+        let Grant { mut local, spinning } = grant;
+        self.spinning = spinning;
+        self.acquired_at = clock::now();
+        self.machine.inbox.away.store(false, Relaxed);
+        local.shared.owner.store(self.machine.index, Release);
+        local.last_owner = self.machine.index;
+        local.pace.restart(self.acquired_at);
+        if local.has_work() || local.shared.timers.earliest() <= self.acquired_at {
+            local.pace.expire(); // it has been stuck or idle, so others have waited too
+        }
+        // A P that was taken with no work waiting is handed off only now, if its last M is still away.
+        if let Some((index, run)) = local.taken_from.take()
+            && self.scheduler.machines[index as usize].hot.run.get() == run
+        {
+            self.scheduler.totals.handoffs.fetch_add(1, Relaxed);
+        }
+        local
+    }
+
+    /// Whether this P is to retire, or is owed to another M.
+    pub(super) fn must_release(&self, local: &Local) -> bool {
+        local.shared.index >= self.scheduler.procs()
+            || self.scheduler.processor_wanted.load(Relaxed)
+                && (!self.machine.inbox.has_mail() || local.pace.now - self.acquired_at >= TURN)
+    }
+}
