@@ -68,12 +68,20 @@ where_supported! {
 
     pub mod compat;
 
+    mod go;
+    mod join_handle;
+    mod runtime;
+    mod spawn;
+
+    pub use join_handle::{JoinFuture, JoinHandle};
+    pub use runtime::{Runtime, RuntimeBuilder};
+    pub use spawn::{Builder, spawn};
+
     #[doc(inline)]
     pub use gmp_core::{
-        Builder, Dump, Goroutine, JoinFuture, JoinHandle, LocalKey, OnPanic, Priority, ProcStats, Runtime,
-        RuntimeBuilder, Scope, ScopedJoinHandle, Stats, block_on, blocking, checkpoint, current, dump, go,
-        goroutine_local, grow, in_goroutine, lock_os_thread, park, park_timeout, pinned, procs, scope, set_procs,
-        sleep, sleep_until, spawn, stats, trace, yield_now,
+        Dump, Goroutine, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Stats, block_on,
+        blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, lock_os_thread, park,
+        park_timeout, pinned, procs, scope, set_procs, sleep, sleep_until, stats, trace, yield_now,
     };
     #[doc(inline)]
     pub use gmp_net::{net, signal};

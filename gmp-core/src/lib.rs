@@ -1,6 +1,7 @@
 //! The goroutines, stacks and scheduler behind the `gmp` crate. Depend on that, not on this.
 //!
-//! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on.
+//! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on,
+//! and [`RawRuntime`], [`SpawnOptions`] and [`RawJoinHandle`] are what `gmp` builds its own types on.
 
 // From the bottom up: each group uses only those before it. `scripts/layers` checks that.
 mod clock;
@@ -48,18 +49,20 @@ mod api;
 mod models;
 
 pub use api::dump::dump;
-pub use api::future::{JoinFuture, block_on};
+pub use api::future::block_on;
 pub use api::goroutine::{
     Goroutine, blocking, checkpoint, current, in_goroutine, park, park_timeout, sleep, sleep_until, yield_now,
 };
 pub use api::grow::grow;
+pub use api::join::RawJoinHandle;
 pub use api::local::LocalKey;
-pub use api::runtime::{Runtime, RuntimeBuilder, procs, set_procs, stats};
+pub use api::runtime::{procs, set_procs, stats};
 pub use api::scope::{Scope, ScopedJoinHandle, scope};
-pub use api::spawn::{Builder, JoinHandle, spawn};
+pub use api::spawn::{SpawnOptions, spawn};
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;
 pub use diagnostics::stats::{ProcStats, Stats};
-pub use goroutine::Priority;
-pub use settings::OnPanic;
+pub use goroutine::{FinishHook, Priority};
+pub use runtime::RawRuntime;
+pub use settings::{Config, OnPanic};

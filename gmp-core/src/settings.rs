@@ -1,6 +1,6 @@
 //! A runtime's settings, and how they are read from the environment.
 
-use crate::clock::Nanos;
+use crate::clock::{self, Nanos};
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,7 +14,6 @@ const MAX_PROCS: usize = 4096;
 /// What a runtime does when a goroutine panics.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let runtime = gmp::Runtime::builder().on_panic(gmp::OnPanic::Report).build()?;
 /// assert!(runtime.spawn(|| panic!("only this goroutine ends")).join().is_err());
 /// # std::io::Result::Ok(())
@@ -27,6 +26,51 @@ pub enum OnPanic {
     Report,
     /// Print the same, and end the process, as Go does.
     Abort,
+}
+
+/// A runtime's settings as they are asked for. `gmp::RuntimeBuilder` fills them in, and documents them.
+#[derive(Clone, Debug)]
+#[expect(missing_docs)]
+pub struct Config {
+    pub procs: Option<usize>,
+    pub stack_size: Option<usize>,
+    pub max_threads: usize,
+    pub time_slice: Duration,
+    pub migrate: bool,
+    pub on_panic: OnPanic,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            procs: None,
+            stack_size: None,
+            max_threads: 10_000,
+            time_slice: Duration::from_millis(10),
+            migrate: true,
+            on_panic: OnPanic::Report,
+        }
+    }
+}
+
+impl Config {
+    pub(crate) fn check(self) -> io::Result<Settings> {
+        if self.max_threads == 0 {
+            return Err(invalid("max_threads", "0", "a whole number from 1 up"));
+        }
+        if self.time_slice.is_zero() {
+            return Err(invalid("time_slice", "0", "any duration above zero"));
+        }
+        Ok(Settings {
+            procs: self.procs.map_or_else(default_procs, procs)?,
+            stack_size: self.stack_size.map_or_else(default_stack_size, stack_size)?,
+            max_threads: self.max_threads,
+            time_slice: clock::span(self.time_slice),
+            migrate: self.migrate,
+            on_panic: self.on_panic,
+            debug: DebugFlags::from_env()?,
+        })
+    }
 }
 
 /// The checked settings of one runtime.

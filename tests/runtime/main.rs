@@ -5,6 +5,7 @@ mod support;
 
 mod util;
 
+mod done;
 mod dropping;
 mod exhaustion;
 mod fairness;

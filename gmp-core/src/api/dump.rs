@@ -1,8 +1,8 @@
 //! Asking for a dump.
 
 use super::grow::grow;
-use super::runtime::{self, Runtime};
 use crate::diagnostics::dump::Dump;
+use crate::runtime::{self, RawRuntime};
 use crate::scan::scrub::out_of_line;
 use crate::sched::{self, Scheduler};
 
@@ -15,7 +15,6 @@ const STACK: usize = 256 << 10;
 /// slightly different moment. It is empty before the default runtime starts.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let dump = gmp::spawn(gmp::dump).join().unwrap();
 /// assert!(dump.to_string().contains("running"));
 /// ```
@@ -23,7 +22,7 @@ pub fn dump() -> Dump {
     take(runtime::current())
 }
 
-impl Runtime {
+impl RawRuntime {
     /// Like [`dump`], of this runtime.
     pub fn dump(&self) -> Dump {
         take(Some(&self.scheduler))

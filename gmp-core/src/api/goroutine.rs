@@ -11,7 +11,6 @@ use std::{fmt, ptr};
 /// A handle to a goroutine, or to a plain thread.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let child = gmp::spawn(|| gmp::current().id());
 /// let id = child.goroutine().id();
 /// assert_eq!(child.join().unwrap(), id);
@@ -31,7 +30,7 @@ impl Goroutine {
         self.0.slot().id()
     }
 
-    /// The name from [`Builder::name`](crate::Builder::name), or the plain thread's.
+    /// The name from `Builder::name`, or the plain thread's.
     pub fn name(&self) -> Option<&str> {
         self.0.name()
     }
@@ -54,7 +53,6 @@ impl fmt::Debug for Goroutine {
 /// The calling goroutine. On a plain thread, a handle to that thread.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// assert_ne!(gmp::spawn(|| gmp::current().id()).join().unwrap(), gmp::current().id());
 /// ```
 pub fn current() -> Goroutine {
@@ -65,7 +63,6 @@ pub fn current() -> Goroutine {
 /// Whether the caller is a goroutine.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// assert!(!gmp::in_goroutine());
 /// assert!(gmp::spawn(gmp::in_goroutine).join().unwrap());
 /// ```
@@ -76,7 +73,6 @@ pub fn in_goroutine() -> bool {
 /// Lets other goroutines run. On a plain thread, lets other threads run.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let child = gmp::spawn(|| ());
 /// while !child.is_finished() {
 ///     gmp::yield_now();
@@ -91,7 +87,6 @@ pub fn yield_now() {
 /// lets a long computation share its thread where it would otherwise be given one of its own.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let sum = gmp::spawn(|| (0..1000u64).inspect(|_| gmp::checkpoint()).sum::<u64>());
 /// assert_eq!(sum.join().unwrap(), 499_500);
 /// ```
@@ -103,7 +98,6 @@ pub fn checkpoint() {
 /// Waits for at least `duration`.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// # use std::time::{Duration, Instant};
 /// let start = Instant::now();
 /// gmp::sleep(Duration::from_micros(200));
@@ -117,7 +111,6 @@ pub fn sleep(duration: Duration) {
 /// Waits until `deadline`.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// # use std::time::{Duration, Instant};
 /// let deadline = Instant::now() + Duration::from_millis(1);
 /// gmp::sleep_until(deadline);
@@ -141,7 +134,6 @@ fn after(duration: Duration) -> Nanos {
 /// Waits for [`Goroutine::unpark`], unless there has been one since the last `park`.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let parent = gmp::current();
 /// gmp::spawn(move || parent.unpark());
 /// gmp::park();
@@ -153,7 +145,6 @@ pub fn park() {
 /// Like [`park`], for at most `timeout`.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// gmp::current().unpark();
 /// gmp::park_timeout(std::time::Duration::MAX); // returns at once
 /// ```
@@ -168,7 +159,6 @@ pub fn park_timeout(timeout: Duration) {
 /// gmp's calls wait as they do on a plain thread.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let found = gmp::spawn(|| gmp::blocking(|| std::fs::metadata(".")));
 /// assert!(found.join().unwrap()?.is_dir());
 /// # std::io::Result::Ok(())

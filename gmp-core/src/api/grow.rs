@@ -15,7 +15,6 @@ const SMALLEST_SEGMENT: usize = 4 << 20;
 /// It works on plain threads too.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// fn depth(n: u32) -> u32 {
 ///     if n == 0 { 0 } else { gmp::grow(64 << 10, || 1 + depth(n - 1)) }
 /// }

@@ -13,7 +13,6 @@ use std::{fmt, ptr};
 /// locals: one that is gone is made anew, and dropped too unless that goes on without end.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// use std::cell::Cell;
 ///
 /// gmp::goroutine_local! { static REQUEST: Cell<u64> = Cell::new(0); }
@@ -33,7 +32,6 @@ macro_rules! goroutine_local {
 /// A static that [`goroutine_local!`](crate::goroutine_local) has declared.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// gmp::goroutine_local!(static TRAIL: std::cell::RefCell<Vec<&'static str>> = Default::default());
 ///
 /// TRAIL.with_borrow_mut(|trail| trail.push("parse"));

@@ -1,10 +1,10 @@
-//! The public face of goroutines and runtimes.
+//! The calls that `gmp` re-exports, and the raw ones on which it builds its own types.
 
 pub(crate) mod dump;
 pub(crate) mod future;
-mod go;
 pub(crate) mod goroutine;
 pub(crate) mod grow;
+pub(crate) mod join;
 pub(crate) mod local;
 pub(crate) mod runtime;
 pub(crate) mod scope;

@@ -1,11 +1,12 @@
 //! Goroutines that borrow from their parent.
 
 use super::goroutine::Goroutine;
-use super::runtime;
-use super::spawn::{self, Builder, JoinHandle, Target};
+use super::join::RawJoinHandle;
+use super::spawn::{self, SpawnOptions, Target};
 use crate::clock::NEVER;
 use crate::goroutine::Children;
 use crate::parking;
+use crate::runtime;
 use crate::sched::context;
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind, resume_unwind};
@@ -15,7 +16,6 @@ use std::{fmt, io, thread};
 /// Runs `f`, which may spawn goroutines that borrow, and waits for all of them.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let mut halves = [[1, 2], [3, 4]];
 /// gmp::scope(|s| {
 ///     for half in &mut halves {
@@ -46,7 +46,7 @@ where
 /// Spawns the children of a [`scope`], on the runtime of whoever made the scope.
 ///
 /// ```compile_fail,E0597
-/// gmp_core::scope(|s| {
+/// gmp::scope(|s| {
 ///     let too_short = String::new();
 ///     let borrowed = &too_short;
 ///     s.spawn(move || borrowed.len());
@@ -63,10 +63,9 @@ pub struct Scope<'scope, 'env: 'scope> {
 impl RefUnwindSafe for Scope<'_, '_> {}
 
 impl<'scope> Scope<'scope, '_> {
-    /// Like [`spawn`](crate::spawn), but `f` may borrow what outlives the scope.
+    /// Like `spawn`, but `f` may borrow what outlives the scope.
     ///
     /// ```
-    /// # use gmp_core as gmp;
     /// let text = String::from("borrowed");
     /// assert_eq!(gmp::scope(|s| s.spawn(|| text.len()).join().unwrap()), 8);
     /// ```
@@ -76,15 +75,15 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        runtime::or_panic(Builder::new().spawn_scoped(self, f))
+        runtime::or_panic(SpawnOptions::default().spawn_scoped(self, f))
     }
 }
 
-impl Builder {
+impl SpawnOptions {
     /// Like [`Scope::spawn`].
     ///
     /// # Errors
-    /// As for [`Builder::spawn`].
+    /// As for [`SpawnOptions::spawn`].
     #[track_caller]
     pub fn spawn_scoped<'scope, F, T>(
         self,
@@ -102,22 +101,21 @@ impl Builder {
     }
 }
 
-/// The [`JoinHandle`] of a scope's child. The scope waits for the child even if this is forgotten.
+/// The `JoinHandle` of a scope's child. The scope waits for the child even if this is forgotten.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// gmp::scope(|s| assert!(s.spawn(|| panic!("handled")).join().is_err()));
 /// ```
 pub struct ScopedJoinHandle<'scope, T> {
-    handle: JoinHandle<T>,
+    handle: RawJoinHandle<T>,
     children: &'scope Children,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
-    /// Like [`JoinHandle::join`]. A panic that is taken here does not make the scope panic.
+    /// Like `JoinHandle::join`. A panic that is taken here does not make the scope panic.
     ///
     /// # Errors
-    /// As for [`JoinHandle::join`].
+    /// As for `JoinHandle::join`.
     pub fn join(self) -> thread::Result<T> {
         self.handle.join().inspect_err(|_| self.children.remove_failure())
     }

@@ -20,7 +20,6 @@ use std::{panic, thread};
 /// permits to waiters before they run), take a lock that it has queued for, or send a message.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// gmp::spawn(|| {
 ///     gmp::pinned(|| {
 ///         let thread = std::thread::current().id();
@@ -50,7 +49,6 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 /// caller parks. It is for code that changes or depends on its thread's state. The thread ends with `f`.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let id = gmp::current().id();
 /// assert!(gmp::lock_os_thread(|| gmp::current().id() == id));
 /// ```

@@ -4,7 +4,6 @@
 //! marks for steals, hand-offs and preemptions. `GMP_DEBUG=trace=FILE` traces a whole process.
 //!
 //! ```
-//! # use gmp_core as gmp;
 //! let path = std::env::temp_dir().join(format!("gmp-{}.json", std::process::id()));
 //! let trace = gmp::trace::start(&path)?;
 //! gmp::Builder::new().name("worker".into()).spawn(|| ())?.join().unwrap();
@@ -14,7 +13,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 
-use super::runtime;
+use crate::runtime;
 use crate::scan::scrub::out_of_line;
 use crate::sched;
 use crate::tracing::session::{self, Session};
@@ -24,7 +23,7 @@ use std::{fmt, io};
 
 /// Starts to trace the caller's runtime, or else the default one, from whenever that starts.
 ///
-/// To trace a [`Runtime`](crate::Runtime) of your own, call this inside its `run`.
+/// To trace a `Runtime` of your own, call this inside its `run`.
 ///
 /// # Errors
 /// If the file cannot be created, or the runtime is being traced already (`AlreadyExists`).

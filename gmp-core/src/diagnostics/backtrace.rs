@@ -84,7 +84,10 @@ fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
     frames.retain(|frame| !frame.is_plumbing());
     let first_own = frames.iter().position(|frame| !frame.is_gmp() && !frame.is_std());
     let call = frames[..first_own.unwrap_or(frames.len())].iter().rposition(Frame::is_gmp);
-    frames.split_off(call.unwrap_or(0))
+    let call = call.unwrap_or(0);
+    // Without a path, a method of the `gmp` crate is known only by having the name of the one that it wraps.
+    let is_wrapped = frames.get(call + 1).is_some_and(|caller| caller.stem() == frames[call].stem());
+    frames.split_off(call + usize::from(is_wrapped))
 }
 
 /// Depending on the debug information, a frame has a path in its name, a file, or both.
@@ -92,6 +95,14 @@ impl Frame {
     fn is_under(&self, modules: &[&str]) -> bool {
         let path = self.function.trim_start_matches(['<', '&']);
         modules.iter().any(|module| path.strip_prefix(module).is_some_and(|rest| rest.starts_with("::")))
+    }
+
+    /// The function's name, without its generic arguments.
+    fn stem(&self) -> &str {
+        self.function
+            .split_once('<')
+            .filter(|(stem, _)| !stem.is_empty())
+            .map_or(&self.function, |(stem, _)| stem)
     }
 
     fn is_in(&self, files: &[&str]) -> bool {
@@ -104,7 +115,7 @@ impl Frame {
         };
         // A path is believed over a file, since a caller's closure may have been written by gmp's macro.
         let has_path = self.function.split('<').next().is_some_and(|start| start.contains("::"));
-        self.is_under(&["gmp_core", "gmp_sync", "gmp_net"])
+        self.is_under(&["gmp", "gmp_core", "gmp_sync", "gmp_net"])
             || !has_path
                 && self.is_in(&["gmp-"])
                 && ["gmp-core", "gmp-sync", "gmp-net"].iter().any(in_package)

@@ -21,7 +21,6 @@ const LINE_WIDTH: usize = 110;
 /// alike form one group, and the largest group comes first. The text is for people, and may change.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let runtime = gmp::Runtime::builder().build()?;
 /// let dump = runtime.run(|| {
 ///     gmp::Builder::new().name("night watch".into()).spawn(gmp::park).unwrap();

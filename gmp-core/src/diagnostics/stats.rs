@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 /// What a runtime is doing and has done. The fields are read one by one while it runs on.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let runtime = gmp::Runtime::builder().procs(2).build()?;
 /// runtime.run(|| ());
 /// let stats = runtime.stats();
@@ -49,7 +48,6 @@ pub struct Stats {
 /// One P's part of [`Stats`].
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let longest_queue = gmp::stats().per_proc.iter().map(|p| p.queued).max();
 /// assert!(longest_queue.unwrap_or(0) < 1000);
 /// ```

@@ -36,7 +36,11 @@ impl<T> Join<T> {
 
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        self.goroutine.0.state.progress() != Progress::Unfinished
+        let finished = self.goroutine.0.state.progress() != Progress::Unfinished;
+        if finished {
+            self.goroutine.0.call_finish_hook();
+        }
+        finished
     }
 
     /// Has the goroutine's end wake `joiner`, in place of any earlier one. False if it has ended.

@@ -139,7 +139,9 @@ unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
             children.add_failure();
         }
         H::count_finished(slot);
-        match slot.state.finish(false) {
+        let remaining = slot.state.finish(false);
+        slot.call_finish_hook();
+        match remaining {
             AfterFinish::Nothing => {}
             AfterFinish::WakeJoiner => wake_joiner::<H>(slot),
             AfterFinish::DropResult => contain(|| (operations.drop_result)(space)),
@@ -155,7 +157,12 @@ unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
 /// because other threads may still be using what it borrowed.
 fn mark_abandoned<H: Host>(slot: &Slot) {
     // It may have been waiting in the destructor of its own result.
-    if slot.state.progress() == Progress::Unfinished && slot.state.finish(true) == AfterFinish::WakeJoiner {
+    if slot.state.progress() != Progress::Unfinished {
+        return;
+    }
+    let remaining = slot.state.finish(true);
+    slot.call_finish_hook();
+    if remaining == AfterFinish::WakeJoiner {
         // SAFETY: invariant 4.
         unsafe { wake_joiner::<H>(slot) }
     }

@@ -17,6 +17,7 @@
 //! 7. Every suspension sets `undo_hook`, to null or to a [`UndoFn`] that the suspended frames borrow. Only the
 //!    holder of the right to run reads it.
 
+mod finish_hook;
 mod frames;
 mod join;
 mod lifecycle;
@@ -29,6 +30,7 @@ pub(crate) mod slab;
 mod slot;
 mod ticket;
 
+pub use finish_hook::FinishHook;
 pub(crate) use frames::{Inspection, on_segment};
 pub(crate) use join::Join;
 pub(crate) use lifecycle::{Host, Plan, create};

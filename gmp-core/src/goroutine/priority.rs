@@ -4,7 +4,6 @@
 /// Goroutines do not inherit it.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// let heartbeat = gmp::Builder::new().priority(gmp::Priority::High).spawn(|| "on time")?;
 /// assert_eq!(heartbeat.join().unwrap(), "on time");
 /// # std::io::Result::Ok(())

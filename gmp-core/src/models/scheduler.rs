@@ -5,9 +5,9 @@
 //! back, so whatever it waits for must get to run by the protocol alone.
 
 use super::*;
-use crate::Runtime;
 use crate::shim::model::thread::{Bell, settle, without_sysmon};
 use crate::shim::model::unexplored;
+use crate::{Config, RawRuntime as Runtime};
 
 const fn bounded(preemptions: usize) -> Model {
     Model { atomics: 256, ..Model::bounded(preemptions) }
@@ -16,8 +16,14 @@ const fn bounded(preemptions: usize) -> Model {
 /// An idle runtime with as many Ms as Ps.
 fn idle_runtime(procs: usize) -> Runtime {
     unexplored(|| {
-        let builder = Runtime::builder().procs(procs).max_threads(procs).stack_size(64 << 10);
-        let runtime = builder.time_slice(Duration::MAX).build().unwrap();
+        let config = Config {
+            procs: Some(procs),
+            max_threads: procs,
+            stack_size: Some(64 << 10),
+            time_slice: Duration::MAX,
+            ..Config::default()
+        };
+        let runtime = config.start().unwrap();
         keep(runtime.scheduler.share()); // loom cannot see how an `Arc` orders its last drop
         if procs > 1 {
             meet(&runtime);
@@ -54,7 +60,7 @@ fn meet(runtime: &Runtime) {
 }
 
 /// Has `spawn` start a goroutine, and waits for it to run. Its P then goes idle.
-fn await_child(spawn: impl Fn(Box<dyn FnOnce() + Send>) -> crate::JoinHandle<()>) {
+fn await_child(spawn: impl Fn(Box<dyn FnOnce() + Send>) -> crate::RawJoinHandle<()>) {
     let ran = shared::<Bell>();
     spawn(Box::new(|| ran.ring()));
     ran.wait();

@@ -6,6 +6,7 @@
 //! | `ABANDONED` | the scheduler | with `FINISHED`: there will never be a result |
 //! | `DETACHED` | the join handle | nobody will take the result |
 //! | `AWAITED` | the join handle | the joiner's cell is filled |
+//! | `HOOKED` | the join handle | there is a finish hook to call |
 //!
 //! Whichever of `FINISHED` and `DETACHED` comes second drops the result. The joiner's cell belongs to
 //! the handle while `AWAITED` is clear, and to the finisher if it finds `AWAITED` set. The handle
@@ -18,7 +19,8 @@ const FINISHED: u64 = 1;
 const ABANDONED: u64 = 2;
 const DETACHED: u64 = 4;
 const AWAITED: u64 = 8;
-const REFERENCE: u64 = 16;
+const HOOKED: u64 = 16;
+const REFERENCE: u64 = 32;
 
 #[derive(Default)]
 pub(crate) struct JoinState(AtomicU64);
@@ -80,6 +82,17 @@ impl JoinState {
     /// Takes the joiner's cell back. False if the goroutine has finished.
     pub(crate) fn retract_joiner(&self) -> bool {
         self.before_finish(|word| word & !AWAITED)
+    }
+
+    /// False if the goroutine has finished.
+    pub(crate) fn set_hooked(&self) -> bool {
+        self.before_finish(|word| word | HOOKED)
+    }
+
+    /// Final for a caller who has seen the goroutine finished.
+    #[inline]
+    pub(crate) fn is_hooked(&self) -> bool {
+        self.0.load(Relaxed) & HOOKED != 0
     }
 
     #[inline]

@@ -1,4 +1,9 @@
 //! Putting the parts together: a scheduler with its threads, and the thread that all runtimes share.
 
+mod default;
 mod lifecycle;
-pub(crate) mod scavenger;
+mod raw;
+mod scavenger;
+
+pub(crate) use default::{current, current_or_start, or_panic};
+pub use raw::RawRuntime;

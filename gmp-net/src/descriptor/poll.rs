@@ -166,7 +166,7 @@ fn default_runtime() -> io::Result<RuntimeId> {
     if let Some(id) = DEFAULT.get() {
         return Ok(*id);
     }
-    let id = gmp_core::Builder::new().spawn(RuntimeId::current)?.join().ok().flatten();
+    let id = gmp_core::SpawnOptions::default().spawn(RuntimeId::current)?.join().ok().flatten();
     let id = id.ok_or_else(|| io::Error::other("the default runtime cannot run a goroutine"))?;
     Ok(*DEFAULT.get_or_init(|| id))
 }

@@ -99,7 +99,7 @@ impl<F: Fn(io::Error)> Drop for Duty<'_, F> {
 fn side_by_side(here: impl FnOnce() -> u64, beside: impl FnOnce() -> u64 + Send) -> io::Result<(u64, u64)> {
     if gmp_core::in_goroutine() {
         gmp_core::scope(|scope| {
-            let other = gmp_core::Builder::new().spawn_scoped(scope, beside)?;
+            let other = gmp_core::SpawnOptions::default().spawn_scoped(scope, beside)?;
             Ok((here(), other.join().unwrap_or(0)))
         })
     } else {

@@ -3,7 +3,6 @@
 /// Starts a goroutine, and gives its [`JoinHandle`](crate::JoinHandle). Dropping that detaches it.
 ///
 /// ```
-/// # use gmp_core as gmp;
 /// use gmp::go;
 ///
 /// fn add(a: u32, b: u32) -> u32 { a + b }
@@ -19,7 +18,7 @@
 /// The call form is `path(args)`. For anything else, a method call too, write a closure:
 ///
 /// ```compile_fail
-/// # use gmp_core::go;
+/// # use gmp::go;
 /// go!(String::new().len());
 /// ```
 ///

@@ -1,0 +1,77 @@
+//! The ownership of a running scheduler.
+
+use super::scavenger;
+use crate::diagnostics::stats::Stats;
+use crate::diagnostics::{self, overflow};
+use crate::scan::scrub::far_out_of_line;
+use crate::sched::{self, Scheduler};
+use crate::settings::{self, Config};
+use crate::{stack, sys};
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// What `gmp::Runtime` wraps and documents. Dropping it stops the scheduler.
+pub struct RawRuntime {
+    pub(crate) scheduler: Arc<Scheduler>,
+    _scavenger: scavenger::KeepAlive,
+}
+
+impl UnwindSafe for RawRuntime {}
+impl RefUnwindSafe for RawRuntime {}
+
+impl Config {
+    /// Starts the runtime.
+    ///
+    /// # Errors
+    /// If a setting is bad, here or in the environment, or there is no thread or descriptor to be had.
+    pub fn start(self) -> io::Result<RawRuntime> {
+        far_out_of_line(|| self.start_in_line())
+    }
+
+    fn start_in_line(self) -> io::Result<RawRuntime> {
+        let settings = self.check()?;
+        if settings.debug.mprotect_guards {
+            stack::prefer_mprotect();
+        }
+        sys::process::prepare();
+        overflow::install_handler();
+        let scavenger = scavenger::KeepAlive::new()?;
+        let runtime = RawRuntime { scheduler: Scheduler::start(settings)?, _scavenger: scavenger };
+        diagnostics::switches::apply(&runtime.scheduler)?;
+        Ok(runtime)
+    }
+}
+
+impl RawRuntime {
+    /// How many goroutines may run at once.
+    pub fn procs(&self) -> usize {
+        self.scheduler.procs()
+    }
+
+    /// Changes how many goroutines may run at once. A surplus P stops after its current goroutine.
+    ///
+    /// # Errors
+    /// If `procs` is not from 1 to 4096.
+    pub fn set_procs(&self, procs: usize) -> io::Result<()> {
+        self.scheduler.set_procs(settings::procs(procs)?);
+        Ok(())
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> Stats {
+        Stats::of(&self.scheduler)
+    }
+}
+
+impl Drop for RawRuntime {
+    fn drop(&mut self) {
+        sched::announced(|| far_out_of_line(|| self.scheduler.stop()));
+    }
+}
+
+impl fmt::Debug for RawRuntime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawRuntime").field("procs", &self.procs()).finish_non_exhaustive()
+    }
+}

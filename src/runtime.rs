@@ -1,0 +1,152 @@
+//! Runtimes of one's own, and their settings.
+
+use crate::join_handle::JoinHandle;
+use gmp_core::{Config, Dump, OnPanic, RawRuntime, Stats};
+use std::time::Duration;
+use std::{fmt, io};
+
+/// A scheduler and its threads, independent of every other.
+///
+/// Most programs need none, because the first spawn starts the default runtime. Tests and libraries
+/// can have their own.
+///
+/// ```
+/// let runtime = gmp::Runtime::builder().procs(2).build()?;
+/// let words = ["may", "borrow"];
+/// assert_eq!(runtime.run(|| gmp::spawn(gmp::procs).join().unwrap() + words.len()), 4);
+/// # std::io::Result::Ok(())
+/// ```
+///
+/// # Dropping
+///
+/// Dropping a runtime stops its scheduling and its idle threads, and does not wait for one that is
+/// blocked or spinning. Unfinished goroutines are abandoned, never unwound by force. One that has not
+/// started has its closure dropped, as a rule inside this drop. One that has started keeps its stack
+/// and its locks for ever, and receives no further message, except through a future that it has left pending.
+/// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned), or
+/// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
+/// other than glibc, that thread stays, asleep.
+///
+/// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
+/// returns to the head of its channel (several do so in any order), a select's send is withdrawn, a lock or a
+/// permit is released, and a `notify_one` wakes the next waiter. A `Condvar` waiter that has run, and now waits
+/// for the mutex, has collected its notification.
+pub struct Runtime(RawRuntime);
+
+impl Runtime {
+    /// Settings to start from.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    /// Runs `f` as a goroutine, and waits for it. Goroutines that it has spawned run on.
+    ///
+    /// # Panics
+    /// If `f` does, with the same payload, or if it cannot get a stack.
+    #[track_caller]
+    pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        self.0.run(f)
+    }
+
+    /// Like [`spawn`](crate::spawn), on this runtime.
+    #[track_caller]
+    pub fn spawn<F, T>(&self, f: F) -> JoinHandle<T>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        JoinHandle(self.0.spawn(f))
+    }
+
+    /// How many goroutines may run at once.
+    pub fn procs(&self) -> usize {
+        self.0.procs()
+    }
+
+    /// Changes how many goroutines may run at once. A surplus P stops after its current goroutine.
+    ///
+    /// # Errors
+    /// If `procs` is not from 1 to 4096.
+    pub fn set_procs(&self, procs: usize) -> io::Result<()> {
+        self.0.set_procs(procs)
+    }
+
+    /// Its counters.
+    pub fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    /// Like [`dump`](crate::dump), of this runtime.
+    pub fn dump(&self) -> Dump {
+        self.0.dump()
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").field("procs", &self.procs()).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Runtime`]. What is set here wins over the environment.
+///
+/// ```
+/// gmp::Runtime::builder().procs(3).stack_size(256 << 10).install()?;
+/// assert_eq!(gmp::spawn(gmp::procs).join().unwrap(), 3);
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "nothing starts before `build` or `install`"]
+pub struct RuntimeBuilder(Config);
+
+impl RuntimeBuilder {
+    /// How many goroutines may run at once, from 1 to 4096. The default is `GMP_PROCS`, or else the
+    /// CPUs that affinity and the cgroup quota allow. One P does not imply mutual exclusion.
+    pub fn procs(self, procs: usize) -> Self {
+        Self(Config { procs: Some(procs), ..self.0 })
+    }
+
+    /// How far a stack may grow: at most 1 GiB, and rounded up to a multiple of 64 KiB. The default is
+    /// `GMP_STACK_SIZE`, or else 8 MiB. Only the pages that a goroutine touches cost memory.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self(Config { stack_size: Some(bytes), ..self.0 })
+    }
+
+    /// The most threads that may run goroutines, blocked ones included. At the cap, work waits.
+    /// The default is 10,000.
+    pub fn max_threads(self, max_threads: usize) -> Self {
+        Self(Config { max_threads, ..self.0 })
+    }
+
+    /// How long a goroutine may run before it is told to yield. The default is 10 ms.
+    pub fn time_slice(self, time_slice: Duration) -> Self {
+        Self(Config { time_slice, ..self.0 })
+    }
+
+    /// Whether a goroutine that has started may change threads. The default is true. If it is false,
+    /// every goroutine runs as if inside [`pinned`](crate::pinned).
+    pub fn migrate(self, migrate: bool) -> Self {
+        Self(Config { migrate, ..self.0 })
+    }
+
+    /// What a goroutine's panic does.
+    pub fn on_panic(self, on_panic: OnPanic) -> Self {
+        Self(Config { on_panic, ..self.0 })
+    }
+
+    /// Starts the runtime.
+    ///
+    /// # Errors
+    /// If a setting is bad, here or in the environment, or there is no thread or descriptor to be had.
+    pub fn build(self) -> io::Result<Runtime> {
+        self.0.start().map(Runtime)
+    }
+
+    /// Starts the runtime as the default one, which lasts as long as the process.
+    ///
+    /// # Errors
+    /// As for [`build`](Self::build), and if the default runtime has started.
+    pub fn install(self) -> io::Result<()> {
+        self.0.install()
+    }
+}

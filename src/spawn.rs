@@ -1,0 +1,107 @@
+//! Starting goroutines.
+
+use crate::join_handle::JoinHandle;
+use gmp_core::{Priority, Scope, ScopedJoinHandle, SpawnOptions};
+use std::io;
+
+/// Starts a goroutine on the caller's runtime, or else on the default one. [`go!`](crate::go) is
+/// short for this.
+///
+/// ```
+/// let answer = gmp::spawn(|| 6 * 7);
+/// assert_eq!(answer.join().unwrap(), 42);
+/// ```
+///
+/// What crosses between goroutines must be `Send`, the closure as well as its result:
+///
+/// ```compile_fail,E0277
+/// let shared = std::rc::Rc::new(1);
+/// gmp::spawn(move || *shared);
+/// ```
+/// ```compile_fail,E0277
+/// gmp::spawn(|| std::rc::Rc::new(1));
+/// ```
+///
+/// # The thread-local rule
+///
+/// A goroutine may resume on another thread. Make no call that may switch goroutines inside
+/// `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
+/// within [`pinned`](crate::pinned) or [`lock_os_thread`](crate::lock_os_thread). Breaking this rule
+/// can be undefined behaviour without `unsafe`.
+///
+/// # Panics
+/// If the default runtime cannot start. [`Builder::spawn`] returns that as an error.
+#[inline]
+#[track_caller]
+pub fn spawn<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    JoinHandle(gmp_core::spawn(f))
+}
+
+/// Starts a goroutine with a name, a stack size or a priority.
+///
+/// ```
+/// let builder = gmp::Builder::new().name("parser".into()).stack_size(64 << 20);
+/// let parser = builder.spawn(|| gmp::current().name().map(str::len))?;
+/// assert_eq!(parser.join().unwrap(), Some(6));
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug, Default)]
+#[must_use = "nothing starts before `spawn`"]
+pub struct Builder(SpawnOptions);
+
+impl Builder {
+    /// No name, the runtime's stack size, and [`Priority::Normal`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The name to show in panics, dumps and traces.
+    pub fn name(self, name: String) -> Self {
+        Self(SpawnOptions { name: Some(name), ..self.0 })
+    }
+
+    /// How far the stack may grow: at most 1 GiB, and rounded up to a multiple of 64 KiB.
+    pub fn stack_size(self, bytes: usize) -> Self {
+        Self(SpawnOptions { stack_size: Some(bytes), ..self.0 })
+    }
+
+    /// How urgently it runs.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self(SpawnOptions { priority, ..self.0 })
+    }
+
+    /// Like [`spawn`].
+    ///
+    /// # Errors
+    /// If the stack size is too large, or the default runtime cannot start. A stack is found only when
+    /// the goroutine first runs, so the lack of one shows in [`JoinHandle::join`].
+    #[track_caller]
+    pub fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        self.0.spawn(f).map(JoinHandle)
+    }
+
+    /// Like [`Scope::spawn`].
+    ///
+    /// # Errors
+    /// As for [`Builder::spawn`].
+    #[track_caller]
+    pub fn spawn_scoped<'scope, F, T>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        self.0.spawn_scoped(scope, f)
+    }
+}
