@@ -68,11 +68,16 @@ where_supported! {
 
     pub mod compat;
 
+    mod attributes;
     mod go;
     mod join_handle;
     mod runtime;
     mod spawn;
 
+    #[doc(hidden)]
+    pub use attributes::expansion as __private;
+    #[doc(inline)]
+    pub use attributes::main;
     pub use join_handle::{JoinFuture, JoinHandle};
     pub use runtime::{Runtime, RuntimeBuilder};
     pub use spawn::{Builder, spawn};

@@ -1,0 +1,41 @@
+//! `#[gmp::main]` and `#[gmp::test]`. `gmp-macros` expands them.
+
+pub mod expansion;
+
+/// Runs `main` as a goroutine on the default runtime, with virtual threads and interception.
+///
+/// ```
+/// #[gmp::main]
+/// fn main() -> Result<(), Box<dyn std::error::Error>> {
+///     let answer = gmp::spawn(|| "42".parse::<u32>());
+///     assert_eq!(answer.join().unwrap()?, 42);
+///     Ok(())
+/// }
+/// ```
+///
+/// `main` may return whatever it could without the attribute. When it returns, the process ends, whatever other
+/// goroutines are doing. If it panics, the exit code is 101.
+///
+/// # Settings
+///
+/// Each setting calls the method of the same name on [`RuntimeBuilder`](crate::RuntimeBuilder), and so wins over the
+/// environment. Its value is any expression.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// #[gmp::main(procs = 4, stack_size = 256 << 10, time_slice = Duration::from_millis(5))]
+/// fn main() {
+///     assert_eq!(gmp::procs(), 4);
+/// }
+/// ```
+///
+/// | setting | default |
+/// |---|---|
+/// | `procs`, `stack_size`, `max_threads`, `time_slice`, `migrate`, `on_panic` | the builder's |
+/// | `virtual_threads` | `true`, whatever `GMP_VIRTUAL_THREADS` says |
+/// | `intercept` | `true`. With `false` written here, the program leaves libc's functions alone |
+/// | `crate` | `::gmp`. It is the path of this crate, for a program that has renamed it |
+///
+/// If the runtime cannot start, as with `procs = 0`, the program says why and exits with code 1.
+pub use gmp_macros::main;

@@ -1,0 +1,28 @@
+//! What the attributes' expansions call. It is public only for them.
+
+use crate::runtime::{Runtime, RuntimeBuilder};
+use crate::spawn::Builder;
+use std::io::Write;
+use std::panic::resume_unwind;
+use std::process::{ExitCode, Termination};
+
+/// The defaults of both attributes.
+pub fn builder() -> RuntimeBuilder {
+    Runtime::builder()
+}
+
+/// The body of `#[gmp::main]`. The result is reported inside the goroutine, so it need not be `Send`.
+#[track_caller]
+pub fn main<T: Termination + 'static>(builder: RuntimeBuilder, main: fn() -> T) -> ExitCode {
+    let started = match builder.install() {
+        Ok(()) => Builder::new().name("main".into()).spawn(move || main().report()),
+        Err(error) => Err(error),
+    };
+    match started {
+        Ok(main) => main.join().unwrap_or_else(|panic| resume_unwind(panic)),
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "gmp: the runtime cannot start: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
