@@ -91,6 +91,7 @@ pub(crate) struct DebugFlags {
     pub trace: Option<PathBuf>,
     pub chaos: Option<u64>,
     pub mprotect_guards: bool,
+    pub trust_seccomp: bool,
     pub sigquit_dump: bool,
 }
 
@@ -104,7 +105,7 @@ impl DebugFlags {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let bad = || {
                 let accepted = "a comma-separated list of schedtrace=MS (1 or more), trace=FILE, \
-                                chaos=SEED (a whole number), guards=mprotect and sigquit=dump";
+                                chaos=SEED (a whole number), guards=mprotect, seccomp=trust and sigquit=dump";
                 invalid("GMP_DEBUG", item, accepted)
             };
             match item.split_once('=').ok_or_else(bad)? {
@@ -115,6 +116,7 @@ impl DebugFlags {
                 ("trace", file) if !file.is_empty() => flags.trace = Some(file.into()),
                 ("chaos", seed) => flags.chaos = Some(seed.parse().map_err(|_| bad())?),
                 ("guards", "mprotect") => flags.mprotect_guards = true,
+                ("seccomp", "trust") => flags.trust_seccomp = true,
                 ("sigquit", "dump") => flags.sigquit_dump = true,
                 _ => return Err(bad()),
             }

@@ -63,7 +63,7 @@ fn shows_id_name_site_wait_and_the_users_frames() {
         assert!(group.contains(&format!("spawned at {}:{line}:", file!())), "{group}");
         let (inner, outer) = (group.find("wait_for_orders"), group.find("day_shift"));
         assert!(inner.is_some() && inner < outer, "{group}");
-        for noise in ["corosensei", "suspend", "diagnostics", "catch_unwind", "payload", "group_once"] {
+        for noise in ["coroutine", "suspend", "diagnostics", "catch_unwind", "payload", "group_once"] {
             assert!(!group.contains(noise), "{group}");
         }
         sender.send(40).unwrap();

@@ -74,8 +74,8 @@ fn parse(text: &str) -> Vec<Frame> {
     frames
 }
 
-/// The unwinder starts in the dump's own code, and goes on past the goroutine's entry into the stack
-/// of whoever takes the dump. A binary without symbols gives nothing to cut at, and nothing to read.
+/// The unwinder starts in the dump's own code, and ends beyond the goroutine's closure.
+/// A binary without symbols gives nothing to cut at, and nothing to read.
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
     let is_callback = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_callback");
     let Some(callback) = frames.iter().position(is_callback) else { return Vec::new() };
@@ -129,13 +129,19 @@ impl Frame {
     fn is_entry(&self) -> bool {
         self.is_under(&["gmp_core::goroutine::payload", "gmp_core::goroutine::lifecycle"])
             || self.is_in(&["src/goroutine/payload.rs", "src/goroutine/lifecycle.rs"]) && self.is_gmp()
-            || self.function.contains("coroutine_func")
     }
 
     /// Whether all it does is call a closure, catch a panic or change stacks.
     fn is_plumbing(&self) -> bool {
-        self.is_under(&["corosensei", "std::panicking", "std::panic", "core::panic", "core::ops::function"])
-            || self.is_in(&["/corosensei-", "/std/src/panic", "/core/src/panic", "/core/src/ops/function.rs"])
-            || ["__rust_try", "stack_call_trampoline"].contains(&self.function.as_str())
+        self.is_under(&[
+            "gmp_core::stack::coroutine",
+            "gmp_core::sys::switch",
+            "std::panicking",
+            "std::panic",
+            "core::panic",
+            "core::ops::function",
+        ]) || self.is_in(&["/std/src/panic", "/core/src/panic", "/core/src/ops/function.rs"])
+            || self.is_in(&["src/stack/coroutine.rs"]) && self.is_gmp()
+            || self.function == "__rust_try"
     }
 }

@@ -5,30 +5,11 @@ use super::slot::{Segment, Slot};
 use crate::protocol::park::Round;
 use crate::stack::{self, GUARD_SIZE, Stack};
 use crate::sys::arch;
-use corosensei::stack::StackPointer;
 use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::Relaxed;
-
-/// How far below a recorded stack pointer frames may reach. Unoptimised code switches a few calls
-/// deeper than where the pointer was read.
-const UNRECORDED: usize = 1024;
-
-// SAFETY: `on_segment` has a guarded `Stack` for this range.
-unsafe impl corosensei::stack::Stack for &Segment {
-    /// corosensei asks for this just before it switches, which is the moment to note where from.
-    #[inline(always)]
-    fn base(&self) -> StackPointer {
-        self.outer_frames.set(arch::stack_pointer() - arch::SWITCH_FRAME);
-        StackPointer::new(self.range.end).unwrap_or(StackPointer::MAX)
-    }
-
-    fn limit(&self) -> StackPointer {
-        StackPointer::new(self.range.start).unwrap_or(StackPointer::MAX)
-    }
-}
 
 /// Runs `body` on `stack`, as a segment of `slot`, and returns its panic if it has one.
 ///
@@ -41,12 +22,15 @@ pub(crate) unsafe fn on_segment(
 ) -> std::thread::Result<()> {
     let segment =
         Segment { range: stack.range(), outer_frames: Cell::new(0), outer: slot.segment.load(Relaxed) };
-    corosensei::on_stack(&segment, || {
+    let mut result = Ok(());
+    let mut linked = || {
         slot.segment.store(ptr::from_ref(&segment).cast_mut(), Relaxed);
-        let result = catch_unwind(AssertUnwindSafe(body));
+        result = catch_unwind(AssertUnwindSafe(&mut *body));
         slot.segment.store(segment.outer, Relaxed);
-        result
-    })
+    };
+    // SAFETY: the stack is borrowed mutably, and guarded as the caller promises.
+    unsafe { stack::on_stack(stack.range(), &segment.outer_frames, &mut linked) };
+    result
 }
 
 /// One stack or segment of a suspended goroutine.
@@ -99,7 +83,7 @@ impl Runnable {
     /// The parts of a goroutine that has started, innermost first, if it uses no other stack.
     fn claimed_parts(&self) -> impl Iterator<Item = Part> {
         let slot = self.slot();
-        let mut next = Some((self.saved_stack_pointer(), slot.segment.load(Relaxed)));
+        let mut next = Some((slot.stack_pointer.load(Relaxed), slot.segment.load(Relaxed)));
         std::iter::from_fn(move || {
             let (frames, segment) = next.take()?;
             // SAFETY: invariant 2. The goroutine is suspended, so the frames that hold its segments stay.
@@ -122,19 +106,6 @@ impl Runnable {
     /// be scanned, and it is unknown where the frames below them end.
     pub(crate) fn is_on_known_stacks(&self) -> bool {
         self.claimed_parts().all(|part| part.is_known())
-    }
-
-    /// Where the switch has saved the last registers. If it was not inlined, that is a little below
-    /// what `suspend` recorded. corosensei keeps the exact address private, so this takes the lowest of
-    /// the coroutine's words that points there. Any other such word only widens the range.
-    fn saved_stack_pointer(&self) -> usize {
-        let (slot, word) = (self.slot(), size_of::<usize>());
-        let recorded = slot.stack_pointer.load(Relaxed);
-        let coroutine = slot.coroutine.get().expose_provenance();
-        // SAFETY: aligned words of a field of the slot.
-        let words =
-            (0..size_of_val(&slot.coroutine)).step_by(word).map(|at| unsafe { arch::peek(coroutine + at) });
-        words.filter(|&at| at >= recorded - UNRECORDED && at % word == 0).fold(recorded, usize::min)
     }
 
     /// How many bytes its live frames take.
@@ -173,7 +144,7 @@ impl Inspection {
     pub(crate) fn shrink(&mut self) {
         for part in self.goroutine.parts() {
             // SAFETY: nothing lives below, and the inspection keeps the goroutine from running.
-            unsafe { stack::release_below(part.limit, part.live.start - UNRECORDED) };
+            unsafe { stack::release_below(part.limit, part.live.start) };
         }
     }
 

@@ -5,12 +5,11 @@ use super::slot::{Callback, Coroutine, Request, Slot, UndoFn};
 use crate::protocol::park::Round;
 use crate::stack::{self, Stack};
 use crate::sys::{arch, fault};
-use corosensei::CoroutineResult;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
-pub(super) type Yielder = corosensei::Yielder<Callback, Request>;
+pub(super) type Yielder = stack::Yielder<Callback, Request>;
 
 /// The right to run a goroutine (invariant 2). Dropping it leaks the goroutine.
 #[must_use]
@@ -55,13 +54,12 @@ impl Runnable {
         let coroutine = self.coroutine().as_mut().expect("a goroutine with a stack");
         arch::clear_saved_registers();
         let result = coroutine.resume(callback);
+        let stack_pointer = coroutine.stack_pointer();
+        self.0.stack_pointer.store(stack_pointer, Relaxed);
         if unguarded {
             self.set_guard(false);
         }
-        match result {
-            CoroutineResult::Yield(request) => request,
-            CoroutineResult::Return(()) => Request::Exit,
-        }
+        result.unwrap_or(Request::Exit)
     }
 
     #[cold]
@@ -108,7 +106,6 @@ pub(crate) unsafe fn suspend(slot: &Slot, request: Request, undo_hook: *const Un
     loop {
         // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
         let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };
-        slot.stack_pointer.store(arch::stack_pointer() - arch::SWITCH_FRAME, Relaxed);
         let Some(callback) = yielder.suspend(request) else { return };
         // SAFETY: `Inspection::run_inside` lends it for this one call.
         unsafe { run_callback(yielder, callback) };

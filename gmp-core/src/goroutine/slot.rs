@@ -6,7 +6,7 @@ use super::priority::Priority;
 use crate::protocol::join::JoinState;
 use crate::protocol::park::{ParkWord, Round};
 use crate::shim::{Condvar, Mutex};
-use crate::stack::{SIZE_UNIT, Stack};
+use crate::stack::{self, SIZE_UNIT};
 use crate::sys::arch;
 use crossbeam_utils::atomic::AtomicCell;
 use std::any::Any;
@@ -84,11 +84,7 @@ pub(crate) struct Slot {
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]
-// corosensei's `sanitizer` feature adds to the three words that a coroutine keeps beside its stack.
-const _: () = assert!(
-    size_of::<Slot>() <= 320 || size_of::<Coroutine>() > size_of::<(Stack, [usize; 3])>(),
-    "every goroutine pays for a slot"
-);
+const _: () = assert!(size_of::<Slot>() <= 320, "every goroutine pays for a slot");
 
 // SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
 // the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
@@ -142,7 +138,7 @@ impl Slot {
 /// What a resumed goroutine is to do in place of going on: call this, and suspend again.
 pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
 
-pub(super) type Coroutine = corosensei::Coroutine<Callback, Request, (), Stack>;
+pub(super) type Coroutine = stack::Coroutine<Callback, Request>;
 
 /// The first field of a `parking::UndoHook`. It is called with its own address and a claim's token.
 pub(crate) struct UndoFn(pub unsafe fn(*const UndoFn, u32));

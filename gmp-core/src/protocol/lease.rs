@@ -74,7 +74,8 @@ impl<T> Lease<T> {
     pub(crate) fn revoke(&self, still_wanted: impl FnOnce() -> bool) -> Result<Option<T>, Refused> {
         let _negotiation = lock(&self.negotiation);
         self.asked.store(true, Relaxed);
-        let outside = heavy_fence() && !self.inside.load(Acquire);
+        heavy_fence();
+        let outside = !self.inside.load(Acquire);
         // SAFETY: invariant 2. The tenant is outside, and if it enters now it sees `asked` and waits.
         let taken =
             (outside && still_wanted()).then(|| self.value.with_mut(|value| unsafe { (*value).take() }));

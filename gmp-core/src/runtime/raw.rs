@@ -34,6 +34,9 @@ impl Config {
         if settings.debug.mprotect_guards {
             stack::prefer_mprotect();
         }
+        if settings.debug.trust_seccomp {
+            sys::trust_filters();
+        }
         sys::process::prepare();
         overflow::install_handler();
         let scavenger = scavenger::KeepAlive::new()?;

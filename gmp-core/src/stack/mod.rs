@@ -12,13 +12,14 @@
 //!
 //! Invariant: a [`Stack`] is the sole owner of its range, which stays mapped while the `Stack` exists.
 
+mod coroutine;
 mod guard;
 pub(crate) mod pool;
 
+pub(crate) use coroutine::{Coroutine, Yielder, on_stack};
 pub(crate) use guard::{GUARD_SIZE, prefer_mprotect, set_temporary_guard};
 
 use crate::sys::{arch, memory};
-use corosensei::stack::StackPointer;
 use guard::Guard;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -107,18 +108,5 @@ pub(crate) unsafe fn release_below(limit: usize, live: usize) {
     if end > limit {
         // SAFETY: the caller's promise.
         unsafe { memory::release(&(limit..end)) }
-    }
-}
-
-// SAFETY: the range is ours and aligned, and is guarded whenever it runs (see `is_guarded`).
-unsafe impl corosensei::stack::Stack for Stack {
-    #[inline]
-    fn base(&self) -> StackPointer {
-        StackPointer::new(self.range().end).unwrap_or(StackPointer::MAX)
-    }
-
-    #[inline]
-    fn limit(&self) -> StackPointer {
-        StackPointer::new(self.limit).unwrap_or(StackPointer::MAX)
     }
 }

@@ -3,8 +3,6 @@
 use std::arch::asm;
 
 pub(crate) const CACHE_LINE: usize = 64;
-/// How many bytes below the caller's stack pointer a context switch saves registers in.
-pub(crate) const SWITCH_FRAME: usize = if cfg!(target_arch = "x86_64") { 24 } else { 32 };
 
 #[inline(always)]
 pub(crate) fn stack_pointer() -> usize {
@@ -72,14 +70,16 @@ pub(crate) fn clear_saved_registers() {
 #[inline(always)]
 pub(crate) fn scrub<const BYTES: usize>() {
     const { assert!(BYTES > 0 && BYTES <= 4096 && BYTES.is_multiple_of(32)) };
-    // SAFETY: uses the stack as a call would, from the top down, and puts the pointer back.
+    // SAFETY: writes only below the stack pointer, from the top down, which assembly without `nostack` may.
+    // The pointer stays where the function's unwind information says that it is.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("2:", "push 0", "push 0", "push 0", "push 0", "sub {left}, 32", "jnz 2b", "add rsp, {bytes}",
-            left = inout(reg) BYTES => _, bytes = const BYTES);
+        asm!("xorps {zero}, {zero}", "2:", "sub {at}, 32", "movups [rsp + {at} + 16], {zero}", "movups [rsp + {at}], {zero}",
+            "cmp {at}, -{bytes}", "jne 2b",
+            at = inout(reg) 0isize => _, zero = out(xmm_reg) _, bytes = const BYTES);
         #[cfg(target_arch = "aarch64")]
-        asm!("2:", "stp xzr, xzr, [sp, #-16]!", "stp xzr, xzr, [sp, #-16]!", "subs {left}, {left}, #32",
-            "b.ne 2b", "add sp, sp, #{bytes}", left = inout(reg) BYTES => _, bytes = const BYTES);
+        asm!("mov {at}, sp", "2:", "stp xzr, xzr, [{at}, #-16]!", "stp xzr, xzr, [{at}, #-16]!",
+            "subs {left}, {left}, #32", "b.ne 2b", at = out(reg) _, left = inout(reg) BYTES => _);
     }
 }
 

@@ -1,23 +1,45 @@
 //! A pair of fences that together act as two sequentially consistent ones, where one side is nearly
 //! free and the other pays for both by interrupting every running thread of the process.
+//!
+//! Where the kernel does not offer that, both sides use a real fence. It may also stop offering it, when the
+//! program installs a seccomp filter. The heavy side then clears `ASYMMETRIC`, and once waits out the light sides
+//! that read it too early. Such a thread had executed its store before that read, so the store only has to leave
+//! its processor's store buffer. That takes nanoseconds, and at the latest the next interrupt or context switch.
 
 use super::os;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence, fence};
+use std::sync::Once;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, compiler_fence, fence};
+use std::time::Duration;
 
-/// Settled before any thread that uses the pair starts.
-static LOPSIDED: AtomicBool = AtomicBool::new(false);
+/// Two ticks of the slowest kernel timer.
+const STORES_DRAINED: Duration = Duration::from_millis(20);
+
+/// Set before any thread that uses the pair starts, and cleared at most once.
+static ASYMMETRIC: AtomicBool = AtomicBool::new(false);
+/// Complete once every light side is a real fence.
+static SYMMETRIC: Once = Once::new();
 
 pub(super) fn init() {
-    LOPSIDED.store(os::register_process_barrier(), Ordering::Relaxed);
+    if os::register_process_barrier() { ASYMMETRIC.store(true, Relaxed) } else { SYMMETRIC.call_once(|| ()) }
 }
 
 #[inline(always)]
 pub(crate) fn light() {
-    if LOPSIDED.load(Ordering::Relaxed) { compiler_fence(Ordering::SeqCst) } else { fence(Ordering::SeqCst) }
+    compiler_fence(SeqCst);
+    if !ASYMMETRIC.load(Relaxed) {
+        fence(SeqCst);
+    }
 }
 
-/// Returns false if the kernel refused, as it may for lack of memory. Nothing is then ordered.
-pub(crate) fn heavy() -> bool {
-    fence(Ordering::SeqCst);
-    !LOPSIDED.load(Ordering::Relaxed) || os::process_barrier()
+pub(crate) fn heavy() {
+    fence(SeqCst);
+    if !(ASYMMETRIC.load(Relaxed) && os::process_barrier()) {
+        SYMMETRIC.call_once(|| {
+            if ASYMMETRIC.swap(false, SeqCst) {
+                std::thread::sleep(STORES_DRAINED);
+            }
+        });
+    }
+    fence(SeqCst);
 }

@@ -35,6 +35,8 @@ pub(super) fn process_barrier() -> bool {
     false
 }
 
+pub(crate) fn trust_filters() {}
+
 pub(crate) fn ask_for_prompt_wakeups() {}
 
 pub(crate) fn current_cpu() -> Option<usize> {

@@ -7,13 +7,15 @@ pub(crate) mod fork;
 pub(crate) mod memory;
 pub(crate) mod poll;
 pub(crate) mod process;
+pub(crate) mod sanitizer;
+pub(crate) mod switch;
 pub(crate) mod thread;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
-pub(crate) use os::{Alarm, ThreadProbe, current_cpu, incoming_cpu, tls};
+pub(crate) use os::{Alarm, ThreadProbe, current_cpu, incoming_cpu, tls, trust_filters};
 
 use std::io;
 

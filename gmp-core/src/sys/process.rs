@@ -23,10 +23,7 @@ pub(crate) fn at_exit(hook: extern "C" fn()) {
 /// How many threads the process has. Unknown without `/proc`, or without a spare descriptor.
 #[cfg(target_os = "linux")]
 pub(crate) fn thread_count() -> Option<usize> {
-    let status = std::fs::read("/proc/self/status").ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("Threads:")?.trim().parse().ok())
+    os::proc::field("/proc/self/status", "Threads")
 }
 
 /// How many threads the process has.

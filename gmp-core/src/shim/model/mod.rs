@@ -56,9 +56,8 @@ pub fn light_fence() {
     atomic::fence(atomic::Ordering::SeqCst);
 }
 
-pub fn heavy_fence() -> bool {
+pub fn heavy_fence() {
     light_fence();
-    true
 }
 
 /// Whether `scripts/loom` has switched on the fault with this number, to show that a model finds it.

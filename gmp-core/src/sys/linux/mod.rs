@@ -1,9 +1,12 @@
 //! Linux.
 
 mod probe;
+pub(super) mod proc;
+mod seccomp;
 pub(crate) mod tls;
 
 pub(crate) use probe::ThreadProbe;
+pub(crate) use seccomp::trust_filters;
 
 use super::{check, memory};
 use libc::c_int;
@@ -38,19 +41,25 @@ pub(crate) unsafe fn install_guard_marker(range: &Range<usize>) -> bool {
         return false;
     }
     *WORKS.get_or_init(|| {
-        // The kernel cannot read a path from a real guard; from zeroed memory it reads an empty one.
-        // Unlike a write to a pipe, this needs no descriptor.
-        // SAFETY: the kernel checks the pointer.
-        let read =
-            unsafe { libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, range.end - memory::page_size(), 0) };
-        check(read as c_int).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
+        // The kernel cannot write to a real guard. Unlike a read from a pipe, this needs no descriptor.
+        // SAFETY: the caller's promise.
+        unsafe { is_inaccessible(range.end - memory::page_size()) }
     })
+}
+
+/// Whether a write to `address` would fault.
+///
+/// # Safety
+/// The few words from there on hold nothing.
+pub(super) unsafe fn is_inaccessible(address: usize) -> bool {
+    // SAFETY: the kernel checks the pointer, and writes only a description of the signal stack there.
+    let written = check(unsafe { libc::sigaltstack(ptr::null(), address as *mut _) });
+    written.is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
 }
 
 /// How many mappings the process may have.
 pub(crate) fn mapping_limit() -> usize {
-    let text = std::fs::read_to_string("/proc/sys/vm/max_map_count");
-    text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(65_530)
+    proc::number("/proc/sys/vm/max_map_count").unwrap_or(65_530)
 }
 
 /// Grows the table of descriptors ahead of need. Each time that a process with threads outgrows it, the
@@ -80,19 +89,24 @@ pub(super) fn process_barrier() -> bool {
 
 fn membarrier(command: c_int) -> bool {
     // SAFETY: a call without pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    seccomp::allows_common_calls() && unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
 /// Stops the kernel from adding 50 µs to this thread's short sleeps, or lets it again.
 pub(crate) fn sharpen_timers(sharp: bool) {
     let slack: libc::c_ulong = if sharp { 1_000 } else { 50_000 };
-    // SAFETY: a call without pointers.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack) };
+    if seccomp::allows_common_calls() {
+        // SAFETY: a call without pointers.
+        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack) };
+    }
 }
 
 /// Asks for the shortest time slice. That gives the thread no more CPU time, but from Linux 6.12 on it
 /// runs as it wakes, ahead of threads that are computing. Threads that it starts do not inherit this.
 pub(crate) fn ask_for_prompt_wakeups() {
+    if !seccomp::allows_rare_calls() {
+        return;
+    }
     // SAFETY: all-zero is a valid value, and both calls are told its size.
     unsafe {
         let (mut attributes, size) = (mem::zeroed::<libc::sched_attr>(), size_of::<libc::sched_attr>());

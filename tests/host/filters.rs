@@ -1,0 +1,125 @@
+//! No seccomp filter makes an optional system call fatal, whenever it is installed.
+
+use crate::support::{passes_in_child, runtime};
+use crate::tools::*;
+use crate::util::*;
+use gmp::Runtime;
+use libc::c_long;
+
+const KILL: u32 = libc::SECCOMP_RET_KILL_PROCESS;
+
+/// systemd's group `@resources`.
+const RESOURCES: [c_long; 11] = [
+    libc::SYS_ioprio_set,
+    libc::SYS_mbind,
+    libc::SYS_migrate_pages,
+    libc::SYS_move_pages,
+    libc::SYS_sched_setaffinity,
+    libc::SYS_sched_setattr,
+    libc::SYS_sched_setparam,
+    libc::SYS_sched_setscheduler,
+    libc::SYS_set_mempolicy,
+    libc::SYS_setpriority,
+    libc::SYS_setrlimit,
+];
+const OTHER_OPTIONAL: [c_long; 5] = [
+    libc::SYS_membarrier,
+    libc::SYS_sched_getattr,
+    libc::SYS_process_madvise,
+    libc::SYS_pidfd_open,
+    libc::SYS_faccessat,
+];
+
+/// Has `calls` end in `action`, on every thread of the process.
+fn filter(calls: &[c_long], action: u32) {
+    let step = |code: u32, k, jf| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let answer = |action| step(libc::BPF_RET | libc::BPF_K, action, 0);
+    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        program.extend([step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, call as u32, 1), answer(action)]);
+    }
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // SAFETY: the kernel copies the program.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_TSYNC);
+        assert_eq!(libc::syscall(libc::SYS_seccomp, mode, flags, &program), 0);
+    }
+}
+
+/// Needs stacks, timers, hand-offs from blocked and from computing threads, and a runtime's end.
+fn exercise(runtime: Runtime) {
+    let crowd = parked(&runtime, 200);
+    let (gate, flag, entered) = (Gate::default(), Flag::default(), Count::default());
+    let (closed, counted) = (gate.clone(), entered.clone());
+    let mut stuck = spawn_many(&runtime, 6, move || (counted.bump(), closed.block()).1);
+    let (lowered, counted) = (flag.clone(), entered.clone());
+    stuck.extend(spawn_many(&runtime, 2, move || (counted.bump(), lowered.spin()).1));
+    entered.reaches(8);
+    runtime.run(|| (gmp::sleep(MS), flag.raise(), gate.open()));
+    unpark_all(&crowd);
+    join_all(crowd.into_iter().chain(stuck));
+}
+
+#[test]
+fn a_filter_that_kills_for_resource_calls() {
+    if is_native() {
+        passes_in_child(&[], || {
+            filter(&RESOURCES, KILL);
+            exercise(runtime(2));
+        });
+    }
+}
+
+#[test]
+fn a_filter_that_kills_for_every_optional_call() {
+    if is_native() {
+        passes_in_child(&[], || {
+            filter(&[&RESOURCES[..], &OTHER_OPTIONAL].concat(), KILL);
+            exercise(runtime(2));
+        });
+    }
+}
+
+#[test]
+fn membarrier_is_denied_after_the_start() {
+    for flags in ["", "seccomp=trust"].into_iter().filter(|_| is_native()) {
+        passes_in_child(&[("GMP_DEBUG", flags)], || {
+            let runtime = runtime(2);
+            filter(&[libc::SYS_membarrier], libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+            exercise(runtime);
+        });
+    }
+}
+
+#[test]
+fn a_filter_that_kills_is_installed_after_the_start() {
+    if crate::support::process_status("Seccomp") != 0 {
+        return skip("a second filter cannot be told from a container's own");
+    }
+    if is_native() {
+        passes_in_child(&[], || {
+            let first = runtime(2);
+            first.run(|| gmp::sleep(20 * MS)); // each thread has set itself up
+            filter(&[&RESOURCES[..], &OTHER_OPTIONAL].concat(), KILL);
+            exercise(first);
+            exercise(runtime(2));
+        });
+    }
+}
+
+#[test]
+fn advice_about_memory_is_refused() {
+    if is_native() {
+        passes_in_child(&[], || {
+            let runtime = runtime(2);
+            let _early = parked(&runtime, 50);
+            filter(
+                &[libc::SYS_madvise, libc::SYS_process_madvise],
+                libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            );
+            exercise(runtime);
+        });
+    }
+}

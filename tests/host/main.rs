@@ -1,0 +1,15 @@
+//! gmp beside its host and the rest of the process: signals, filters, limits, core files, `fork` and `dlopen`.
+//!
+//! Each test restricts only a child process of its own.
+#![cfg(target_os = "linux")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[allow(dead_code, reason = "this binary uses a part")]
+#[path = "../runtime/util.rs"]
+mod util;
+
+mod filters;
+mod profilers;
+mod tools;

@@ -1,0 +1,53 @@
+//! What the tests of this binary share.
+
+use crate::support::eventually;
+use crate::util::{Count, is_emulated, spawn_many};
+use gmp::{JoinHandle, Runtime};
+use libc::{c_int, c_void, siginfo_t};
+use std::io::Write;
+
+pub type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+/// Installs `handler` with `flags`, and with the signals of `mask` blocked while it runs.
+pub fn handle(signal: c_int, handler: Handler, flags: c_int, mask: &[c_int]) {
+    // SAFETY: all-zero is a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as usize;
+        action.sa_flags = libc::SA_SIGINFO | flags;
+        mask.iter().for_each(|&masked| _ = libc::sigaddset(&mut action.sa_mask, masked));
+        assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
+    }
+}
+
+/// Says that the calling test cannot run here. The harness does not capture this.
+pub fn skip(why: &str) {
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// Whether the kernel sees the program's own calls and memory. If not, the test is reported as skipped.
+pub fn is_native() -> bool {
+    let is_native = !is_emulated() && std::env::var_os("GMP_TEST_SANITIZED").is_none();
+    if !is_native {
+        skip("an emulator or a sanitizer stands between the program and the kernel");
+    }
+    is_native
+}
+
+/// Like [`is_native`], for a test that needs more goroutines than there can be threads.
+pub fn is_native_with_stacks() -> bool {
+    let has_threads = std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("real_threads"));
+    if has_threads {
+        skip("its goroutines would be real threads");
+    }
+    !has_threads && is_native()
+}
+
+/// `count` goroutines that have started, and wait to be unparked.
+pub fn parked(runtime: &Runtime, count: usize) -> Vec<JoinHandle<()>> {
+    let started = Count::default();
+    let counted = started.clone();
+    let crowd = spawn_many(runtime, count, move || (counted.bump(), gmp::park()).1);
+    eventually("all have started", || started.get() == count);
+    crowd
+}
