@@ -8,39 +8,39 @@
 //! let (mut near, mut far) = UnixStream::pair()?;
 //! near.set_nonblocking(true)?;
 //! gmp_core::spawn(move || far.write_all(b"!"));
-//! let readiness = Readiness::new();
+//! let (readiness, mut _wakeup) = (Readiness::new(), None);
 //! let read = loop {
 //!     let seen = readiness.snapshot(Direction::Read);
 //!     match near.read(&mut [0; 8]) {
-//!         Err(e) if e.kind() == ErrorKind::WouldBlock => readiness.wait(near.as_fd(), Direction::Read, seen, None)?,
+//!         Err(e) if e.kind() == ErrorKind::WouldBlock => {
+//!             _wakeup = Some(readiness.wait(near.as_fd(), Direction::Read, seen, None)?);
+//!         }
 //!         result => break result?,
-//!     };
+//!     }
 //! };
 //! assert_eq!(read, 1);
 //! # std::io::Result::Ok(())
 //! ```
 
-use crate::goroutine::Reason;
-use crate::parking::{self, Wait};
-use crate::poller::{Membership, Source, Waiter};
-use crate::protocol::readiness::{self, Event};
-use crate::sched::{self, Scheduler, context, registry};
-use crate::shim::{Mutex, lock};
+mod registration;
+mod wait;
+
+pub use crate::sys::fork::Process;
+pub use registration::RuntimeId;
+pub use wait::{Interest, Wakeup, wait_any};
+
+use crate::poller::{Record, Waiter};
+use crate::protocol::readiness::{self, Event, Key, Mode};
+use crate::sched;
+use registration::Registration;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::task::Waker;
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::{Wake, Waker};
 use std::time::Instant;
 use std::{fmt, io};
 
 /// What a goroutine that waits here waits for, by direction.
 pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
-
-/// After about one wait in this many, a descriptor may move to another P's shard of the poller.
-const RECONSIDER_EVERY: u32 = 16;
-
-pub use crate::sys::fork::Process;
 
 /// What a descriptor is to become ready for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,180 +69,133 @@ impl Snapshot {
     }
 }
 
-/// Names a runtime.
+/// Names a waker that [`Readiness::watch`] has listed.
 #[derive(Clone, Copy, Debug)]
-pub struct RuntimeId(u32);
-
-impl RuntimeId {
-    /// The caller's runtime.
-    pub fn current() -> Option<Self> {
-        context::current().scheduler().map(|scheduler| Self(scheduler.id))
-    }
-}
+pub struct WatchKey(Direction, Key);
 
 /// The readiness of one descriptor, for any number of goroutines, threads and runtimes.
 ///
 /// The descriptor is registered with each runtime whose goroutine waits for it, so no waiter depends
 /// on another runtime being alive.
+///
+/// In a forked child, the copy of this state is never touched: its locks may be held by threads that are gone,
+/// and its registrations are the parent's. The child starts afresh.
 pub struct Readiness {
-    source: Source,
-    /// The runtime that it was last registered with.
-    latest: AtomicU32,
-    /// By runtime.
-    memberships: Mutex<Vec<(u32, Membership)>>,
+    made_in: Process,
+    registration: Registration,
+    in_child: OnceLock<Box<Readiness>>,
 }
 
 impl Readiness {
     /// Makes no system call.
     pub fn new() -> Self {
-        Self { source: Source::new(), latest: AtomicU32::new(0), memberships: Mutex::new(Vec::new()) }
+        Self { made_in: Process::current(), registration: Registration::new(), in_child: OnceLock::new() }
+    }
+
+    /// Whether this was made before a fork, and the caller is the child.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        !self.made_in.is_current()
+    }
+
+    /// The calling process's state.
+    #[inline]
+    fn current(&self) -> &Registration {
+        #[cold]
+        fn in_child(inherited: &Readiness) -> &Registration {
+            inherited.in_child.get_or_init(Box::default).current()
+        }
+        if self.is_inherited() { in_child(self) } else { &self.registration }
     }
 
     /// Take this before checking anything that [`interrupt`](Self::interrupt) announces, and before
     /// trying the system call.
     #[inline]
     pub fn snapshot(&self, direction: Direction) -> Snapshot {
-        Snapshot(self.source.record.count(direction as usize))
+        Snapshot(self.current().record.count(direction as usize))
     }
 
-    /// Waits for an event later than `seen`, and returns true, though the call may still find nothing.
-    /// Returns false at the deadline. `fd` must be the same each time.
+    /// Waits for an event later than `seen`, or until `deadline`. The call may then still find nothing.
+    /// `fd` must be the same each time. Keep the result until the call has been tried again.
     ///
     /// # Errors
     /// If the descriptor cannot be registered, or a plain thread cannot open the one that it waits on.
+    #[inline]
     pub fn wait(
         &self,
         fd: BorrowedFd<'_>,
         direction: Direction,
         seen: Snapshot,
         deadline: Option<Instant>,
-    ) -> io::Result<bool> {
-        crate::scan::scrub::after_call(); // the failed system call has left errno's address there
-        self.wait_scrubbed(fd, direction, seen, deadline)
+    ) -> io::Result<Wakeup<'_>> {
+        wait::wait(self, fd, direction, seen, deadline)
     }
 
-    #[inline]
-    fn wait_scrubbed(
-        &self,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        seen: Snapshot,
-        deadline: Option<Instant>,
-    ) -> io::Result<bool> {
-        let Some(scheduler) = sched::parking_scheduler() else {
-            return sched::announced(|| self.wait_on_thread(fd, direction, seen, deadline));
-        };
-        if self.latest.load(Acquire) != scheduler.id {
-            self.register(scheduler, fd)?;
-        }
-        let (wait, record, index) = (Wait::new(), self.source.record, direction as usize);
-        let ticket = wait.ticket().0;
-        if !record.enlist(index, seen.0, Waiter::Goroutine(ticket)) {
-            return Ok(true);
-        }
-        let reason: Reason = &REASONS[index];
-        let signalled = wait.park(reason, deadline).is_some();
-        if !signalled {
-            record.delist(index, &Waiter::Goroutine(ticket));
-        } else if direction == Direction::Read && parking::random(RECONSIDER_EVERY) == 0 {
-            self.reconsider(scheduler, fd);
-        }
-        Ok(signalled)
-    }
-
-    /// Has `waker` called at the first event later than `seen`. Returns false if there has been one.
+    /// Has a runtime's poller report the events of `fd`, for the sake of [`watch`](Self::watch).
     ///
-    /// `key` names the caller for [`unwatch`](Self::unwatch). The caller's runtime watches `fd`, or else
-    /// the one that `fallback` gives.
+    /// That is the caller's runtime. Outside any, it is the one that `fallback` names.
     ///
     /// # Errors
-    /// If the descriptor cannot be registered.
+    /// If `fallback` fails, or the descriptor cannot be registered.
     #[inline(never)]
-    pub fn watch(
-        &self,
-        fd: BorrowedFd<'_>,
-        (direction, seen): (Direction, Snapshot),
-        (key, waker): (u64, Waker),
-        fallback: fn() -> io::Result<RuntimeId>,
-    ) -> io::Result<bool> {
-        match context::current().scheduler() {
-            Some(scheduler) if self.latest.load(Acquire) == scheduler.id => {}
-            Some(scheduler) => self.register(scheduler, fd)?,
-            None => {
-                let RuntimeId(id) = fallback()?;
-                let scheduler = registry::all().into_iter().find(|scheduler| scheduler.id == id);
-                scheduler.map_or(Ok(()), |scheduler| self.register(&scheduler, fd))?;
+    pub fn register(&self, fd: BorrowedFd<'_>, fallback: fn() -> io::Result<RuntimeId>) -> io::Result<()> {
+        self.current().register_anywhere(fd, fallback)
+    }
+
+    /// Has `waker` called at the first event later than `seen`, or returns `None` if there has been one.
+    #[inline]
+    pub fn watch(&self, direction: Direction, seen: Snapshot, waker: Waker) -> Option<WatchKey> {
+        let listed =
+            self.current().record.enlist(direction as usize, seen.0, Mode::Shared, Waiter::Task(waker));
+        listed.ok().map(|key| WatchKey(direction, key))
+    }
+
+    /// Removes a waker, unless an event has done so.
+    pub fn unwatch(&self, WatchKey(direction, key): WatchKey) {
+        self.current().record.delist(direction as usize, key);
+    }
+
+    /// Counts as an event in both directions, and wakes every waiter.
+    pub fn interrupt(&self) {
+        interrupt(&self.current().record);
+    }
+
+    /// A waker that calls [`interrupt`](Self::interrupt), for as long as this lives.
+    pub fn waker(&self) -> Waker {
+        struct Interrupter(Process, Weak<Record>);
+        impl Wake for Interrupter {
+            fn wake(self: Arc<Self>) {
+                self.1.upgrade().filter(|_| self.0.is_current()).inspect(|record| interrupt(record));
             }
         }
-        Ok(self.source.record.enlist(direction as usize, seen.0, Waiter::Task(key, waker)))
-    }
-
-    /// Undoes [`watch`](Self::watch).
-    pub fn unwatch(&self, direction: Direction, key: u64) {
-        self.source.record.delist(direction as usize, &Waiter::Task(key, Waker::noop().clone()));
-    }
-
-    #[inline(never)]
-    fn wait_on_thread(
-        &self,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        seen: Snapshot,
-        deadline: Option<Instant>,
-    ) -> io::Result<bool> {
-        let thread_waker = context::current().thread_waker()?;
-        let (record, index) = (self.source.record, direction as usize);
-        if !record.enlist(index, seen.0, Waiter::Thread(Arc::clone(&thread_waker))) {
-            return Ok(true);
-        }
-        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let ready = thread_waker.wait(fd, direction == Direction::Write, timeout);
-        record.delist(index, &Waiter::Thread(thread_waker));
-        Ok(ready? || deadline.is_none_or(|deadline| Instant::now() < deadline))
-    }
-
-    #[inline(never)]
-    fn register(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) -> io::Result<()> {
-        let mut memberships = lock(&self.memberships);
-        if memberships.iter().all(|&(runtime, _)| runtime != scheduler.id) {
-            let membership = scheduler.poller.register(fd, &self.source, sched::processor_index())?;
-            memberships.retain(|&(runtime, _)| registry::with(runtime, |scheduler| scheduler.is_some()));
-            memberships.push((scheduler.id, membership));
-            self.latest.store(scheduler.id, Release);
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn reconsider(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) {
-        if let Some((_, membership)) =
-            lock(&self.memberships).iter_mut().find(|(runtime, _)| *runtime == scheduler.id)
-        {
-            scheduler.poller.reconsider(fd, &self.source, membership, sched::processor_index());
-        }
-    }
-
-    /// Counts as an event in both directions, and so wakes every waiter.
-    #[inline(never)]
-    pub fn interrupt(&self) {
-        let (mut claims, mut wakers) = (Vec::new(), Vec::new());
-        let event = Event { directions: [true; 2], exceptional: false };
-        self.source
-            .record
-            .signal(self.source.generation, event, |waiter| claims.extend(waiter.wake(&mut wakers)));
-        claims.into_iter().for_each(sched::wake);
-        wakers.into_iter().for_each(Waker::wake);
+        Arc::new(Interrupter(Process::current(), Arc::downgrade(&self.current().record))).into()
     }
 
     /// Stops the runtimes watching `fd`. Closing the last descriptor of an open file does so by itself.
-    #[inline(never)]
     pub fn deregister(&self, fd: BorrowedFd<'_>) {
-        let mut memberships = lock(&self.memberships);
-        self.latest.store(0, Release);
-        for (runtime, membership) in memberships.drain(..) {
-            registry::with(runtime, |scheduler| {
-                scheduler.map(|scheduler| scheduler.poller.deregister(fd, &membership))
-            });
+        match self.in_child.get() {
+            _ if !self.is_inherited() => self.registration.deregister(fd),
+            Some(in_child) => in_child.deregister(fd),
+            None => {}
+        }
+    }
+}
+
+#[inline(never)]
+fn interrupt(record: &Record) {
+    let (mut claims, mut wakers) = (Vec::new(), Vec::new());
+    let event = Event { directions: [true; 2], exceptional: false, broadcast: true };
+    record.signal(event, |waiter, others_wait| {
+        waiter.wake(others_wait, |claim| claims.push(claim), &mut wakers)
+    });
+    claims.into_iter().for_each(sched::wake);
+    wakers.into_iter().for_each(Waker::wake);
+}
+
+impl Drop for Readiness {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            self.registration.leak();
         }
     }
 }

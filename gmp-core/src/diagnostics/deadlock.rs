@@ -73,6 +73,9 @@ impl Standstill {
     fn observe() -> Option<Self> {
         let mut standstill = Self::default();
         let schedulers = registry::all();
+        if schedulers.iter().any(|scheduler| scheduler.poller.has_waiting_task()) {
+            return None;
+        }
         let (mut asleep, mut stranded) = (Vec::new(), HashSet::new());
         for scheduler in &schedulers {
             let is_blocked = |slot: &Slot| matches!(slot.park.look(), Seen::Blocked(_));

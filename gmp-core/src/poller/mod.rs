@@ -10,15 +10,17 @@
 //! One idle M sleeps on all the shards at once, and on a control set with its waker and its alarm.
 //! Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
 
+mod members;
 mod shard;
-mod source;
+mod waiter;
 
-pub(crate) use shard::Membership;
-pub(crate) use source::{Source, Waiter};
+pub(crate) use members::Membership;
+pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, join_batch};
 
 use crate::clock::{self, MILLI, NEVER, Nanos};
 use crate::goroutine::Runnable;
 use crate::shim::{Mutex, lock};
+use crate::sys::fork::Process;
 use crate::sys::{self, Alarm};
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
@@ -26,6 +28,7 @@ use mio::{Interest, Token};
 use shard::{Selector, Shard, broken};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -37,6 +40,8 @@ const NEGLECT: Nanos = MILLI;
 pub(crate) struct Poller {
     /// A descriptor has been registered, so polling may find something.
     in_use: AtomicBool,
+    /// A forked child shares the kernel's sets with this process.
+    made_in: Process,
     shards: Box<[CachePadded<Shard>]>,
     control: CachePadded<Mutex<Selector>>,
     waker: mio::Waker,
@@ -52,6 +57,7 @@ impl Poller {
         let shards = (0..parallelism.min(MOST_SHARDS)).map(|_| Shard::new().map(CachePadded::new));
         Ok(Self {
             in_use: AtomicBool::new(false),
+            made_in: Process::current(),
             shards: shards.collect::<io::Result<_>>()?,
             waker: mio::Waker::new(control.poll.registry(), Token(0))?,
             alarm: Alarm::new(control.poll.registry(), Token(1))?,
@@ -65,18 +71,26 @@ impl Poller {
         self.in_use.load(Relaxed)
     }
 
+    /// Whether an event could wake a future. Unlike a goroutine's, its wait shows nowhere else.
+    pub(crate) fn has_waiting_task(&self) -> bool {
+        self.shards.iter().any(|shard| shard.members.has_waiting_task())
+    }
+
     /// Adds a descriptor to the shard of P number `processor`.
     pub(crate) fn register(
         &self,
         fd: BorrowedFd<'_>,
-        source: &Source,
+        record: &Arc<Record>,
         processor: usize,
     ) -> io::Result<Membership> {
+        if !self.made_in.is_current() {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, "the runtime did not survive a fork"));
+        }
         if !self.is_in_use() {
             self.in_use.store(true, Relaxed);
         }
         let index = processor % self.shards.len();
-        self.shards[index].add(index, fd, source)
+        self.shards[index].add(index, fd, record)
     }
 
     pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, membership: &Membership) {
@@ -85,10 +99,10 @@ impl Poller {
 
     /// Moves a descriptor to the P that runs on the CPU where its packets arrive, as long as that keeps
     /// the shards about even. Failing that, it follows its goroutine to P number `processor`.
-    pub(crate) fn reconsider(
+    pub(crate) fn rebalance(
         &self,
         fd: BorrowedFd<'_>,
-        source: &Source,
+        record: &Arc<Record>,
         membership: &mut Membership,
         processor: usize,
     ) {
@@ -104,7 +118,7 @@ impl Poller {
         let best = near.unwrap_or(own);
         // It joins the new shard first, so no event is lost. If it cannot, it stays.
         if best != membership.shard
-            && let Ok(moved) = self.shards[best].add(best, fd, source)
+            && let Ok(moved) = self.shards[best].add(best, fd, record)
         {
             self.deregister(fd, &std::mem::replace(membership, moved));
         }

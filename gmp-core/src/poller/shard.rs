@@ -1,6 +1,7 @@
 //! One set of descriptors, which one P (or a few) polls.
 
-use super::source::{self, Source};
+use super::members::{Members, Membership};
+use super::waiter::{self, Record};
 use crate::clock::Nanos;
 use crate::goroutine::Runnable;
 use crate::shim::{Mutex, lock};
@@ -47,14 +48,8 @@ pub(super) struct Shard {
     pub polled_at: AtomicU64,
     /// The CPU from which its own P last polled it.
     pub cpu: AtomicUsize,
-    /// Each registered descriptor holds a clone.
-    members: Arc<()>,
-}
-
-/// A descriptor's place in one runtime's poller.
-pub(crate) struct Membership {
-    pub(super) shard: usize,
-    _member: Arc<()>,
+    /// Each `Membership` holds a clone.
+    pub members: Arc<Members>,
 }
 
 impl Shard {
@@ -66,7 +61,7 @@ impl Shard {
             fd,
             polled_at: AtomicU64::new(0),
             cpu,
-            members: Arc::new(()),
+            members: Arc::default(),
         })
     }
 
@@ -75,20 +70,26 @@ impl Shard {
     }
 
     /// What the descriptor is ready for already comes as a first event.
-    pub(super) fn add(&self, index: usize, fd: BorrowedFd<'_>, source: &Source) -> io::Result<Membership> {
+    pub(super) fn add(
+        &self,
+        index: usize,
+        fd: BorrowedFd<'_>,
+        record: &Arc<Record>,
+    ) -> io::Result<Membership> {
         let interest = Interest::READABLE | Interest::WRITABLE;
         #[cfg(target_os = "linux")]
         let interest = interest | Interest::PRIORITY;
+        let membership = self.members.insert(index, record);
         let (selector, fd) = (lock(&self.selector), fd.as_raw_fd());
         let fd = &mut SourceFd(&fd);
-        match selector.poll.registry().register(fd, source.token(), interest) {
+        match selector.poll.registry().register(fd, membership.token, interest) {
             // An earlier owner of this descriptor left it registered.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                selector.poll.registry().reregister(fd, source.token(), interest)
+                selector.poll.registry().reregister(fd, membership.token, interest)
             }
             result => result,
         }?;
-        Ok(Membership { shard: index, _member: Arc::clone(&self.members) })
+        Ok(membership)
     }
 
     pub(super) fn remove(&self, fd: BorrowedFd<'_>) {
@@ -101,10 +102,16 @@ impl Shard {
             if insists { Some(lock(&self.selector)) } else { self.selector.try_lock().ok() }
         {
             self.polled_at.store(now, Relaxed);
+            let events = selector.ready();
+            if events.is_empty() {
+                return;
+            }
             let mut wakers = Vec::new();
-            selector.ready().iter().for_each(|event| source::dispatch(event, woken, &mut wakers));
+            self.members.dispatch(events, woken, &mut wakers);
             drop(selector);
-            wakers.into_iter().for_each(std::task::Waker::wake);
+            if !wakers.is_empty() {
+                waiter::call_wakers(wakers, woken);
+            }
         }
     }
 }

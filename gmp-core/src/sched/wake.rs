@@ -48,6 +48,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
 
 #[cold]
 fn schedule_from_outside(goroutine: Runnable) {
+    let Some(goroutine) = crate::poller::join_batch(goroutine) else { return };
     let orphan = registry::with(goroutine.slot().runtime(), |scheduler| match scheduler {
         Some(scheduler) => {
             scheduler.note_ready(&goroutine);

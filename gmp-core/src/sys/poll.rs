@@ -39,21 +39,20 @@ impl ThreadWaker {
         _ = self.writer.as_ref().unwrap_or(&self.reader).write(&1u64.to_ne_bytes());
     }
 
-    /// Waits for `fd`, the bell, a signal or the timeout. Returns whether `fd` is ready.
+    /// Waits for a ring, a signal, the timeout or one of `fds`. Those with `true` are to become writable.
     #[inline(never)]
-    pub(crate) fn wait(
+    pub(crate) fn wait<'a>(
         &self,
-        fd: BorrowedFd<'_>,
-        write: bool,
+        fds: impl Iterator<Item = (BorrowedFd<'a>, bool)>,
         timeout: Option<Duration>,
-    ) -> io::Result<bool> {
-        let events = if write { libc::POLLOUT } else { libc::POLLIN };
-        let mut fds = [(fd.as_raw_fd(), events), (self.reader.as_raw_fd(), libc::POLLIN)]
-            .map(|(fd, events)| libc::pollfd { fd, events, revents: 0 });
+    ) -> io::Result<()> {
+        let fds = fds.map(|(fd, write)| (fd.as_raw_fd(), if write { libc::POLLOUT } else { libc::POLLIN }));
+        let fds = [(self.reader.as_raw_fd(), libc::POLLIN)].into_iter().chain(fds);
+        let mut fds: Vec<_> = fds.map(|(fd, events)| libc::pollfd { fd, events, revents: 0 }).collect();
         poll(&mut fds, timeout)?;
-        if fds[1].revents != 0 {
+        if fds[0].revents != 0 {
             _ = (&self.reader).read(&mut [0; 64]);
         }
-        Ok(fds[0].revents != 0)
+        Ok(())
     }
 }

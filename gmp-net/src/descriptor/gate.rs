@@ -275,7 +275,8 @@ impl Gate {
         };
         *limit = Limit::Until(until);
         let until = until.into_iter().chain(self.deadline.get()).min();
-        self.park(|| readiness.wait(fd, direction, seen, until)).map_err(|error| self.blame(error))?;
+        self.park(|| readiness.wait(fd, direction, seen, until).map(|_| true))
+            .map_err(|error| self.blame(error))?;
         Ok(true)
     }
 

@@ -30,7 +30,7 @@ struct Pending {
     since: Option<Snapshot>,
     waker: Option<Waker>,
     timer: Option<(Instant, Sleep)>,
-    key: u64,
+    key: Option<gmp_core::io::WatchKey>,
 }
 
 impl Polling {
@@ -114,7 +114,7 @@ impl Polling {
         for direction in [Direction::Read, Direction::Write] {
             let pending = &mut self.directions[direction as usize];
             if pending.since.take().is_some() {
-                gate.readiness().unwatch(direction, pending.key);
+                gate.readiness().unwatch(pending.key.unwrap());
             }
         }
     }
@@ -135,15 +135,17 @@ impl Pending {
             if is_same {
                 return Ok(true);
             }
-            readiness.unwatch(direction, self.key);
+            readiness.unwatch(self.key.unwrap());
         }
         if !is_same {
             self.waker = Some(waker.clone());
         }
-        (self.since, self.key) = (None, std::ptr::from_ref(self) as u64);
-        let listed = readiness
-            .watch(descriptor.fd(), (direction, seen), (self.key, waker.clone()), default_runtime)
+        self.since = None;
+        readiness
+            .register(descriptor.fd(), default_runtime)
             .map_err(|error| descriptor.gate().blame(error))?;
+        self.key = readiness.watch(direction, seen, waker.clone());
+        let listed = self.key.is_some();
         self.since = listed.then_some(seen);
         Ok(listed)
     }
