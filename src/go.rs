@@ -22,12 +22,11 @@
 /// go!(String::new().len());
 /// ```
 ///
-/// # The thread-local rule
+/// # Kinds
 ///
-/// A goroutine may resume on another thread. Make no call that may switch goroutines inside
-/// `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
-/// within [`pinned`](crate::pinned) or [`lock_os_thread`](crate::lock_os_thread). Breaking this rule
-/// can be undefined behaviour without `unsafe`.
+/// Under `#[gmp::main]` it is a virtual thread, which every library takes for a thread. Elsewhere it is lean by
+/// default, and must keep [the thread-local rule](crate#lean-goroutines): breaking that can be undefined
+/// behaviour without `unsafe`.
 #[macro_export]
 macro_rules! go {
     (move || $($body:tt)+) => { $crate::spawn(move || $($body)+) };

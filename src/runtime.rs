@@ -25,7 +25,7 @@ use std::{fmt, io};
 /// and its locks for ever, and receives no further message, except through a future that it has left pending.
 /// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned), or
 /// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
-/// other than glibc, that thread stays, asleep.
+/// other than glibc, that thread stays, asleep. So does a virtual thread that is a real one.
 ///
 /// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
 /// returns to the head of its channel (several do so in any order), a select's send is withdrawn, a lock or a
@@ -113,7 +113,7 @@ impl RuntimeBuilder {
     }
 
     /// The most threads that may run goroutines, blocked ones included. At the cap, work waits.
-    /// The default is 10,000.
+    /// The default is 10,000. Where virtual threads are real ones there may be as many again, and one more is an error.
     pub fn max_threads(self, max_threads: usize) -> Self {
         Self(Config { max_threads, ..self.0 })
     }
@@ -127,6 +127,26 @@ impl RuntimeBuilder {
     /// every goroutine runs as if inside [`pinned`](crate::pinned).
     pub fn migrate(self, migrate: bool) -> Self {
         Self(Config { migrate, ..self.0 })
+    }
+
+    /// Whether its goroutines are virtual threads, unless they [choose](crate::Builder::virtual_thread). The
+    /// default is `GMP_VIRTUAL_THREADS`, or else false, which makes them lean.
+    ///
+    /// A virtual thread has thread-locals of its own, so every library is right inside it. As on a thread pool, a
+    /// new one may find the values that an ended one has left. Those are destroyed within seconds of falling idle.
+    ///
+    /// ```
+    /// thread_local!(static NAME: std::cell::Cell<&'static str> = Default::default());
+    ///
+    /// gmp::Runtime::builder().virtual_threads(true).build()?.run(|| {
+    ///     NAME.set("parent");
+    ///     gmp::spawn(|| NAME.set("child")).join().unwrap();
+    ///     assert_eq!(NAME.get(), "parent");
+    /// });
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn virtual_threads(self, virtual_threads: bool) -> Self {
+        Self(Config { virtual_threads: Some(virtual_threads), ..self.0 })
     }
 
     /// What a goroutine's panic does.

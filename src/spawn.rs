@@ -22,12 +22,11 @@ use std::io;
 /// gmp::spawn(|| std::rc::Rc::new(1));
 /// ```
 ///
-/// # The thread-local rule
+/// # Kinds
 ///
-/// A goroutine may resume on another thread. Make no call that may switch goroutines inside
-/// `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
-/// within [`pinned`](crate::pinned) or [`lock_os_thread`](crate::lock_os_thread). Breaking this rule
-/// can be undefined behaviour without `unsafe`.
+/// Under `#[gmp::main]` it is a virtual thread, which every library takes for a thread. Elsewhere it is lean by
+/// default, and must keep [the thread-local rule](crate#lean-goroutines): breaking that can be undefined
+/// behaviour without `unsafe`.
 ///
 /// # Panics
 /// If the default runtime cannot start. [`Builder::spawn`] returns that as an error.
@@ -74,11 +73,23 @@ impl Builder {
         Self(SpawnOptions { priority, ..self.0 })
     }
 
+    /// Whether it is a [virtual thread](crate::RuntimeBuilder::virtual_threads), or lean. The default is its
+    /// runtime's, and its children do not inherit the choice.
+    ///
+    /// ```
+    /// let handler = gmp::Builder::new().virtual_thread(true).spawn(gmp::is_virtual_thread)?;
+    /// assert!(handler.join().unwrap());
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn virtual_thread(self, virtual_thread: bool) -> Self {
+        Self(SpawnOptions { virtual_thread: Some(virtual_thread), ..self.0 })
+    }
+
     /// Like [`spawn`].
     ///
     /// # Errors
-    /// If the stack size is too large, or the default runtime cannot start. A stack is found only when
-    /// the goroutine first runs, so the lack of one shows in [`JoinHandle::join`].
+    /// If the stack size is too large, the default runtime cannot start, or it needs a real thread and there is
+    /// none. A stack is found only when the goroutine first runs, so the lack of one shows in [`JoinHandle::join`].
     #[track_caller]
     pub fn spawn<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
     where

@@ -22,6 +22,7 @@ mod goroutine;
 
 mod poller;
 mod scan;
+mod virtual_thread;
 
 mod processor;
 
@@ -34,6 +35,7 @@ mod worker;
 
 mod sysmon;
 
+mod allocator;
 pub mod parking;
 mod tracing;
 
@@ -48,10 +50,12 @@ mod api;
 #[cfg(all(test, loom))]
 mod models;
 
+pub use allocator::Allocator;
 pub use api::dump::dump;
 pub use api::future::block_on;
 pub use api::goroutine::{
-    Goroutine, blocking, checkpoint, current, in_goroutine, park, park_timeout, sleep, sleep_until, yield_now,
+    Goroutine, blocking, checkpoint, current, in_goroutine, is_virtual_thread, park, park_timeout, sleep,
+    sleep_until, yield_now,
 };
 pub use api::grow::grow;
 pub use api::join::RawJoinHandle;
@@ -62,7 +66,7 @@ pub use api::spawn::{SpawnOptions, spawn};
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;
-pub use diagnostics::stats::{ProcStats, Stats};
+pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
 pub use goroutine::{FinishHook, Priority};
 pub use runtime::RawRuntime;
 pub use settings::{Config, OnPanic};

@@ -58,12 +58,26 @@ pub fn is_panicking() -> bool {
 }
 
 /// Whether a wait would free the caller's thread: it is a goroutine, and is neither inside `blocking` or
-/// `lock_os_thread` nor unwinding.
+/// `lock_os_thread`, nor a lean one that is unwinding, nor a real thread.
 #[inline(always)]
 pub fn can_park() -> bool {
     let can = sched::parking_scheduler().is_some();
     scrub::after_call();
     can
+}
+
+/// Whether the thread pointer is at a virtual thread's own control block. It is not inside [`on_host_thread`] or
+/// the allocator's adapter, or where virtual threads are real ones. A signal handler may call this.
+#[inline(never)]
+pub fn on_virtual_thread() -> bool {
+    crate::sys::control_block::is_on_block()
+}
+
+/// Calls `f` with the thread-locals of the real thread underneath the caller, for libraries that can bear only
+/// so many threads. Nothing switches inside: a wait blocks that thread.
+#[inline]
+pub fn on_host_thread<T>(f: impl FnOnce() -> T) -> T {
+    sched::on_host_thread(f)
 }
 
 /// Whether a wait would block an M, and with it every goroutine that is bound to that M: the caller is a

@@ -37,6 +37,7 @@ pub struct Config {
     pub max_threads: usize,
     pub time_slice: Duration,
     pub migrate: bool,
+    pub virtual_threads: Option<bool>,
     pub on_panic: OnPanic,
 }
 
@@ -48,6 +49,7 @@ impl Default for Config {
             max_threads: 10_000,
             time_slice: Duration::from_millis(10),
             migrate: true,
+            virtual_threads: None,
             on_panic: OnPanic::Report,
         }
     }
@@ -67,6 +69,7 @@ impl Config {
             max_threads: self.max_threads,
             time_slice: clock::span(self.time_slice),
             migrate: self.migrate,
+            virtual_threads: self.virtual_threads.map_or_else(default_virtual_threads, Ok)?,
             on_panic: self.on_panic,
             debug: DebugFlags::from_env()?,
         })
@@ -80,6 +83,7 @@ pub(crate) struct Settings {
     pub max_threads: usize,
     pub time_slice: Nanos,
     pub migrate: bool,
+    pub virtual_threads: bool,
     pub on_panic: OnPanic,
     pub debug: DebugFlags,
 }
@@ -93,6 +97,7 @@ pub(crate) struct DebugFlags {
     pub mprotect_guards: bool,
     pub trust_seccomp: bool,
     pub sigquit_dump: bool,
+    pub real_threads: bool,
 }
 
 impl DebugFlags {
@@ -105,10 +110,12 @@ impl DebugFlags {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let bad = || {
                 let accepted = "a comma-separated list of schedtrace=MS (1 or more), trace=FILE, \
-                                chaos=SEED (a whole number), guards=mprotect, seccomp=trust and sigquit=dump";
+                                chaos=SEED (a whole number), guards=mprotect, seccomp=trust, sigquit=dump \
+                                and real_threads";
                 invalid("GMP_DEBUG", item, accepted)
             };
-            match item.split_once('=').ok_or_else(bad)? {
+            match item.split_once('=').unwrap_or((item, "")) {
+                _ if item == "real_threads" => flags.real_threads = true,
                 ("schedtrace", ms) => {
                     let ms = ms.parse().ok().filter(|&ms| ms > 0).ok_or_else(bad)?;
                     flags.schedtrace = Some(Duration::from_millis(ms));
@@ -138,6 +145,15 @@ pub(crate) fn default_stack_size() -> io::Result<usize> {
     match variable("GMP_STACK_SIZE")? {
         Some(text) => check_stack_size("GMP_STACK_SIZE", parse_size(&text), &text),
         None => Ok(DEFAULT_STACK),
+    }
+}
+
+/// `GMP_VIRTUAL_THREADS`, or else no.
+pub(crate) fn default_virtual_threads() -> io::Result<bool> {
+    match variable("GMP_VIRTUAL_THREADS")?.as_deref().map(str::trim) {
+        Some("1" | "true") => Ok(true),
+        Some("0" | "false") | None => Ok(false),
+        Some(text) => Err(invalid("GMP_VIRTUAL_THREADS", text, "1 or true, and 0 or false")),
     }
 }
 

@@ -77,6 +77,14 @@ pub fn process_status(row: &str) -> usize {
     value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// The C compiler for the tests' own platform. When cross-testing, that is cargo's linker for the target.
+pub fn c_compiler() -> String {
+    let library = if cfg!(target_env = "musl") { "MUSL" } else { "GNU" };
+    let linker =
+        format!("CARGO_TARGET_{}_UNKNOWN_LINUX_{library}_LINKER", std::env::consts::ARCH.to_uppercase());
+    std::env::var(linker).unwrap_or("cc".into())
+}
+
 fn test_name() -> String {
     std::thread::current().name().unwrap_or("a test").to_owned()
 }

@@ -99,9 +99,7 @@ fn load_library(name: &str) -> extern "C" fn() -> usize {
     // Too large for the room that the loader keeps spare beside the executable's block.
     let source = "static __thread char block[1 << 16]; char *locate(void) { return block + 40000; }";
     let path = std::env::temp_dir().join(format!("gmp-test-{}-{name}.so", std::process::id()));
-    // When cross-testing, cargo's linker for the target is its C compiler.
-    let linker = format!("CARGO_TARGET_{}_UNKNOWN_LINUX_GNU_LINKER", std::env::consts::ARCH.to_uppercase());
-    let mut compiler = Command::new(std::env::var(linker).unwrap_or("cc".into()));
+    let mut compiler = Command::new(crate::support::c_compiler());
     compiler.args(["-shared", "-fPIC", "-O2", "-xc", "-", "-o"]).arg(&path).stdin(Stdio::piped());
     let mut compiler = compiler.spawn().unwrap();
     compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();

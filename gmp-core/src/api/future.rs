@@ -10,8 +10,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 /// Runs a future to its end, and parks the caller whenever it is pending.
 ///
-/// It brings no reactor, so a future that needs one, such as tokio's, must be running there. The
-/// future may be polled from different threads, so the thread-local rule covers what it holds.
+/// It brings no reactor, so a future that needs one, such as tokio's, must be running there. In a lean
+/// goroutine the future may be polled from different threads, so the thread-local rule covers what it holds.
 ///
 /// ```
 /// let sum = gmp::block_on(async { gmp::spawn(|| 40).await.unwrap() + 2 });

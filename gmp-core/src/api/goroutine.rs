@@ -1,7 +1,7 @@
 //! What a goroutine can do to itself: look, yield, sleep, park and block.
 
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::SlotRef;
+use crate::goroutine::{Kind, SlotRef};
 use crate::parking::{self, Wait};
 use crate::scan::scrub::{self, out_of_line};
 use crate::sched::{self, context};
@@ -68,6 +68,16 @@ pub fn current() -> Goroutine {
 /// ```
 pub fn in_goroutine() -> bool {
     context::existing().is_some_and(context::Context::in_goroutine)
+}
+
+/// Whether the caller is a virtual thread: a goroutine with thread-locals of its own.
+///
+/// ```
+/// # use gmp_core as gmp;
+/// assert!(!gmp::is_virtual_thread());
+/// ```
+pub fn is_virtual_thread() -> bool {
+    in_goroutine() && context::current().identity().kind() != Kind::Lean
 }
 
 /// Lets other goroutines run. On a plain thread, lets other threads run.

@@ -4,7 +4,7 @@ use super::goroutine::Goroutine;
 use super::join::RawJoinHandle;
 use super::spawn::{self, SpawnOptions, Target};
 use crate::clock::NEVER;
-use crate::goroutine::Children;
+use crate::goroutine::{Children, Plan};
 use crate::parking;
 use crate::runtime;
 use crate::sched::context;
@@ -75,7 +75,24 @@ impl<'scope> Scope<'scope, '_> {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        runtime::or_panic(SpawnOptions::default().spawn_scoped(self, f))
+        self.start(runtime::or_panic(self.plan(SpawnOptions::default())), f).0
+    }
+
+    #[track_caller]
+    fn plan(&self, options: SpawnOptions) -> io::Result<Plan> {
+        options.plan(self.target, Some(Arc::clone(&self.children)))
+    }
+
+    /// For a `plan` of this scope's.
+    fn start<T: Send + 'scope>(
+        &'scope self,
+        plan: Plan,
+        f: impl FnOnce() -> T + Send + 'scope,
+    ) -> (ScopedJoinHandle<'scope, T>, io::Result<()>) {
+        // SAFETY: the scope waits until the goroutine has left the scope, which it does after dropping
+        // a result that nobody wants. The handle cannot outlive the scope.
+        let (handle, started) = unsafe { spawn::try_start(plan, f) };
+        (ScopedJoinHandle { handle, children: &self.children }, started)
     }
 }
 
@@ -94,10 +111,13 @@ impl SpawnOptions {
         F: FnOnce() -> T + Send + 'scope,
         T: Send + 'scope,
     {
-        let plan = self.plan(scope.target, Some(Arc::clone(&scope.children)))?;
-        // SAFETY: the scope waits until the goroutine has left the scope, which it does after dropping
-        // a result that nobody wants. The handle cannot outlive the scope.
-        Ok(ScopedJoinHandle { handle: unsafe { spawn::start(plan, f) }, children: &scope.children })
+        match scope.start(scope.plan(self)?, f) {
+            (handle, Ok(())) => Ok(handle),
+            (handle, Err(error)) => {
+                drop(handle.join()); // so that the scope does not report it too
+                Err(error)
+            }
+        }
     }
 }
 

@@ -1,9 +1,9 @@
 //! Starting goroutines.
 
 use super::join::RawJoinHandle;
-use crate::goroutine::{self, Children, Plan, Priority};
+use crate::goroutine::{self, Children, Kind, Plan, Priority};
 use crate::runtime::{self, RawRuntime};
-use crate::sched::{self, Scheduler};
+use crate::sched::{self, Scheduler, registry};
 use crate::settings;
 use std::io;
 use std::panic::Location;
@@ -25,20 +25,40 @@ where
 pub(super) struct Target {
     runtime: u32,
     stack_size: usize,
+    /// Of a goroutine that does not choose.
+    kind: Kind,
 }
 
 impl Target {
     #[inline]
     pub(super) fn of(scheduler: &Scheduler) -> Self {
-        Self { runtime: scheduler.id, stack_size: scheduler.settings.stack_size }
+        let settings = &scheduler.settings;
+        Self {
+            runtime: scheduler.id,
+            stack_size: settings.stack_size,
+            kind: scheduler.kind(settings.virtual_threads),
+        }
+    }
+
+    /// The kind of a goroutine that has chosen to be a virtual thread, or not to.
+    fn chosen_kind(self, is_virtual: bool) -> Kind {
+        let own = || runtime::current().filter(|scheduler| scheduler.id == self.runtime);
+        let other = || registry::with(self.runtime, |scheduler| scheduler.map(Scheduler::share));
+        match is_virtual {
+            true => {
+                own().map(|own| own.kind(true)).or_else(|| Some(other()?.kind(true))).unwrap_or(self.kind)
+            }
+            false => Kind::Lean,
+        }
     }
 
     #[inline]
     #[track_caller]
     pub(super) fn plan(self) -> Plan {
-        let Self { runtime, stack_size } = self;
+        let Self { runtime, stack_size, kind } = self;
         Plan {
             runtime,
+            kind,
             stack_size,
             priority: Priority::Normal,
             name: None,
@@ -60,9 +80,21 @@ impl Target {
 #[inline]
 pub(super) unsafe fn start<T: Send>(plan: Plan, f: impl FnOnce() -> T + Send) -> RawJoinHandle<T> {
     // SAFETY: the caller's promise.
+    unsafe { try_start(plan, f) }.0
+}
+
+/// Like [`start`], and also returns the error of a real thread that could not be had, which `join` gives too.
+///
+/// # Safety
+/// As for [`start`].
+#[inline]
+pub(super) unsafe fn try_start<T: Send>(
+    plan: Plan,
+    f: impl FnOnce() -> T + Send,
+) -> (RawJoinHandle<T>, io::Result<()>) {
+    // SAFETY: the caller's promise.
     let (goroutine, join) = unsafe { goroutine::create(plan, f) };
-    sched::launch(goroutine);
-    RawJoinHandle(join)
+    (RawJoinHandle(join), sched::launch(goroutine))
 }
 
 impl RawRuntime {
@@ -88,6 +120,7 @@ pub struct SpawnOptions {
     pub name: Option<String>,
     pub stack_size: Option<usize>,
     pub priority: Priority,
+    pub virtual_thread: Option<bool>,
 }
 
 impl SpawnOptions {
@@ -103,7 +136,8 @@ impl SpawnOptions {
         T: Send + 'static,
     {
         // SAFETY: nothing is borrowed.
-        Ok(unsafe { start(self.plan(None, None)?, f) })
+        let (handle, started) = unsafe { try_start(self.plan(None, None)?, f) };
+        started.map(|()| handle)
     }
 
     #[track_caller]
@@ -111,6 +145,7 @@ impl SpawnOptions {
         let stack_size = self.stack_size.map(settings::stack_size).transpose()?;
         let target = target.map_or_else(|| runtime::current_or_start().map(Target::of), Ok)?;
         let stack_size = stack_size.unwrap_or(target.stack_size);
-        Ok(Plan { stack_size, priority: self.priority, name: self.name, children, ..target.plan() })
+        let kind = self.virtual_thread.map_or(target.kind, |is_virtual| target.chosen_kind(is_virtual));
+        Ok(Plan { kind, stack_size, priority: self.priority, name: self.name, children, ..target.plan() })
     }
 }

@@ -5,7 +5,7 @@
 
 use super::backtrace::{self, Code, Frame};
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{Inspection, NOBODY, Priority, Reason, Runnable, Slot, slab};
+use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::sched::{self, Scheduler, context};
 use std::backtrace::Backtrace;
@@ -151,6 +151,10 @@ impl<'a> Census<'a> {
         let ((reason, timed), home) = (wait_of(slot), slot.home.load(Relaxed));
         let (state, machine) = match (seen, self.occupants.get(&ptr::from_ref(slot))) {
             (Seen::Abandoned, _) => return,
+            (Seen::Blocked(_), _) if slot.kind() == Kind::RealThread => {
+                (State::Parked { reason, timed }, None)
+            }
+            (_, _) if slot.kind() == Kind::RealThread => (State::Running { processor: None }, None),
             (Seen::Parked(_), _) => (State::Parked { reason, timed }, None),
             (Seen::Blocked(_), _) => (State::Blocked { reason, timed }, Some(home)),
             (Seen::Awake, Some(&(machine, state))) => (state, Some(machine)),
@@ -176,6 +180,8 @@ impl<'a> Census<'a> {
             Tie::Pinned
         } else if !self.scheduler.settings.migrate {
             Tie::MigrationOff
+        } else if slot.kind() == Kind::Virtual {
+            return None;
         } else {
             let is_dependant = || self.dependants.contains(&ptr::from_ref(slot));
             stack

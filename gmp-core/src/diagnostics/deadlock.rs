@@ -17,7 +17,7 @@
 
 use super::{dump, print};
 use crate::clock::NEVER;
-use crate::goroutine::{Slot, slab};
+use crate::goroutine::{Kind, Slot, slab};
 use crate::protocol::park::{Round, Seen};
 use crate::sched::{IdleSnapshot, registry};
 use crate::util::observer;
@@ -109,7 +109,7 @@ impl Standstill {
         if for_io || slot.deadline.load(Relaxed) != NEVER {
             return None;
         }
-        if slot.runtime() == 0 {
+        if slot.runtime() == 0 || slot.kind() == Kind::RealThread {
             self.waiting_threads += 1;
             self.main_waits |= slot.try_retain().is_some_and(|thread| thread.name() == Some("main"));
         }

@@ -21,7 +21,7 @@ pub struct Stats {
     pub goroutines: u64,
     /// Goroutines spawned so far.
     pub spawned: u64,
-    /// Ms that are alive.
+    /// Ms that are alive, and virtual threads that are real ones.
     pub threads: u64,
     /// How often a P has taken goroutines from another.
     pub steals: u64,
@@ -41,8 +41,35 @@ pub struct Stats {
     pub timers: u64,
     /// Ps that have nothing to run.
     pub idle_procs: u64,
+    /// What its virtual threads are made of.
+    pub virtual_threads: VirtualThreads,
     /// Each P's own figures.
     pub per_proc: Vec<ProcStats>,
+}
+
+/// What a runtime's virtual threads are made of. The results are the same, but not the cost.
+///
+/// ```
+/// # use gmp_core::VirtualThreads;
+/// # use gmp_core as gmp;
+/// if let VirtualThreads::RealThreads { reason, .. } = gmp::stats().virtual_threads {
+///     eprintln!("each goroutine takes a thread, since {reason}");
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum VirtualThreads {
+    /// Its goroutines are lean, and none has asked to be a virtual thread.
+    #[default]
+    Unused,
+    /// Each is a goroutine with a thread control block of its own.
+    ControlBlocks,
+    /// Each is a real thread.
+    #[non_exhaustive]
+    RealThreads {
+        /// Why, for people to read.
+        reason: &'static str,
+    },
 }
 
 /// One P's part of [`Stats`].
@@ -81,7 +108,7 @@ impl Stats {
         let totals = Self {
             goroutines: spawned.saturating_sub(finished),
             spawned,
-            threads: scheduler.threads() as u64,
+            threads: scheduler.threads() as u64 + scheduler.totals.real_threads.load(Relaxed),
             steals: over_procs(|p| p.steals),
             handoffs: scheduler.totals.handoffs.load(Relaxed),
             preemptions: scheduler.totals.preemptions.load(Relaxed),
@@ -91,6 +118,11 @@ impl Stats {
             queued: over_procs(|p| p.queued) + scheduler.shared_queued() as u64,
             timers: over_procs(|p| p.timers),
             idle_procs: scheduler.idle_counts.idle() as u64,
+            virtual_threads: match scheduler.control_blocks.get() {
+                None => VirtualThreads::Unused,
+                Some(Ok(())) => VirtualThreads::ControlBlocks,
+                Some(Err(reason)) => VirtualThreads::RealThreads { reason },
+            },
             per_proc: Vec::new(),
         };
         per_proc.truncate(scheduler.procs());

@@ -55,9 +55,9 @@ impl Slot {
         unsafe { self.segment.load(Relaxed).as_ref() }.map(|segment| segment.range.clone())
     }
 
-    /// A goroutine's own stack; `None` for a plain thread.
+    /// The stack that gmp has given it; `None` for a plain thread, and for a goroutine that is a real one.
     pub(crate) fn own_stack(&self) -> Option<Range<usize>> {
-        (self.runtime() != 0).then(|| self.stack_limit()..self.yielder.load(Relaxed).addr())
+        Some(self.stack_limit()..self.yielder.load(Relaxed).addr()).filter(|stack| stack.end != 0)
     }
 
     /// 0 for a plain thread.

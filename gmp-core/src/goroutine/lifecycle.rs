@@ -1,16 +1,18 @@
 //! The steps of a goroutine's state: it is created, bound to a stack, and then either finishes or is abandoned.
 
 use super::join::Join;
+use super::kind::Kind;
 use super::payload::{self, Panic, contain};
 use super::priority::Priority;
 use super::reference::SlotRef;
 use super::runnable::{Runnable, Yielder};
 use super::slab;
-use super::slot::{Children, Coroutine, Joiner, NOBODY, Slot, UndoFn};
+use super::slot::{Children, Coroutine, Joiner, NOBODY, Slot, Ticket, UndoFn};
 use super::ticket::Claim;
 use crate::protocol::join::{AfterFinish, Progress};
 use crate::protocol::park::UNCLAIMED;
 use crate::stack::{self, Stack};
+use crate::sys::control_block::ControlBlock;
 use std::any::Any;
 use std::panic::Location;
 use std::ptr::{self, NonNull};
@@ -28,6 +30,7 @@ pub(crate) trait Host: 'static {
 /// How to spawn a goroutine.
 pub(crate) struct Plan {
     pub runtime: u32,
+    pub kind: Kind,
     pub stack_size: usize,
     pub priority: Priority,
     pub name: Option<String>,
@@ -48,7 +51,7 @@ where
     let (slot, id) = slab::take();
     slot.runtime.store(plan.runtime, Relaxed);
     slot.home.store(NOBODY, Relaxed);
-    slot.held.store(false, Relaxed);
+    slot.kind.store(plan.kind);
     slot.priority.store(plan.priority as u8, Relaxed);
     slot.id.store(id, Relaxed);
     slot.site.store(Some(plan.site));
@@ -90,6 +93,23 @@ impl Runnable {
         Ok(())
     }
 
+    /// Gives a virtual thread that has just been bound to `stack` its thread-locals.
+    #[inline]
+    pub(crate) fn attach(&mut self, mut block: ControlBlock, stack: std::ops::Range<usize>) {
+        block.set_stack(stack);
+        *self.block() = Some(block);
+    }
+
+    /// Runs a goroutine that has not started to its end, on the caller's stack, which reaches down to `limit`.
+    /// Returns the reference that this right had.
+    pub(crate) fn run_here<H: Host>(self, limit: usize) -> SlotRef {
+        assert!(!self.has_started());
+        self.slot().stack_limit.store(limit, Relaxed);
+        // SAFETY: invariant 3. It has not started, and this uses up the right to run it.
+        unsafe { conclude::<H>(self.slot(), None) };
+        SlotRef(self.slot())
+    }
+
     /// The hook of the wait in which it is suspended, and the token, if that wait was claimed.
     fn undo_hook(&self) -> Option<(NonNull<UndoFn>, u32)> {
         let hook = NonNull::new(self.slot().undo_hook.load(Relaxed)).filter(|_| self.has_started())?;
@@ -115,6 +135,17 @@ impl Runnable {
             // SAFETY: invariant 3. It has not started, and now never will.
             unsafe { conclude::<H>(self.slot(), Some(Box::new(why))) };
             drop(SlotRef(self.slot()));
+        }
+    }
+}
+
+impl Ticket {
+    /// Ends this wait of a goroutine that is a real thread for good, unless it has been claimed. The thread wakes,
+    /// and must not go on.
+    pub(crate) fn abandon_blocked<H: Host>(self) {
+        if self.slot.park.abandon_blocked(self.round) {
+            mark_abandoned::<H>(self.slot);
+            H::wake(Claim::Blocked(self.slot));
         }
     }
 }

@@ -8,7 +8,7 @@
 //!    by whoever drops its last reference.
 //! 2. The right to run an unfinished goroutine exists once. It is a [`Runnable`], or an
 //!    [`Inspection`], or rests in the park word while that says `PARKED`. Its holder alone touches the
-//!    coroutine, and owns one reference.
+//!    coroutine and the control block, and owns one reference.
 //! 3. Until `FINISHED`, the payload and the scope belong to the goroutine, or to its `Runnable` if it
 //!    has not started. After that the result belongs to the [`Join`], unless that has detached.
 //! 4. The joiner's cell changes hands as `protocol::join` describes.
@@ -20,6 +20,7 @@
 mod finish_hook;
 mod frames;
 mod join;
+mod kind;
 mod lifecycle;
 mod locals;
 mod payload;
@@ -33,6 +34,7 @@ mod ticket;
 pub use finish_hook::FinishHook;
 pub(crate) use frames::{Inspection, on_segment};
 pub(crate) use join::Join;
+pub(crate) use kind::Kind;
 pub(crate) use lifecycle::{Host, Plan, create};
 pub(crate) use payload::panic_message;
 pub use priority::Priority;

@@ -5,7 +5,7 @@ use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(super) type Panic = Box<dyn Any + Send>;
-type Space = [MaybeUninit<usize>; 7];
+type Space = [MaybeUninit<usize>; 6];
 
 /// Holds a [`Stage`] in place if it fits, so that most goroutines need no allocation, or else boxed.
 pub(super) struct Payload {
@@ -15,7 +15,7 @@ pub(super) struct Payload {
 
 impl Default for Payload {
     fn default() -> Self {
-        Self { operations: None, space: [MaybeUninit::uninit(); 7] }
+        Self { operations: None, space: [MaybeUninit::uninit(); 6] }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Counted references to a slot.
 
+use super::kind::Kind;
 use super::priority::Priority;
 use super::slab;
 use super::slot::Slot;
@@ -27,6 +28,7 @@ impl SlotRef {
     pub(crate) fn for_thread(name: Option<&str>) -> Self {
         let (slot, id) = slab::take();
         slot.runtime.store(0, Relaxed);
+        slot.kind.store(Kind::Lean);
         slot.id.store(id, Relaxed);
         slot.site.store(None);
         slot.priority.store(Priority::Normal as u8, Relaxed);

@@ -1,9 +1,11 @@
 //! Switching into and out of a goroutine.
 
+use super::kind::Kind;
 use super::reference::SlotRef;
 use super::slot::{Callback, Coroutine, Request, Slot, UndoFn};
 use crate::protocol::park::Round;
 use crate::stack::{self, Stack};
+use crate::sys::control_block::ControlBlock;
 use crate::sys::{arch, fault};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
@@ -34,12 +36,21 @@ impl Runnable {
         unsafe { &mut *self.0.coroutine.get() }
     }
 
+    /// After [`Request::Exit`], the caller takes a virtual thread's out.
+    #[inline]
+    pub(crate) fn block(&mut self) -> &mut Option<ControlBlock> {
+        // SAFETY: invariant 2.
+        unsafe { &mut *self.0.block.get() }
+    }
+
     #[inline]
     pub(crate) fn has_started(&self) -> bool {
         !self.0.yielder.load(Relaxed).is_null()
     }
 
-    /// Runs the goroutine until it suspends or ends.
+    /// Runs the goroutine until it suspends or ends. For an M, between two runs.
+    ///
+    /// A virtual thread's block is left again before this returns, and so before anybody else can get to run it.
     #[inline(always)]
     pub(crate) fn resume(&mut self) -> Request {
         self.switch(None)
@@ -51,11 +62,19 @@ impl Runnable {
         if unguarded {
             self.set_guard(true);
         }
+        let slot = self.0;
         let coroutine = self.coroutine().as_mut().expect("a goroutine with a stack");
-        arch::clear_saved_registers();
-        let result = coroutine.resume(callback);
-        let stack_pointer = coroutine.stack_pointer();
-        self.0.stack_pointer.store(stack_pointer, Relaxed);
+        // A callback is the inspector's own code, and keeps the inspector's thread-locals.
+        let result = if slot.kind() == Kind::Virtual && callback.is_none() {
+            // SAFETY: invariant 2. `resume` only switches, a goroutine catches its panics, and an M is a real thread.
+            unsafe {
+                (*slot.block.get()).as_mut().expect("a virtual thread's block").run(|| coroutine.resume(None))
+            }
+        } else {
+            arch::clear_saved_registers();
+            coroutine.resume(callback)
+        };
+        slot.stack_pointer.store(coroutine.stack_pointer(), Relaxed);
         if unguarded {
             self.set_guard(false);
         }
@@ -98,7 +117,7 @@ impl Runnable {
 /// from the very frame that goes on afterwards, so the hot callers inline it all the way.
 ///
 /// # Safety
-/// The caller is the goroutine in `slot`, and is not unwinding. `undo_hook` is null, or may be called from any
+/// The caller is the goroutine in `slot`, and is not a lean one that is unwinding. `undo_hook` is null, or may be called from any
 /// thread until this returns.
 #[cfg_attr(not(debug_assertions), inline(always))]
 pub(crate) unsafe fn suspend(slot: &Slot, request: Request, undo_hook: *const UndoFn) {

@@ -1,6 +1,7 @@
 //! The record of one goroutine, or of one plain thread that uses gmp, and the types of its fields.
 //! What can be done with them is in the files that follow this one.
 
+use super::kind::Kind;
 use super::payload::Payload;
 use super::priority::Priority;
 use crate::protocol::join::JoinState;
@@ -8,6 +9,7 @@ use crate::protocol::park::{ParkWord, Round};
 use crate::shim::{Condvar, Mutex};
 use crate::stack::{self, SIZE_UNIT};
 use crate::sys::arch;
+use crate::sys::control_block::ControlBlock;
 use crossbeam_utils::atomic::AtomicCell;
 use std::any::Any;
 use std::cell::Cell;
@@ -45,8 +47,7 @@ pub(crate) struct Slot {
     pub pins: AtomicU8,
     pub(super) priority: AtomicU8,
     pub(super) unguarded: AtomicBool,
-    /// The last scan found a thread-local address.
-    pub held: AtomicBool,
+    pub(super) kind: AtomicCell<Kind>,
     /// How often in a row it has been sent home without a scan, because its stack is deep.
     pub skipped_scans: AtomicU8,
 
@@ -73,6 +74,8 @@ pub(crate) struct Slot {
     /// Boxed twice, to take one word.
     pub(super) name: UnsafeCell<Option<Box<Box<str>>>>,
 
+    /// A virtual thread's, from its first run to its end.
+    pub(super) block: UnsafeCell<Option<ControlBlock>>,
     pub(super) payload: UnsafeCell<Payload>,
 
     pub park_token: ParkToken,
@@ -97,6 +100,11 @@ impl Slot {
     #[inline]
     pub(crate) fn runtime(&self) -> u32 {
         self.runtime.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        self.kind.load()
     }
 
     /// Starts loading the fields that serve a switch.

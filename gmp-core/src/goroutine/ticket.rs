@@ -35,9 +35,13 @@ impl Ticket {
 
     /// Puts the waiter's thread to sleep until the wait is claimed, or until `deadline`.
     pub(crate) fn block_thread(self, deadline: Nanos) {
-        if !self.slot.park.block(self.round) {
-            return;
+        if self.slot.park.block(self.round) {
+            self.sleep(deadline);
         }
+    }
+
+    /// The rest of [`block_thread`](Self::block_thread), for a wait that is marked as blocked.
+    pub(crate) fn sleep(self, deadline: Nanos) {
         if deadline == NEVER {
             crate::util::activity::report(); // this may complete a deadlock
         }

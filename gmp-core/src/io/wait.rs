@@ -87,7 +87,7 @@ fn wait_scrubbed<'a>(
     seen: Snapshot,
     deadline: Option<Instant>,
 ) -> io::Result<Wakeup<'a>> {
-    let Some(scheduler) = sched::parking_scheduler() else {
+    let Some(scheduler) = sched::polling_scheduler() else {
         let interests = [Interest { readiness, fd, direction, seen }];
         return sched::announced(|| block_thread(&interests, deadline)).map(|()| Wakeup(None));
     };
@@ -114,7 +114,7 @@ fn wait_scrubbed<'a>(
 /// # Errors
 /// As for [`Readiness::wait`].
 pub fn wait_any(interests: &[Interest<'_>], deadline: Option<Instant>) -> io::Result<()> {
-    let Some(scheduler) = sched::parking_scheduler() else {
+    let Some(scheduler) = sched::polling_scheduler() else {
         return sched::announced(|| block_thread(interests, deadline));
     };
     interests

@@ -9,6 +9,7 @@ use crate::goroutine::{NOBODY, Priority, Runnable};
 use crate::poller::Poller;
 use crate::stack::{Stack, pool};
 use crate::util::steal::retry_steal;
+use crate::virtual_thread::{BlockCache, BlockPool};
 use crossbeam_deque::{Steal, Worker};
 use crossbeam_utils::CachePadded;
 use std::io;
@@ -27,6 +28,7 @@ pub(crate) struct Local {
     landing: Worker<Runnable>,
     lookahead: Lookahead,
     stacks: Vec<Stack>,
+    pub blocks: BlockCache,
     /// A goroutine other than `next` has run since the last housekeeping, or none was waiting.
     pub served_queue: bool,
     pub pace: Pace,
@@ -41,7 +43,7 @@ pub(crate) struct Local {
 }
 
 impl Local {
-    pub(crate) fn new(index: usize) -> Box<Self> {
+    pub(crate) fn new(index: usize, blocks: &Arc<BlockPool>) -> Box<Self> {
         let (queue, spawn_queue) = (Worker::new_fifo(), Worker::new_lifo());
         let shared = Arc::new(Processor {
             index,
@@ -62,6 +64,7 @@ impl Local {
             landing: Worker::new_fifo(),
             lookahead: Lookahead::default(),
             stacks,
+            blocks: BlockCache::new(blocks),
             served_queue: true,
             pace,
             aging,
@@ -150,10 +153,12 @@ impl Local {
         self.stacks.push(stack);
     }
 
-    /// Has the cached stacks' pages released. Even one in constant use may once have been deep.
+    /// Has the cached stacks' pages released, since even one in constant use may once have been deep. The cached
+    /// control blocks go back to their pool.
     pub(crate) fn surrender_stacks(&mut self) {
         self.shared.stacks_recalled.store(false, Relaxed);
         pool::condemn(self.stacks.drain(..));
+        self.blocks.surrender();
     }
 }
 
@@ -191,7 +196,7 @@ mod tests {
 
     #[test]
     fn timers_count_as_dense_only_while_they_are_measured_so() {
-        let mut local = Local::new(0);
+        let mut local = Local::new(0, &Arc::default());
         assert!(!local.shared.timers.is_gathering(1));
 
         local.fired = (1 << 30, clock::now());

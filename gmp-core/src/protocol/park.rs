@@ -139,6 +139,11 @@ impl ParkWord {
         self.step(round, PARKED, ABANDONED)
     }
 
+    /// For a goroutine that is a real thread, in a stopped runtime. False if it was claimed.
+    pub(crate) fn abandon_blocked(&self, round: Round) -> bool {
+        self.step(round, BLOCKED, ABANDONED)
+    }
+
     pub(crate) fn look(&self) -> Seen {
         let word = self.0.load(Acquire);
         match word & STATE {

@@ -22,6 +22,7 @@ impl Scheduler {
         let poller = Poller::new(cpus.min(settings.procs))
             .map_err(|error| explain("open the poller's descriptors", error))?;
         let scheduler = Self::new(registry::new_id(), settings, cpus, poller);
+        scheduler.kind(scheduler.settings.virtual_threads); // so that no spawn has to wait for the self-test
         scheduler.set_procs(scheduler.settings.procs);
         scheduler.lock_idle().lists.threads = 1;
         let started = worker::start_thread(&scheduler, None).map_err(|(error, _)| error).and_then(|()| {
@@ -63,6 +64,8 @@ impl Scheduler {
             }
         }
         self.abandon_all(settling);
+        self.recall_stacks();
+        self.block_pool.sweep(true);
         for machine in self.machines.iter().filter(|machine| machine.exited.load(Acquire)) {
             let thread = lock(&machine.thread).take();
             _ = thread

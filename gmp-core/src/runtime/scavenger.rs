@@ -73,7 +73,10 @@ fn work() {
             swept_at = Instant::now();
         } else if (!busy || swept_at.elapsed() >= SWEEP_EVERY) && !STOP.load(Relaxed) {
             (swept_at, sweeps) = (Instant::now(), sweeps.wrapping_add(1));
-            registry::all().iter().for_each(|scheduler| scheduler.recall_stacks());
+            for scheduler in registry::all() {
+                scheduler.recall_stacks();
+                scheduler.block_pool.sweep(!busy);
+            }
             pool::sweep(!busy);
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % THOROUGH_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(QUIET.0, QUIET.1);

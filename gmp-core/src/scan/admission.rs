@@ -3,7 +3,7 @@
 use super::borrowers::Borrowers;
 use super::inbox::Inbox;
 use super::layout::ThreadLocals;
-use crate::goroutine::Runnable;
+use crate::goroutine::{Kind, Runnable};
 use crate::stack::Stack;
 use crate::util::counter::Counter;
 use std::sync::atomic::AtomicBool;
@@ -49,7 +49,13 @@ impl Scan {
             Ok(wake) => Admission::SentHome { wake },
             Err(refused) => Admission::Moves(refused),
         };
-        if slot.pins.load(Relaxed) > 0 || !self.migrate || !goroutine.is_on_known_stacks() {
+        if slot.pins.load(Relaxed) > 0 || !self.migrate {
+            return send_home(goroutine, false);
+        }
+        if slot.kind() == Kind::Virtual {
+            return Admission::Moves(goroutine);
+        }
+        if !goroutine.is_on_known_stacks() {
             return send_home(goroutine, false);
         }
         let skipped = slot.skipped_scans.load(Relaxed);
@@ -61,9 +67,7 @@ impl Scan {
             }
         }
         slot.skipped_scans.store(0, Relaxed);
-        let held = thread_locals.is_referenced_by(&goroutine);
-        slot.held.store(held, Relaxed);
-        if !held {
+        if !thread_locals.is_referenced_by(&goroutine) {
             return Admission::Moves(goroutine);
         }
         if !self.has_held_back.load(Relaxed) {

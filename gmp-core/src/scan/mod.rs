@@ -3,7 +3,8 @@
 //! Any M may find any goroutine in a run queue. If it last ran on another M, its *home*, it goes to
 //! that M's inbox instead of running here when it is pinned, when migration is off, or when its live
 //! frames or saved registers hold an address in its home's thread-local memory. The compiler may have
-//! cached such an address, and using it from another thread would be a data race.
+//! cached such an address, and using it from another thread would be a data race. A virtual thread's
+//! thread-locals go with it, so it is never scanned.
 //!
 //! A goroutine that resumes at home pays one comparison. A deep one is costly to scan, so it is mostly
 //! sent home unscanned. If its home turns out to be stuck, sysmon puts it back in the

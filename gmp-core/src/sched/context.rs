@@ -7,12 +7,13 @@
 //! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
 
 use super::state::Scheduler;
-use crate::goroutine::{Slot, SlotRef};
+use crate::goroutine::{Kind, Slot, SlotRef};
 use crate::machine::Machine;
 use crate::processor::Local;
 use crate::protocol::lease::Inside;
 use crate::scan::Borrowers;
 use crate::sys::poll::ThreadWaker;
+use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -27,6 +28,9 @@ pub(crate) struct Context {
     pub(crate) budget: Cell<i32>,
     pub(crate) goroutine: Cell<Option<&'static Slot>>,
     pub(crate) borrowers: Borrowers,
+    /// `goroutine` has this thread to itself.
+    pub(super) on_real_thread: Cell<bool>,
+    number: ThreadNumber,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
     random: Random,
@@ -55,26 +59,36 @@ pub(crate) fn existing() -> Option<&'static Context> {
 #[inline(never)]
 pub(crate) fn spend() -> bool {
     let Some(context) = peek() else { return false };
-    context.switchable.get().is_some_and(|machine| {
-        let budget = context.budget.get();
-        context.budget.set(budget.saturating_sub(1));
-        budget <= 0 || machine.is_alerted()
-    })
+    let Some(machine) = context.switchable.get() else { return context.is_stopped_real_thread() };
+    let budget = context.budget.get();
+    context.budget.set(budget.saturating_sub(1));
+    budget <= 0 || machine.is_alerted()
+}
+
+/// The real thread's number. Only for functions that are never inlined, and never switch.
+#[inline(always)]
+pub(crate) fn thread_number() -> Option<usize> {
+    peek()?.number.get()
 }
 
 /// The calling goroutine, if it may leave its stack now.
 ///
-/// std counts panics per thread, so a goroutine that is unwinding keeps its thread to itself.
+/// std counts panics in a thread-local, so a lean goroutine that is unwinding keeps its thread to itself.
 #[inline(never)]
 pub(crate) fn switchable() -> Option<&'static Slot> {
     let context = peek()?;
-    context.switchable.get().filter(|_| !std::thread::panicking()).and(context.goroutine.get())
+    let slot = context.switchable.get().and(context.goroutine.get())?;
+    (!std::thread::panicking() || slot.kind() == Kind::Virtual).then_some(slot)
 }
 
 /// Whether the calling goroutine has been told to yield.
 #[inline]
 pub(crate) fn is_alerted() -> bool {
-    existing().and_then(|context| context.switchable.get()).is_some_and(Machine::is_alerted)
+    let is_alerted = |context: &Context| match context.switchable.get() {
+        Some(machine) => machine.is_alerted(),
+        None => context.is_stopped_real_thread(),
+    };
+    existing().is_some_and(is_alerted)
 }
 
 #[inline]
@@ -105,8 +119,7 @@ impl Context {
         struct Leave<'a>(&'a Context);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
-                self.0.scheduler.set(None);
-                self.0.machine.set(None);
+                self.0.leave();
             }
         }
         let _leave = Leave(self);
@@ -116,6 +129,18 @@ impl Context {
             self.machine.set(machine.map(|machine| &*ptr::from_ref(machine)));
         }
         body()
+    }
+
+    /// Ends the thread's belonging to a runtime.
+    pub(super) fn leave(&self) {
+        self.scheduler.set(None);
+        self.machine.set(None);
+    }
+
+    /// Whether the caller is a goroutine with a thread to itself, whose runtime has been dropped.
+    #[inline]
+    pub(super) fn is_stopped_real_thread(&self) -> bool {
+        self.on_real_thread.get() && self.scheduler().is_some_and(Scheduler::is_stopping)
     }
 
     #[inline]

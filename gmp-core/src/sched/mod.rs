@@ -5,12 +5,15 @@
 //! |---|---|
 //! | `sysmon_link`, `state` | the shared data |
 //! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
+//! | `virtual_threads` | choosing a goroutine's kind |
 //! | `observe` | what traces get to see |
 //! | `idle` | pairing idle Ps with idle Ms |
 //! | `spinning` | waking a P for new work |
 //! | `priority`, `queues` | putting a goroutine in a run queue |
 //! | `timers`, `blocking` | setting timers; telling sysmon of a call that may block |
-//! | `wake` | **a spawn and a wake-up start here** |
+//! | `wake` | **a wake-up starts here** |
+//! | `real_thread` | virtual threads that have to be real ones |
+//! | `spawn` | **a spawn starts here** |
 //! | `park` | **a yield and a park start here**, and end in `worker::run` |
 //! | `batch`, `shutdown` | queueing what the poller has woken; abandoning goroutines |
 
@@ -22,20 +25,26 @@ mod observe;
 mod park;
 mod priority;
 mod queues;
+mod real_thread;
 pub(crate) mod registry;
 mod shutdown;
+mod spawn;
 mod spinning;
 mod state;
 mod sysmon_link;
 mod timers;
+mod virtual_threads;
 mod wake;
 
 pub(crate) use blocking::announced;
 pub(crate) use idle::IdleSnapshot;
 pub(crate) use park::{
-    can_spin, checkpoint, holds_thread, park, parking_scheduler, processor_index, yield_now, yield_point,
+    can_spin, checkpoint, holds_thread, park, parking_scheduler, polling_scheduler, processor_index,
+    yield_now, yield_point,
 };
 pub(crate) use queues::BATCH;
+pub(crate) use spawn::{launch, refuse};
 pub(crate) use state::Scheduler;
 pub(crate) use sysmon_link::Order;
-pub(crate) use wake::{SchedulerHost, launch, schedule, wake};
+pub(crate) use virtual_threads::{host_words, on_host_thread};
+pub(crate) use wake::{SchedulerHost, schedule, wake};

@@ -2,9 +2,10 @@
 
 use super::blocking::announced;
 use super::context::{self, Context, switchable};
+use super::real_thread;
 use super::state::Scheduler;
 use crate::clock::{NEVER, Nanos};
-use crate::goroutine::{self, Reason, Request, Ticket, UndoFn};
+use crate::goroutine::{self, Kind, Reason, Request, Ticket, UndoFn};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
 use std::ptr;
@@ -15,10 +16,17 @@ pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
     switchable().and_then(|_| context::current().scheduler())
 }
 
+/// The runtime whose poller is to watch a descriptor for the caller. Everybody else polls for themselves.
+pub(crate) fn polling_scheduler() -> Option<&'static Scheduler> {
+    let of_real_thread = || context::existing().filter(|context| context.on_real_thread.get())?.scheduler();
+    parking_scheduler().or_else(of_real_thread)
+}
+
 /// Whether the caller is a goroutine on an M that it cannot leave.
 #[inline(never)]
 pub(crate) fn holds_thread() -> bool {
-    context::existing().is_some_and(|context| context.goroutine.get().is_some()) && switchable().is_none()
+    context::existing().is_some_and(|context| context.goroutine.get().and(context.machine()).is_some())
+        && switchable().is_none()
 }
 
 /// The number of the caller's P; 0 if it has none.
@@ -39,7 +47,7 @@ fn try_suspend(request: Request) -> bool {
 unsafe fn try_suspend_with(request: Request, undo_hook: *const UndoFn) -> bool {
     let Some(slot) = switchable() else { return false };
     scrub::after_call(); // the switch's frames go where `switchable` has just been
-    // SAFETY: that is the calling goroutine, and it is not unwinding.
+    // SAFETY: that is the calling goroutine, and it may switch.
     unsafe { goroutine::suspend(slot, request, undo_hook) };
     true
 }
@@ -48,6 +56,7 @@ unsafe fn try_suspend_with(request: Request, undo_hook: *const UndoFn) -> bool {
 pub(crate) fn yield_now() {
     scrub::after_call();
     if !try_suspend(Request::Yield) {
+        real_thread::halt_if_stopped();
         std::thread::yield_now();
     }
 }
@@ -71,7 +80,9 @@ pub(crate) fn checkpoint() {
 #[inline(never)]
 fn overrun() {
     scrub::after_call();
-    try_suspend(Request::Overrun);
+    if !try_suspend(Request::Overrun) {
+        real_thread::halt_if_stopped();
+    }
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
@@ -114,7 +125,10 @@ fn block_thread(ticket: Ticket, deadline: Nanos) {
         }
     }
     ticket.slot.parked_at.store(crate::clock::now(), Relaxed);
-    announced(|| ticket.block_thread(deadline));
+    match ticket.slot.kind() {
+        Kind::RealThread => real_thread::block(ticket, deadline),
+        _ => announced(|| ticket.block_thread(deadline)),
+    }
 }
 
 fn has_other_cpus() -> bool {

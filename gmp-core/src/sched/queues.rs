@@ -1,8 +1,10 @@
 //! Putting goroutines in run queues. Every way in ends with the producer's half of the spinning protocol.
 
 use super::state::Scheduler;
+use super::virtual_threads::on_host_thread;
 use crate::goroutine::{Priority, Runnable};
 use crate::processor::Local;
+use crossbeam_deque::Worker;
 
 /// At this length a P's queue moves its older half to the global queue.
 const SPILL_AT: usize = 256;
@@ -24,7 +26,7 @@ impl Scheduler {
                 if !displaced.has_started()
                     && (!local.spawn_queue.is_empty() || local.queue.len() >= SPAWN_QUEUE_FROM)
                 {
-                    local.spawn_queue.push(displaced);
+                    push(&local.spawn_queue, displaced);
                 } else {
                     self.append(local, displaced);
                 }
@@ -56,14 +58,13 @@ impl Scheduler {
         if local.queue.len() == SPILL_AT {
             self.spill(local);
         }
-        local.queue.push(goroutine);
+        push(&local.queue, goroutine);
     }
 
     #[cold]
     fn spill(&self, local: &Local) {
-        std::iter::from_fn(|| local.queue.pop())
-            .take(BATCH)
-            .for_each(|goroutine| self.global.push(goroutine));
+        let older_half = std::iter::from_fn(|| local.queue.pop()).take(BATCH);
+        on_host_thread(|| older_half.for_each(|goroutine| self.global.push(goroutine)));
     }
 
     /// Takes the oldest goroutine of the global queue, and moves a share of the rest to this P.
@@ -78,4 +79,16 @@ impl Scheduler {
         }
         Some(first)
     }
+}
+
+/// A queue that is resized registers the thread with crossbeam-epoch, whose work grows with their number. So that
+/// must be the M, never a virtual thread. A queue grows only at a length that is a power of two, from 64 on.
+#[inline]
+fn push(queue: &Worker<Runnable>, goroutine: Runnable) {
+    #[cold]
+    fn push_and_grow(queue: &Worker<Runnable>, goroutine: Runnable) {
+        on_host_thread(|| queue.push(goroutine));
+    }
+    let len = queue.len();
+    if len >= 64 && len.is_power_of_two() { push_and_grow(queue, goroutine) } else { queue.push(goroutine) }
 }

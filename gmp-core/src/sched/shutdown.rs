@@ -13,6 +13,7 @@ impl Scheduler {
     pub(crate) fn abandon_all(&self, settling: MutexGuard<'_, ()>) {
         let parked: Vec<_> = slab::all().filter_map(|slot| self.seize(slot)).collect();
         parked.into_iter().for_each(abandon);
+        self.abandon_real_threads();
         self.abandon_queued(settling);
     }
 

@@ -35,7 +35,7 @@ impl Scheduler {
         let listed = unowned.len();
         unowned.extend(idle.lists.retired.drain(..));
         while self.processors.len() < procs {
-            let local = Local::new(self.processors.len());
+            let local = Local::new(self.processors.len(), &self.block_pool);
             self.processors.push(Arc::clone(&local.shared));
             unowned.push(local);
         }

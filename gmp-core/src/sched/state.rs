@@ -12,12 +12,13 @@ use crate::scan::Scan;
 use crate::settings::Settings;
 use crate::util::steal::retry_steal;
 use crate::util::table::Table;
+use crate::virtual_thread::BlockPool;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 /// What the threads of one runtime share. The padded fields are written; the rest is mostly read.
 pub(crate) struct Scheduler {
@@ -36,6 +37,9 @@ pub(crate) struct Scheduler {
     /// A copy of whether the idle lists name a poller.
     pub has_poller: CachePadded<AtomicBool>,
     pub scan: Scan,
+    /// Once a virtual thread has been asked for: whether it can have a control block, or else why not.
+    pub control_blocks: OnceLock<Result<(), &'static str>>,
+    pub block_pool: Arc<BlockPool>,
     pub processors: Table<Arc<Processor>>,
     pub machines: Table<Box<Machine>>,
     pub poller: Poller,
@@ -58,6 +62,8 @@ pub(crate) struct Totals {
     pub finished: AtomicU64,
     pub handoffs: AtomicU64,
     pub preemptions: AtomicU64,
+    /// The goroutines that have a thread to themselves now.
+    pub real_threads: AtomicU64,
 }
 
 impl Scheduler {
@@ -66,6 +72,8 @@ impl Scheduler {
         Arc::new_cyclic(|this| Self {
             id,
             scan: Scan::new(settings.migrate),
+            control_blocks: OnceLock::new(),
+            block_pool: Arc::default(),
             settings,
             cpus,
             procs: 0.into(),

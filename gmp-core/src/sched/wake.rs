@@ -18,13 +18,6 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Release;
 
-/// Counts and queues a new goroutine.
-#[inline(never)]
-pub(crate) fn launch(goroutine: Runnable) {
-    count(goroutine.slot(), |machine| &machine.hot.spawned, |totals| &totals.spawned);
-    schedule(goroutine);
-}
-
 #[inline]
 pub(crate) fn wake(claim: Claim) {
     if let Some(goroutine) = claim.settle() {
@@ -64,7 +57,7 @@ fn schedule_from_outside(goroutine: Runnable) {
 
 /// Adds one to this M's count if it is of the goroutine's runtime, else to that runtime's own.
 #[inline(always)]
-fn count(slot: &Slot, own: impl Fn(&Machine) -> &Counter, shared: impl Fn(&Totals) -> &AtomicU64) {
+pub(super) fn count(slot: &Slot, own: impl Fn(&Machine) -> &Counter, shared: impl Fn(&Totals) -> &AtomicU64) {
     match context::existing().and_then(|context| context.machine_of(slot.runtime())) {
         Some((_, machine)) => own(machine).add(1),
         None => registry::with(slot.runtime(), |scheduler| {

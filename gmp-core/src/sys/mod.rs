@@ -15,6 +15,13 @@ pub(crate) mod thread;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod os;
 
+#[cfg_attr(loom, path = "../shim/model/control_block.rs")]
+#[cfg_attr(
+    all(not(loom), target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")),
+    path = "linux/glibc/mod.rs"
+)]
+pub(crate) mod control_block;
+
 pub(crate) use os::{Alarm, ThreadProbe, current_cpu, incoming_cpu, tls, trust_filters};
 
 use std::io;

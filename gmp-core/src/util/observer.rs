@@ -24,6 +24,11 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Res
     spawned.map_err(|error| io::Error::new(error.kind(), format!("cannot start the thread {name}: {error}")))
 }
 
+/// Counts the calling thread, which will never do anything again.
+pub(crate) fn count_for_ever() {
+    STARTED.fetch_add(1, SeqCst);
+}
+
 /// How many have ended, and how many have started. Two equal readings mean no change in between.
 pub(crate) fn counts() -> (usize, usize) {
     (ENDED.load(SeqCst), STARTED.load(SeqCst))

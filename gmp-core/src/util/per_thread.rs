@@ -23,6 +23,14 @@ macro_rules! per_thread {
             unsafe { pointer.as_ref() }
         }
 
+        /// Sets this thread's value up, and returns the address of the pointer to it. A virtual thread has none of
+        /// its own: that word is copied from its M.
+        #[inline(never)]
+        pub(crate) fn host_word() -> usize {
+            peek().unwrap_or_else(create);
+            POINTER.with(|pointer| pointer.as_ptr().addr())
+        }
+
         #[cold]
         #[inline(never)]
         fn create() -> &'static $type {

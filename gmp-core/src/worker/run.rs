@@ -2,12 +2,13 @@
 
 use super::state::Worker;
 use crate::clock::NEVER;
-use crate::goroutine::{Priority, Request, Runnable, Ticket};
+use crate::goroutine::{Kind, Priority, Request, Runnable, Ticket};
 use crate::machine::{Grant, Held, Machine};
+use crate::processor::Local;
 use crate::scan::{Admission, Survey};
-use crate::sched::{Scheduler, SchedulerHost, context};
+use crate::sched::{self, Scheduler, SchedulerHost, context};
 use crate::stack::pool;
-use std::io::Write;
+use std::io;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// How many yield points a goroutine may pass without waiting, before it has to yield.
@@ -44,6 +45,26 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
     machine.exited.store(!context.borrowers.any(), Release);
 }
 
+/// Gives a goroutine that has not started its stack, and a virtual thread its control block too.
+#[inline(always)]
+fn equip(goroutine: &mut Runnable, local: &mut Local) -> io::Result<()> {
+    let slot = goroutine.slot();
+    let block = (slot.kind() == Kind::Virtual).then(|| local.blocks.take()).transpose()?;
+    let bound = local.take_stack(slot.stack_size()).and_then(|stack| {
+        let range = stack.range();
+        goroutine.bind::<SchedulerHost>(stack).map(|()| range).map_err(|(stack, error)| {
+            pool::give([stack]);
+            error
+        })
+    });
+    match (block, &bound) {
+        (Some(block), Ok(stack)) => goroutine.attach(block, stack.clone()),
+        (Some(block), Err(_)) => local.blocks.keep(block),
+        (None, _) => {}
+    }
+    bound.map(drop)
+}
+
 impl Worker<'_> {
     /// The next goroutine, with a P to run it on. `None` means stop.
     #[inline(always)]
@@ -78,13 +99,7 @@ impl Worker<'_> {
             goroutine = self.migrate(goroutine)?;
         } else {
             let local = held.as_deref_mut().expect("`pick` returns with a P");
-            let bound = local.take_stack(slot.stack_size()).and_then(|stack| {
-                goroutine.bind::<SchedulerHost>(stack).map_err(|(stack, error)| {
-                    pool::give([stack]);
-                    error
-                })
-            });
-            if let Err(error) = bound {
+            if let Err(error) = equip(&mut goroutine, local) {
                 self.refuse(goroutine, &error, held);
                 return None;
             }
@@ -112,13 +127,9 @@ impl Worker<'_> {
     }
 
     #[cold]
-    fn refuse(&mut self, goroutine: Runnable, error: &std::io::Error, held: &mut Held<'_>) {
-        let why = format!("goroutine {} could not start: {error}", goroutine.slot().id());
+    fn refuse(&mut self, goroutine: Runnable, error: &io::Error, held: &mut Held<'_>) {
         self.machine.hot.run.add(1);
-        held.outside(|| {
-            _ = writeln!(std::io::stderr(), "gmp: {why}");
-            goroutine.abandon::<SchedulerHost>(why);
-        });
+        held.outside(|| sched::refuse(goroutine, error));
     }
 
     /// Runs a goroutine until it stops. Returns it if it must run again at once.
@@ -151,6 +162,7 @@ impl Worker<'_> {
         match request {
             Request::Park => return self.park(goroutine, held),
             Request::Exit => {
+                let block = (slot.kind() == Kind::Virtual).then(|| goroutine.block().take()).flatten();
                 let mut stack = goroutine.retire();
                 let fast_switching =
                     held.as_ref().is_some_and(|local| local.shared.fast_switching.load(Relaxed));
@@ -158,6 +170,11 @@ impl Worker<'_> {
                 match held.as_deref_mut() {
                     Some(local) => local.keep_stack(stack),
                     None => pool::give([stack]),
+                }
+                match (block, held.as_deref_mut()) {
+                    (Some(block), Some(local)) => local.blocks.keep(block),
+                    (Some(block), None) => self.scheduler.block_pool.keep([block]),
+                    (None, _) => {}
                 }
             }
             Request::Yield | Request::Overrun => self.requeue(goroutine, request, held),

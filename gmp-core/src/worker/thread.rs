@@ -2,7 +2,7 @@
 
 use super::run::work;
 use crate::machine::{Grant, Machine};
-use crate::sched::{Scheduler, context};
+use crate::sched::{self, Scheduler, context};
 use crate::shim::lock;
 use crate::sys::fault::SignalStack;
 use crate::sys::{ThreadProbe, arch};
@@ -75,6 +75,7 @@ fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>) {
     crate::sys::thread::sharpen_timers(false); // the setting is inherited from sysmon
     // A first steal sets up crossbeam's thread-local. On a goroutine's stack that would leave its address there.
     _ = crossbeam_deque::Worker::<()>::new_fifo().stealer().steal();
+    sched::host_words();
     let context = context::current();
     if let Some(seed) = scheduler.settings.debug.chaos {
         context.seed(seed ^ u64::from(machine.index) << 48);

@@ -48,3 +48,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Slot> {
 pub(crate) fn is_free(slot: &Slot) -> bool {
     slab().given_back.borrow().iter().any(|&free| std::ptr::eq(free, slot))
 }
+
+pub(crate) fn host_word() -> usize {
+    0
+}

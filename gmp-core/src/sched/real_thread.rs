@@ -1,0 +1,146 @@
+//! Virtual threads that are real ones, where control blocks cannot be had.
+//!
+//! Such a goroutine has a slot and a runtime like any other, but runs on a thread of its own from start to end,
+//! with no P. Its waits block that thread, and the runtime's poller watches its descriptors.
+//!
+//! When the runtime stops, it is abandoned at its next yield point, and its thread sleeps for ever:
+//!
+//! ```text
+//! the goroutine                       `Scheduler::stop`
+//!   mark the wait as blocked            stopping = true
+//!   fence                               fence
+//!   if stopping: abandon the wait       abandon every blocked wait
+//! ```
+//!
+//! At least one side sees the other, and one compare-and-swap decides which of them tells the joiner.
+
+use super::context;
+use super::state::Scheduler;
+use super::wake::SchedulerHost;
+use crate::clock::Nanos;
+use crate::goroutine::{Claim, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab};
+use crate::protocol::park::Seen;
+use crate::shim::Ordering::{Relaxed, SeqCst};
+use crate::shim::{Mutex, fence, lock};
+use crate::util::observer;
+use std::any::Any;
+use std::cell::Cell;
+use std::sync::Arc;
+use std::{io, thread};
+
+/// For thread-locals and the frames outside the goroutine's.
+const STACK_MARGIN: usize = 64 << 10;
+
+thread_local! {
+    /// What the thread's context borrows. It is here so that an abandoned thread can let go of it.
+    static RUNTIME: Cell<Option<Arc<Scheduler>>> = const { Cell::new(None) };
+}
+
+/// Starts the goroutine's thread. On failure the goroutine comes back.
+pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<(), (Runnable, io::Error)> {
+    let (count, limit) = (&scheduler.totals.real_threads, scheduler.settings.max_threads);
+    let refuse = |error: io::Error| {
+        let why = scheduler.control_blocks.get().and_then(|found| found.err()).unwrap_or_default();
+        io::Error::new(
+            error.kind(),
+            format!("each virtual thread is a real thread, since {why}, and {error}"),
+        )
+    };
+    if count.fetch_update(Relaxed, Relaxed, |count| (count < limit as u64).then_some(count + 1)).is_err() {
+        let full = format!("there are {limit} already, which is the runtime's max_threads");
+        return Err((goroutine, refuse(io::Error::new(io::ErrorKind::WouldBlock, full))));
+    }
+    let builder = thread::Builder::new().stack_size(goroutine.slot().stack_size() + STACK_MARGIN);
+    let handed = Arc::new(Mutex::new(Some(goroutine)));
+    let take = |handed: &Mutex<Option<Runnable>>| lock(handed).take().expect("the goroutine is taken once");
+    let (shared, runtime) = (Arc::clone(&handed), Arc::clone(&scheduler));
+    builder.spawn(move || main(runtime, take(&shared))).map(drop).map_err(|error| {
+        count.fetch_sub(1, Relaxed);
+        (take(&handed), refuse(io::Error::new(error.kind(), format!("the system refused another: {error}"))))
+    })
+}
+
+fn main(scheduler: Arc<Scheduler>, goroutine: Runnable) {
+    let (context, borrowed) = (context::current(), Arc::as_ptr(&scheduler));
+    RUNTIME.set(Some(scheduler));
+    let run = || {
+        context.on_real_thread.set(true);
+        context.goroutine.set(Some(goroutine.slot()));
+        let ended = goroutine.run_here::<RealThreadHost>(context.thread_stack().start);
+        context.goroutine.set(None);
+        context.on_real_thread.set(false);
+        drop(ended);
+    };
+    // SAFETY: it serves as no M, on the thread's own stack. `RUNTIME` keeps the scheduler until the thread's end,
+    // or until `halt`, after which no frame of this thread's runs again.
+    unsafe { context.serve(&*borrowed, None, run) };
+    RUNTIME.take();
+}
+
+/// Frees the thread's place before the joiner can ask for another.
+struct RealThreadHost;
+
+impl Host for RealThreadHost {
+    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
+        SchedulerHost::report_panic(goroutine, panic);
+    }
+
+    fn count_finished(slot: &Slot) {
+        context::current().scheduler().map(|scheduler| scheduler.totals.real_threads.fetch_sub(1, Relaxed));
+        SchedulerHost::count_finished(slot);
+    }
+
+    fn wake(claim: Claim) {
+        SchedulerHost::wake(claim);
+    }
+}
+
+/// Like [`Ticket::block_thread`], but never returns if the goroutine is abandoned.
+pub(super) fn block(ticket: Ticket, deadline: Nanos) {
+    if !ticket.slot.park.block(ticket.round) {
+        return;
+    }
+    fence(SeqCst);
+    if context::current().is_stopped_real_thread() {
+        ticket.abandon_blocked::<SchedulerHost>();
+    }
+    ticket.sleep(deadline);
+    if ticket.slot.park.look() == Seen::Abandoned {
+        halt();
+    }
+}
+
+/// At a yield point: abandons the caller if it is a real thread whose runtime has stopped.
+#[inline(never)]
+pub(super) fn halt_if_stopped() {
+    if let Some(context) = context::existing().filter(|context| context.is_stopped_real_thread()) {
+        block(Ticket::begin(context.waiter()), crate::clock::NEVER);
+    }
+}
+
+fn halt() -> ! {
+    context::current().leave();
+    drop(RUNTIME.take());
+    observer::count_for_ever();
+    loop {
+        thread::park();
+    }
+}
+
+impl Scheduler {
+    /// For a runtime that is stopping.
+    pub(super) fn abandon_real_threads(&self) {
+        if !matches!(self.control_blocks.get(), Some(Err(_))) {
+            return;
+        }
+        fence(SeqCst);
+        for slot in slab::all() {
+            // In this order: a slot is not reused while its wait lasts.
+            if let Seen::Blocked(round) = slot.park.look()
+                && (slot.runtime(), slot.kind()) == (self.id, Kind::RealThread)
+            {
+                Ticket { slot, round }.abandon_blocked::<SchedulerHost>();
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Stands in for `sys/linux/glibc`. A block is a cell that is written for as long as a thread pointer would be
+//! at it, so loom reports two Ms whose uses of one block are not ordered.
+
+use crate::shim::model::cell::Witness;
+use std::io;
+use std::ops::Range;
+
+pub(crate) struct ControlBlock(Box<Witness>);
+
+pub(crate) struct Finished;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Support {
+    pub allocator_keeps_heaps: bool,
+}
+
+pub(crate) fn support(_: &[usize]) -> Result<Support, &'static str> {
+    Ok(Support { allocator_keeps_heaps: false })
+}
+
+impl Support {
+    pub(crate) fn create(self) -> io::Result<ControlBlock> {
+        Ok(ControlBlock(Box::default()))
+    }
+}
+
+impl ControlBlock {
+    pub(crate) fn set_stack(&mut self, _: Range<usize>) {
+        self.0.add(1);
+    }
+
+    pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
+        self.0.add(1);
+        let result = switch();
+        self.0.add(1);
+        result
+    }
+
+    pub(crate) fn finish(self) -> Finished {
+        self.0.add(1);
+        Finished
+    }
+}
+
+pub(crate) fn free(blocks: &mut Vec<Finished>) {
+    blocks.clear();
+}
+
+pub(crate) fn is_on_block() -> bool {
+    false
+}
+
+pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
+    body();
+}

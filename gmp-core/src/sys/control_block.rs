@@ -1,0 +1,57 @@
+//! Stands in for `linux/glibc` where a goroutine cannot be given thread-locals of its own.
+
+use std::io;
+use std::ops::Range;
+
+pub(crate) enum ControlBlock {}
+
+pub(crate) enum Finished {}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Support {
+    pub allocator_keeps_heaps: bool,
+    impossible: std::convert::Infallible,
+}
+
+pub(crate) fn support(_: &[usize]) -> Result<Support, &'static str> {
+    Err(match (cfg!(target_os = "linux"), cfg!(target_env = "gnu")) {
+        (true, true) => "the program is linked statically",
+        (true, false) => "the C library is not glibc",
+        (false, _) => "the system is not Linux",
+    })
+}
+
+impl Support {
+    pub(crate) fn create(self) -> io::Result<ControlBlock> {
+        match self.impossible {}
+    }
+}
+
+impl ControlBlock {
+    pub(crate) fn set_stack(&mut self, _: Range<usize>) {
+        match *self {}
+    }
+
+    /// # Safety
+    /// There is no block to call it on.
+    pub(crate) unsafe fn run<R>(&mut self, _: impl FnOnce() -> R) -> R {
+        match *self {}
+    }
+
+    pub(crate) fn finish(self) -> Finished {
+        match self {}
+    }
+}
+
+pub(crate) fn free(_: &mut Vec<Finished>) {}
+
+#[inline(always)]
+pub(crate) fn is_on_block() -> bool {
+    false
+}
+
+/// # Safety
+/// As with glibc.
+pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
+    body();
+}

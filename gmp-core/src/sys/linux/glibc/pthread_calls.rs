@@ -1,0 +1,177 @@
+//! The pthread calls that would hand a virtual thread's id to the kernel, which does not know it.
+//!
+//! The program defines them, weakly, so that calls from Rust and from C libraries come here first. For a real
+//! thread each is glibc's. For a virtual thread each is about its host, except that the stack and the name are
+//! its own. One that is not running has no host, and glibc then gives `ESRCH`.
+
+use super::layout::{Header, LAYOUT};
+use libc::{c_char, c_int, pthread_t};
+use std::ffi::CStr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+/// Virtual threads have passed the self-test.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// Also makes the linker keep the definitions.
+pub(super) fn enable() {
+    std::hint::black_box(&FIND_AT_START);
+    IN_USE.store(true, Relaxed);
+}
+
+/// The definition that gmp's hides.
+struct Next(&'static str, AtomicUsize);
+
+impl Next {
+    fn address(&self) -> usize {
+        if self.1.load(Relaxed) == 0 {
+            // SAFETY: the name ends with a zero.
+            self.1.store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.0.as_ptr().cast()) } as usize, Relaxed);
+        }
+        self.1.load(Relaxed)
+    }
+}
+
+/// A thread as a caller has named it.
+struct Target<'a> {
+    /// The one that glibc is to be asked about.
+    real: pthread_t,
+    /// Only a virtual thread has one.
+    header: Option<&'a Header>,
+}
+
+/// # Safety
+/// `thread` is alive, as POSIX demands of the caller.
+unsafe fn target<'a>(thread: pthread_t) -> Target<'a> {
+    let Some(layout) = LAYOUT.get().filter(|_| thread != 0) else {
+        return Target { real: thread, header: None };
+    };
+    let descriptor = layout.symbols.descriptor.start;
+    // SAFETY: the caller's promise.
+    let header = unsafe { layout.header_at((thread as usize).wrapping_add_signed(-descriptor)) };
+    let host = header.map(|header| header.host.load(Relaxed)).filter(|&host| host != 0);
+    Target { real: host.map_or(thread, |host| host.wrapping_add_signed(descriptor) as pthread_t), header }
+}
+
+#[cfg(target_arch = "x86_64")]
+macro_rules! jump {
+    () => {
+        "jmp {}"
+    };
+}
+#[cfg(target_arch = "aarch64")]
+macro_rules! jump {
+    () => {
+        "b {}"
+    };
+}
+
+/// Defines each function, whose body can call the hidden one by the given name.
+macro_rules! define {
+    ($($name:ident($($parameter:ident: $type:ty),*) |$next:ident| $body:expr;)*) => {
+        #[allow(non_upper_case_globals)]
+        mod next {
+            use super::{AtomicUsize, Next};
+            $(pub(super) static $name: Next = Next(concat!(stringify!($name), "\0"), AtomicUsize::new(0));)*
+        }
+
+        /// `dlsym` takes the loader's lock, which a signal handler or a new thread could not safely wait for.
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static FIND_AT_START: extern "C" fn() = {
+            extern "C" fn find() {
+                $(next::$name.address();)*
+            }
+            find
+        };
+
+        $(
+            unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
+                let address = next::$name.address();
+                if address == 0 {
+                    return libc::ENOSYS;
+                }
+                // SAFETY: it has this signature, and the caller keeps the function's contract.
+                unsafe {
+                    let $next = std::mem::transmute::<usize, unsafe extern "C" fn($($type),*) -> c_int>(address);
+                    $body
+                }
+            }
+
+            std::arch::global_asm!(
+                ".pushsection .text.gmp_pthread_calls, \"ax\", %progbits",
+                ".p2align 2",
+                concat!(".weak ", stringify!($name)),
+                concat!(".type ", stringify!($name), ", %function"),
+                concat!(stringify!($name), ":"),
+                ".cfi_startproc",
+                jump!(),
+                ".cfi_endproc",
+                concat!(".size ", stringify!($name), ", . - ", stringify!($name)),
+                ".popsection",
+                sym $name,
+            );
+        )*
+    };
+}
+
+define! {
+    pthread_getaffinity_np(thread: pthread_t, size: usize, set: *mut libc::cpu_set_t)
+        |next| next(target(thread).real, size, set);
+    pthread_setaffinity_np(thread: pthread_t, size: usize, set: *const libc::cpu_set_t)
+        |next| next(target(thread).real, size, set);
+    pthread_getschedparam(thread: pthread_t, policy: *mut c_int, parameters: *mut libc::sched_param)
+        |next| next(target(thread).real, policy, parameters);
+    pthread_setschedparam(thread: pthread_t, policy: c_int, parameters: *const libc::sched_param)
+        |next| next(target(thread).real, policy, parameters);
+    pthread_setschedprio(thread: pthread_t, priority: c_int) |next| next(target(thread).real, priority);
+    pthread_getcpuclockid(thread: pthread_t, clock: *mut libc::clockid_t) |next| next(target(thread).real, clock);
+    pthread_sigqueue(thread: pthread_t, signal: c_int, value: libc::sigval)
+        |next| next(target(thread).real, signal, value);
+    pthread_kill(thread: pthread_t, signal: c_int) |next| match target(thread) {
+        Target { header: Some(_), .. } if signal == 0 => 0,
+        _ if thread == libc::pthread_self() => next(thread, signal), // glibc then asks the kernel for the id
+        target => next(target.real, signal),
+    };
+
+    pthread_getattr_np(thread: pthread_t, attributes: *mut libc::pthread_attr_t) |next| {
+        let target = target(thread);
+        let status = next(target.real, attributes);
+        if let Some([start, end]) = target.header.map(|header| header.stack.each_ref().map(|at| at.load(Relaxed)))
+            && (status, start < end) == (0, true)
+        {
+            libc::pthread_attr_setstack(attributes, start as *mut _, end - start);
+        }
+        status
+    };
+
+    pthread_setname_np(thread: pthread_t, name: *const c_char) |next| match target(thread).header {
+        Some(header) => header.set_name(CStr::from_ptr(name)),
+        None => next(thread, name),
+    };
+    pthread_getname_np(thread: pthread_t, buffer: *mut c_char, len: usize) |next| match target(thread) {
+        Target { header: Some(header), .. } if header.name[0].load(Relaxed) != 0 && len >= header.name.len() => {
+            buffer.cast::<[u8; 16]>().write(header.name.each_ref().map(|byte| byte.load(Relaxed)));
+            0
+        }
+        _ if thread == libc::pthread_self() => next(thread, buffer, len), // glibc then needs no id
+        target => next(target.real, buffer, len),
+    };
+
+    // The kernel owns the waiting for such a mutex, and takes an owner that it does not know for a dead one.
+    pthread_mutexattr_setprotocol(attributes: *mut libc::pthread_mutexattr_t, protocol: c_int) |next| {
+        let inherits = protocol == libc::PTHREAD_PRIO_INHERIT && IN_USE.load(Relaxed);
+        next(attributes, if inherits { libc::PTHREAD_PRIO_NONE } else { protocol })
+    };
+}
+
+impl Header {
+    fn set_name(&self, name: &CStr) -> c_int {
+        if name.count_bytes() >= self.name.len() {
+            return libc::ERANGE;
+        }
+        let bytes = name.to_bytes().iter().chain(std::iter::repeat(&0));
+        self.name.iter().zip(bytes).for_each(|(kept, &byte)| kept.store(byte, Relaxed));
+        0
+    }
+}

@@ -1,0 +1,134 @@
+//! What a new thread's descriptor and libc's thread-locals hold, learnt by looking at one.
+//!
+//! That covers the stack protector's and the pointer guard's secrets, the resolver's state and the tables of
+//! `ctype.h`, with no layout written down. A word that points into the thread's own block is rebased.
+
+use super::symbols::Symbols;
+use super::thread_pointer::{self, at};
+use crate::sys::memory;
+use libc::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicI32, Ordering};
+use std::{io, mem, ptr};
+
+/// Beside its thread-locals. It is never touched, unless a signal's handler runs there.
+const STACK: usize = 256 << 10;
+
+/// The words of one part of a block that are not zero.
+pub(super) struct Image(Vec<Word>);
+
+struct Word {
+    offset: isize,
+    value: usize,
+    /// The value counts from the thread pointer.
+    relative: bool,
+}
+
+impl Image {
+    /// # Safety
+    /// `block` is the thread pointer of a block that nobody uses yet.
+    pub(super) unsafe fn write_to(&self, block: usize) {
+        for word in &self.0 {
+            let value = word.value.wrapping_add(if word.relative { block } else { 0 });
+            // SAFETY: the caller's promise; the offset is within every block.
+            unsafe { at::<usize>(block, word.offset).write(value) };
+        }
+    }
+}
+
+/// What a short-lived thread has shown. It is never joined, so its block stays on glibc's list for good.
+pub(super) struct Sample {
+    pub thread_pointer: usize,
+    pub descriptor: Image,
+    pub libc_locals: Image,
+    /// The words that its first `malloc`, `free` and `getrandom` changed: where glibc keeps their caches.
+    pub cache_words: Vec<isize>,
+}
+
+/// The offsets of the words that glibc itself keeps in a block.
+pub(super) fn words(symbols: &Symbols) -> impl Iterator<Item = isize> + use<> {
+    symbols.descriptor.clone().step_by(8).chain(symbols.libc_locals.clone().step_by(8))
+}
+
+/// Fills `copy` from the caller's block. It does not allocate.
+pub(super) fn copy_words(symbols: &Symbols, copy: &mut [usize]) {
+    for (offset, word) in words(symbols).zip(copy) {
+        // SAFETY: an aligned word of the caller's own block. Other threads may write to a descriptor.
+        *word = unsafe { crate::sys::arch::peek(thread_pointer::get().wrapping_add_signed(offset)) };
+    }
+}
+
+struct Job<'a> {
+    symbols: &'a Symbols,
+    fresh: Vec<usize>,
+    used: Vec<usize>,
+    has_own_id: bool,
+}
+
+extern "C" fn observe(job: *mut c_void) -> *mut c_void {
+    // SAFETY: `Sample::take` lends it until this thread has ended. The calls get valid arguments.
+    unsafe {
+        let job = &mut *job.cast::<Job<'_>>();
+        let symbols = job.symbols;
+        *libc::__errno_location() = 0;
+        copy_words(symbols, &mut job.fresh);
+        (symbols.free)((symbols.malloc)(64));
+        (symbols.getrandom)([0u8; 8].as_mut_ptr().cast(), 8, libc::GRND_NONBLOCK);
+        *libc::__errno_location() = 0;
+        copy_words(symbols, &mut job.used);
+        let id = at::<i32>(thread_pointer::get(), symbols.thread_id).read();
+        job.has_own_id = i64::from(id) == libc::syscall(libc::SYS_gettid);
+    }
+    ptr::null_mut()
+}
+
+impl Sample {
+    /// `None` if the thread's id is not where glibc says.
+    pub(super) fn take(symbols: &Symbols) -> io::Result<Option<Self>> {
+        let blank = vec![0; words(symbols).count()];
+        let mut job = Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false };
+        let size = (STACK + 2 * symbols.extent.len()).next_multiple_of(memory::page_size());
+        let (stack, mut thread) = (super::storage::map(size)?, 0);
+        // SAFETY: the stack is never unmapped, and `job` is left alone until the thread has ended.
+        let base = unsafe {
+            let mut attributes = mem::zeroed();
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_setstack(&mut attributes, at(stack, 0), size);
+            let status = libc::pthread_create(&mut thread, &attributes, observe, (&raw mut job).cast());
+            libc::pthread_attr_destroy(&mut attributes);
+            if status != 0 {
+                return Err(io::Error::from_raw_os_error(status));
+            }
+            let base = (thread as usize).wrapping_add_signed(-symbols.descriptor.start);
+            await_end(AtomicI32::from_ptr(at(base, symbols.thread_id)));
+            base
+        };
+        let image = |part: &Range<isize>| {
+            let of_part = words(symbols)
+                .zip(&job.fresh)
+                .filter(|&(offset, &value)| part.contains(&offset) && value != 0);
+            let word = |(offset, &value): (isize, &usize)| {
+                let relative = symbols.extent.contains(&(value.wrapping_sub(base) as isize));
+                Word { offset, value: if relative { value.wrapping_sub(base) } else { value }, relative }
+            };
+            Image(of_part.map(word).collect())
+        };
+        let links = symbols.list_node..symbols.list_node + 16;
+        let changed =
+            words(symbols).zip(job.fresh.iter().zip(&job.used)).filter(|(_, (fresh, used))| fresh != used);
+        Ok(job.has_own_id.then(|| Self {
+            thread_pointer: base,
+            descriptor: image(&symbols.descriptor),
+            libc_locals: image(&symbols.libc_locals),
+            cache_words: changed.map(|(offset, _)| offset).filter(|offset| !links.contains(offset)).collect(),
+        }))
+    }
+}
+
+/// As `pthread_join` does: the kernel clears a thread's id as the thread ends, and wakes whoever waits on it.
+fn await_end(id: &AtomicI32) {
+    while let running @ 1.. = id.load(Ordering::Acquire) {
+        // SAFETY: a live word, and no timeout.
+        unsafe { libc::syscall(libc::SYS_futex, id.as_ptr(), libc::FUTEX_WAIT, running, 0usize) };
+    }
+}

@@ -1,0 +1,35 @@
+//! Whether control blocks work in this process. That is found out once.
+
+use crate::sys::control_block::{self, Support};
+use std::io::Write;
+use std::sync::OnceLock;
+
+/// Sets up gmp's own per-thread state in the calling real thread, and returns where the pointers to it are.
+/// Those stay the kernel thread's, whichever block is in use.
+type HostWords = fn() -> [usize; 2];
+
+static FOUND: OnceLock<Result<(Support, HostWords), &'static str>> = OnceLock::new();
+
+/// Runs the self-test if nobody has.
+///
+/// # Errors
+/// Why virtual threads must be real ones.
+pub(crate) fn support(host_words: HostWords) -> Result<(), &'static str> {
+    let test = || {
+        let support = control_block::support(&host_words())?;
+        if support.allocator_keeps_heaps {
+            _ = writeln!(
+                std::io::stderr(),
+                "gmp: warning: the global allocator keeps a heap for each thread, and so for each virtual thread, \
+                 which can take hundreds of KB each. Wrap it in gmp::compat::Allocator."
+            );
+        }
+        Ok((support, host_words))
+    };
+    FOUND.get_or_init(test).map(drop)
+}
+
+/// For whoever has a virtual thread or a block in hand.
+pub(super) fn established() -> (Support, HostWords) {
+    FOUND.get().and_then(|found| found.ok()).expect("blocks are used only once they are known to work")
+}
