@@ -23,8 +23,9 @@ macro_rules! per_thread {
             unsafe { pointer.as_ref() }
         }
 
-        /// Sets this thread's value up, and returns the address of the pointer to it. A virtual thread has none of
-        /// its own: that word is copied from its M.
+        /// Sets this thread's value up, and returns the address of the pointer to it. If that is among
+        /// `sched::host_words`, a virtual thread uses its M's value, and otherwise gets one of its own.
+        #[allow(dead_code, reason = "not every value is shared with virtual threads")]
         #[inline(never)]
         pub(crate) fn host_word() -> usize {
             peek().unwrap_or_else(create);
