@@ -8,7 +8,7 @@ use std::process::{ExitCode, Termination};
 
 /// The defaults of both attributes.
 pub fn builder() -> RuntimeBuilder {
-    Runtime::builder()
+    Runtime::builder().virtual_threads(true)
 }
 
 /// The body of `#[gmp::main]`. The result is reported inside the goroutine, so it need not be `Send`.
