@@ -15,10 +15,10 @@
 //!
 //! A claim may give the waiter something that others need: a message, a permit, the turn to try a lock. If
 //! the waiter's runtime is dropped between the claim and its next run, that would be lost. So such a wait
-//! parks with an [`UndoHook`], whose [`Undo`] passes it on.
+//! parks with an [`UndoHook`], whose [`Undo`] passes it on. So does a waiter that others stand behind, who must be
+//! served again when it is gone.
 //!
-//! - For each claim, either the park returns or `undo` is called, once. Never both. A wait that timed out or
-//!   was never claimed gets no call.
+//! - For each wait, either the park returns or `undo` is called, once. Never both.
 //! - `undo` runs on any thread, which holds no lock of a channel, a wait queue or a context. The waiter's
 //!   frames are intact, and stay so.
 //! - The claimant may still be inside its own lock, so `undo` takes that before it looks at anything.
@@ -176,14 +176,14 @@ impl Drop for Wait {
     }
 }
 
-/// Passes on what a claim gave to a waiter that will never run.
+/// Passes on what a waiter that will never run was given, and its place in a queue.
 pub trait Undo: Sync {
-    /// `token` is the claim's.
-    fn undo(&self, token: u32);
+    /// `token` is the claim's, if there was one.
+    fn undo(&self, token: Option<u32>);
 }
 
-impl<F: Fn(u32) + Sync> Undo for F {
-    fn undo(&self, token: u32) {
+impl<F: Fn(Option<u32>) + Sync> Undo for F {
+    fn undo(&self, token: Option<u32>) {
         self(token);
     }
 }

@@ -23,6 +23,7 @@ pub(crate) mod lock;
 
 pub(crate) use list::End;
 
+use crate::abort::AbortOnUnwind;
 use gmp_core::parking::{Ticket, Wait, Woken};
 use list::{List, Node};
 use lock::{Locked, ShortLock};
@@ -107,14 +108,18 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
     ) -> Waited<'a, S, P> {
         let wait = Wait::new();
         let node = Node::new(Waiter { ticket: wait.ticket(), payload });
-        let linked = Linked { queue: self.queue, node: &node };
+        let (queue, linked) = (self.queue, AbortOnUnwind);
         // SAFETY: the node is new, and is unlinked before this frame ends: by the waker whose claim
-        // won (invariant 4), or by dropping `linked`.
+        // won (invariant 4), or below.
         unsafe { self.inner.waiters.push(end, NonNull::from(&node)) };
         drop(self);
-        let token = park(wait);
-        let waited = token.map_or_else(|| Waited::TimedOut(linked.unlink()), Waited::Woken);
-        std::mem::forget(linked);
+        let waited = park(wait).map(Waited::Woken).unwrap_or_else(|| {
+            let mut guard = queue.lock();
+            // SAFETY: the node is alive, and joined no other list (invariant 3).
+            unsafe { guard.inner.waiters.remove(NonNull::from(&node)) };
+            Waited::TimedOut(guard)
+        });
+        linked.defuse();
         waited
     }
 
@@ -212,28 +217,6 @@ impl<S, P> DerefMut for Guard<'_, S, P> {
     #[inline]
     fn deref_mut(&mut self) -> &mut S {
         &mut self.inner.state
-    }
-}
-
-/// Unlinks a node if its waiter unwinds.
-struct Linked<'a, 'node, S, P: Copy> {
-    queue: &'a WaitQueue<S, P>,
-    node: &'node Node<Waiter<P>>,
-}
-
-impl<'a, S, P: Copy> Linked<'a, '_, S, P> {
-    #[cold]
-    fn unlink(&self) -> Guard<'a, S, P> {
-        let mut guard = self.queue.lock();
-        // SAFETY: the node is borrowed, and joined no other list (invariant 3).
-        unsafe { guard.inner.waiters.remove(NonNull::from(self.node)) };
-        guard
-    }
-}
-
-impl<S, P: Copy> Drop for Linked<'_, '_, S, P> {
-    fn drop(&mut self) {
-        self.unlink();
     }
 }
 

@@ -7,6 +7,7 @@ mod support;
 mod stall;
 
 mod allocation;
+mod atomic;
 mod basics;
 mod futures;
 mod grammar;

@@ -1,6 +1,7 @@
 //! A waiter that its runtime has abandoned holds nobody up.
 
 use crate::helpers::await_parked;
+use crate::stall::OneThread;
 use crate::support::{run, runtime, watchdog};
 use gmp::Runtime;
 use gmp::sync::{Condvar, Mutex, OnceLock, RwLock, Semaphore};
@@ -77,4 +78,45 @@ fn an_abandoned_large_request_blocks_no_small_one() {
     let _permit = SEMAPHORE.acquire();
     drop(watchdog(|| parked_in(|| drop(SEMAPHORE.acquire_many(2)))));
     assert!(SEMAPHORE.try_acquire().is_some());
+}
+
+/// `second` parks behind `first`, and needs nothing but that one's end.
+fn goes_on_without(first: fn(), second: fn()) {
+    watchdog(|| {
+        let (doomed, survivor) = (parked_in(first), parked_in(second));
+        drop(doomed);
+        crate::support::eventually("the second waiter ends", || survivor.stats().goroutines == 0);
+    });
+}
+
+#[test]
+fn readers_parked_behind_it_go_on() {
+    static LOCK: RwLock<()> = RwLock::new(());
+    let _reader = LOCK.read();
+    goes_on_without(|| drop(LOCK.write()), || drop(LOCK.read()));
+    drop(watchdog(|| parked_in(|| drop(LOCK.write()))));
+    assert!(LOCK.try_read().is_ok());
+}
+
+#[test]
+fn small_requests_parked_behind_it_go_on() {
+    static SEMAPHORE: Semaphore = Semaphore::new(2);
+    let _permit = SEMAPHORE.acquire();
+    goes_on_without(|| drop(SEMAPHORE.acquire_many(2)), || drop(SEMAPHORE.acquire()));
+}
+
+#[test]
+fn readers_go_on_behind_a_writer_that_was_woken_and_overtaken() {
+    static LOCK: RwLock<()> = RwLock::new(());
+    watchdog(|| {
+        let (doomed, survivor) = (OneThread::new(), OneThread::new());
+        let mut held = LOCK.read().ok();
+        doomed.park(1, "RwLock::write", || drop(LOCK.write()));
+        let reader = survivor.park(1, "RwLock::read", || drop(LOCK.read()));
+        doomed.abandon_after(|| {
+            held = None;
+            held = Some(LOCK.try_read().unwrap());
+        });
+        reader.join().unwrap();
+    });
 }

@@ -111,12 +111,12 @@ impl Runnable {
     }
 
     /// The hook of the wait in which it is suspended, and the token, if that wait was claimed.
-    fn undo_hook(&self) -> Option<(NonNull<UndoFn>, u32)> {
+    fn undo_hook(&self) -> Option<(NonNull<UndoFn>, Option<u32>)> {
         let hook = NonNull::new(self.slot().undo_hook.load(Relaxed)).filter(|_| self.has_started())?;
-        Some(hook).zip(self.slot().park.token().filter(|&token| token != UNCLAIMED))
+        Some((hook, self.slot().park.token().filter(|&token| token != UNCLAIMED)))
     }
 
-    /// Whether abandoning it would pass a wake-up on.
+    /// Whether abandoning it may wake others.
     pub(crate) fn needs_undo(&self) -> bool {
         self.undo_hook().is_some()
     }

@@ -149,7 +149,7 @@ pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
 pub(super) type Coroutine = stack::Coroutine<Callback, Request>;
 
 /// The first field of a `parking::UndoHook`. It is called with its own address and a claim's token.
-pub(crate) struct UndoFn(pub unsafe fn(*const UndoFn, u32));
+pub(crate) struct UndoFn(pub unsafe fn(*const UndoFn, Option<u32>));
 
 /// Why a goroutine left its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]

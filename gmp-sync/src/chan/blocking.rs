@@ -2,46 +2,16 @@
 
 use super::clock::earlier;
 use super::error::{RecvTimeoutError, SendTimeoutError, TrySendError};
+use super::limit::Limit;
 use super::state::{Channel, Guard, Taken};
 use super::waiter::{Line, Notify, Outcome, Promise, Side, Waiter, WaiterNode};
 use crate::abort::AbortOnUnwind;
 use gmp_core::parking::{self, Undo, UndoHook, Wait};
 use std::borrow::Borrow;
 use std::ptr::NonNull;
-use std::time::{Duration, Instant};
 
 /// What a dump says of a matched receiver.
 const AWAITING_VALUE: &str = "chan receive (a select is computing the value)";
-
-/// How long an operation may wait.
-#[derive(Clone, Copy, Debug)]
-pub enum Limit {
-    /// Not at all.
-    Now,
-    /// This long from when it first has to, which saves reading the clock when it never does.
-    After(Duration),
-    /// Until then.
-    At(Instant),
-    /// For ever.
-    Never,
-}
-
-impl Limit {
-    /// The deadline for the next wait, or `None` if the time is up.
-    #[inline]
-    pub(super) fn remaining(&mut self) -> Option<Option<Instant>> {
-        match *self {
-            Self::Never => Some(None),
-            Self::Now | Self::After(Duration::ZERO) => None,
-            Self::At(deadline) => (Instant::now() < deadline).then_some(Some(deadline)),
-            Self::After(timeout) => {
-                let deadline = parking::deadline_after(timeout);
-                *self = deadline.map_or(Self::Never, Self::At);
-                Some(deadline)
-            }
-        }
-    }
-}
 
 // Each operation is one function from the lock to the park. After a switch the processor mispredicts the
 // return from every frame, and moving a `Guard` to another frame stalls on the stores just made to it.
@@ -76,8 +46,9 @@ impl<T> Channel<T> {
 
     /// Even with `Limit::Now` this parks if it meets a select that has yet to compute its value, unless
     /// that would block an M, to which the select may be bound. Then its message is left for the next receive.
+    /// If it `may_extend` its limit, it also waits a while for a select that has reserved room in the buffer.
     #[inline(always)]
-    pub(super) fn recv(&self, mut limit: Limit) -> Result<T, RecvTimeoutError> {
+    pub(super) fn recv(&self, mut limit: Limit, may_extend: bool) -> Result<T, RecvTimeoutError> {
         loop {
             let (mut slot, receiving): (Option<T>, _);
             let (queued, line, deadline) = {
@@ -90,7 +61,11 @@ impl<T> Channel<T> {
                     }
                     Taken::Promised(pairing) => (Line::Matched, pairing, None),
                     Taken::Empty => {
-                        let deadline = limit.remaining().ok_or(RecvTimeoutError::Timeout)?;
+                        let Some(deadline) = limit.remaining() else {
+                            let extended = if may_extend { guard.extend(limit) } else { None };
+                            limit = extended.ok_or(RecvTimeoutError::Timeout)?;
+                            continue;
+                        };
                         (Line::Receivers, Promise::NOTHING, earlier(deadline, guard.next_event()))
                     }
                 };
@@ -144,7 +119,7 @@ struct Receiving<'a, T, N> {
 unsafe impl<T, N> Sync for Receiving<'_, T, N> {}
 
 impl<T, N: Borrow<WaiterNode>> Undo for Receiving<'_, T, N> {
-    fn undo(&self, _: u32) {
+    fn undo(&self, _: Option<u32>) {
         let (mut guard, node) = (self.channel.lock(), self.node.borrow());
         // SAFETY: the node is this channel's, and so is its slot's type (invariant 7). Out of line, the slot
         // is the receiver's, which will never run.

@@ -35,6 +35,8 @@ mod clock;
 mod error;
 mod future;
 mod handle;
+mod limit;
+mod readiness;
 mod receiver;
 mod ring;
 mod select;
@@ -110,8 +112,9 @@ fn channel<T>(capacity: usize, options: Options) -> (Sender<T>, Receiver<T>) {
 
 /// What the macros and gmp's other crates need.
 pub(crate) mod private {
-    pub use super::blocking::Limit;
-    pub use super::select::engine::{Case, Chosen, Permit, select};
+    pub use super::limit::Limit;
+    pub use super::select::case::{Case, Chosen};
+    pub use super::select::engine::{Permit, select};
     pub use super::select::macros::no_arm;
     use super::{Options, Receiver, Sender};
 

@@ -1,8 +1,9 @@
 //! The receiving side of a channel, and its iterators.
 
-use super::blocking::{Limit, recv_never};
+use super::blocking::recv_never;
 use super::error::{RecvError, RecvTimeoutError, TryRecvError};
 use super::handle::RecvHandle;
+use super::limit::Limit;
 use super::state::UNBOUNDED;
 use gmp_core::parking::yield_point;
 use std::fmt;
@@ -68,7 +69,7 @@ impl<T> Receiver<T> {
     /// ```
     #[inline]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
-        self.poll().inspect_err(|_| yield_point())
+        self.poll(true).inspect_err(|_| yield_point())
     }
 
     /// Like [`recv`](Self::recv), but waits no longer than `timeout` for a sender. Like
@@ -100,16 +101,16 @@ impl<T> Receiver<T> {
     fn recv_within(&self, limit: Limit) -> Result<T, RecvTimeoutError> {
         yield_point();
         match &self.channel {
-            Some(channel) => channel.recv(limit),
+            Some(channel) => channel.recv(limit, true),
             None => Err(recv_never(limit)),
         }
     }
 
     /// `try_recv` without its yield point.
     #[inline]
-    pub(super) fn poll(&self) -> Result<T, TryRecvError> {
+    pub(super) fn poll(&self, may_extend: bool) -> Result<T, TryRecvError> {
         let channel = self.channel.as_ref().filter(|channel| !channel.is_quiet());
-        channel.ok_or(TryRecvError::Empty)?.recv(Limit::Now).map_err(|error| match error {
+        channel.ok_or(TryRecvError::Empty)?.recv(Limit::Now, may_extend).map_err(|error| match error {
             RecvTimeoutError::Timeout => TryRecvError::Empty,
             RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
         })

@@ -1,8 +1,8 @@
 //! The sending side of a channel.
 
-use super::blocking::Limit;
 use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::handle::SendHandle;
+use super::limit::Limit;
 use super::state::UNBOUNDED;
 use gmp_core::parking::yield_point;
 use std::fmt;

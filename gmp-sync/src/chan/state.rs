@@ -21,16 +21,25 @@
 //! A promise is a number and not a pointer, so one that is forgotten, or outlives its receiver, cannot
 //! dangle. If the receiver has gone (a dropped future, an abandoned goroutine, or one that could not wait), the
 //! message stays in the buffer, over capacity.
+//!
+//! Promised room makes the buffer full before the message is there. So that nobody finds the channel first full
+//! and then empty, a receiver that would give up waits for the message, for up to [`VALUE_WAIT`].
 
 use super::clock::Clock;
 use super::error::TrySendError;
+use super::limit::Limit;
+use super::readiness::Readiness;
 use super::ring::Ring;
 use super::waiter::{Line, Lines, Notify, Outcome, Promise, Side, WaiterPtr, Wakeup, wake};
 use crate::wait_queue::Wakeups;
 use crate::wait_queue::lock::{Locked, ShortLock};
-use gmp_core::parking::Ticket;
+use gmp_core::parking::{self, Ticket};
 use gmp_core::shim::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// Long enough for a select to be scheduled on a busy machine. A limit is needed because its value may itself be
+/// waiting for the receiver.
+const VALUE_WAIT: Duration = Duration::from_millis(50);
 
 /// The capacity of a channel without a limit.
 pub(super) const UNBOUNDED: usize = usize::MAX;
@@ -40,6 +49,8 @@ pub(super) struct Channel<T> {
     /// Whether the last holder of the lock left nothing for a receiver. It lets any number of cores poll
     /// a quiet channel, such as a context's, without writing to it.
     quiet: AtomicBool,
+    /// By [`Side`].
+    readiness: [Readiness; 2],
     pub(super) capacity: usize,
     /// When the channel closes by itself.
     closes_at: Option<Instant>,
@@ -49,7 +60,11 @@ struct State<T> {
     buffer: Ring<T>,
     /// How many places in the buffer are promised.
     promised: usize,
+    /// A receiver has waited [`VALUE_WAIT`] in vain since a promise last ended, so others need not.
+    promise_is_late: bool,
     closed: bool,
+    /// Whether [`Channel::readiness`] is kept up to date.
+    counts_readiness: bool,
     lines: Lines,
     clock: Option<Box<Clock<T>>>,
 }
@@ -65,8 +80,22 @@ pub(super) enum Taken<T> {
 
 impl<T> Channel<T> {
     pub(super) fn new(buffer: Ring<T>, capacity: usize, closes_at: Option<Instant>) -> Self {
-        let state = State { buffer, promised: 0, closed: false, lines: Lines::new(), clock: None };
-        Self { state: ShortLock::new(state), quiet: AtomicBool::new(true), capacity, closes_at }
+        let state = State {
+            buffer,
+            promised: 0,
+            promise_is_late: false,
+            closed: false,
+            counts_readiness: false,
+            lines: Lines::new(),
+            clock: None,
+        };
+        let (quiet, readiness) = (AtomicBool::new(true), [Readiness::new(), Readiness::new()]);
+        Self { state: ShortLock::new(state), quiet, readiness, capacity, closes_at }
+    }
+
+    #[inline]
+    pub(super) fn readiness(&self, side: Side) -> &Readiness {
+        &self.readiness[side as usize]
     }
 
     #[inline]
@@ -98,11 +127,14 @@ impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let state = &*self.state;
-        let quiet = state.buffer.len() == 0
+        let quiet = state.buffer.len() | state.promised == 0
             && state.lines.is_empty(Line::Senders)
             && !state.closed
             && state.clock.is_none();
         self.channel.quiet.store(quiet, Ordering::Relaxed);
+        if state.counts_readiness {
+            self.count_readiness();
+        }
         if !state.lines.is_empty(Line::Watchers) {
             self.tell_watchers();
         }
@@ -170,7 +202,7 @@ impl<'a, T> Guard<'a, T> {
     #[inline(never)]
     fn take_from_clock(&mut self) -> Taken<T> {
         if let Some(clock) = &mut self.state.clock {
-            return clock.take().map_or(Taken::Empty, Taken::Message);
+            return clock.take().inspect(|_| self.count_tick()).map_or(Taken::Empty, Taken::Message);
         }
         // Other waiters need no waking at the expiry: each parks with it as its deadline.
         if self.state.closed || self.channel.has_expired() { Taken::Closed } else { Taken::Empty }
@@ -214,7 +246,7 @@ impl<'a, T> Guard<'a, T> {
     #[inline]
     pub(super) fn fulfil(&mut self, promise: Promise, mut message: T) -> Result<(), T> {
         if promise == Promise::ROOM {
-            self.state.promised -= 1;
+            self.end_promise();
         } else if let Some(receiver) = self.pop_matched(promise) {
             // SAFETY: it has just left its line.
             match unsafe { self.deliver(receiver, message) } {
@@ -235,12 +267,63 @@ impl<'a, T> Guard<'a, T> {
     /// Gives up a select's send.
     pub(super) fn withdraw(&mut self, promise: Promise) {
         if promise == Promise::ROOM {
-            self.state.promised -= 1;
+            self.end_promise();
             self.admit_senders();
         } else if let Some(receiver) = self.pop_matched(promise) {
             // SAFETY: it has just left its line.
             unsafe { wake(receiver, Outcome::Retry, &mut self.wakeups) };
         }
+    }
+
+    #[inline]
+    fn end_promise(&mut self) {
+        self.state.promised -= 1;
+        self.state.promise_is_late = false;
+    }
+
+    /// More time for a receiver that has found the channel empty and whose `limit` has passed, if a select has room
+    /// for a message that would be this receiver's.
+    #[inline]
+    pub(super) fn extend(&mut self, limit: Limit) -> Option<Limit> {
+        if self.state.promised == 0 {
+            return None;
+        }
+        self.state.promise_is_late |= matches!(limit, Limit::Extended(_));
+        // The select may be bound to the thread that the caller holds.
+        let in_vain = self.state.promise_is_late
+            || self.state.lines.has_peer(Line::Receivers, None)
+            || parking::holds_thread();
+        parking::deadline_after(VALUE_WAIT).filter(|_| !in_vain).map(Limit::Extended)
+    }
+
+    /// Has [`Channel::readiness`] kept up to date from this round on.
+    pub(super) fn start_counting(&mut self) {
+        self.state.counts_readiness = true;
+    }
+
+    #[inline(never)]
+    fn count_readiness(&self) {
+        let State { buffer, promised, closed, lines, .. } = &*self.state;
+        let can_recv = *closed || buffer.len() > 0 || !lines.is_empty(Line::Senders);
+        let can_send = *closed || self.has_room() || !lines.is_empty(Line::Receivers);
+        self.channel.readiness(Side::Recv).update(can_recv, *promised > 0);
+        self.channel.readiness(Side::Send).update(can_send, false);
+    }
+
+    /// A tick has been taken or withdrawn. It became due with no round of the lock that could have counted that.
+    fn count_tick(&self) {
+        if self.state.counts_readiness {
+            self.channel.readiness(Side::Recv).advance();
+        }
+    }
+
+    /// Whether `side` could go ahead. If not, peers whose wait is over are removed, which counts as a change.
+    pub(super) fn check(&mut self, side: Side) -> bool {
+        let is_ready = self.is_ready(side, None);
+        if !is_ready {
+            self.retry_all(if side == Side::Send { Line::Receivers } else { Line::Senders });
+        }
+        is_ready
     }
 
     /// Refuses all further sends, promised ones included.
@@ -394,6 +477,7 @@ impl Guard<'_, Instant> {
             none => *none = Some(Box::new(clock)),
         }
         while self.discard().is_some() {}
+        self.count_tick();
         self.retry_all(Line::Receivers);
         self.retry_all(Line::Watchers);
     }

@@ -127,7 +127,7 @@ impl Condvar {
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
         guard.relock_after(|guard| {
             let pass_on = UndoHook::new(|token| {
-                if token == ONE {
+                if token == Some(ONE) {
                     self.notify_one();
                 }
             });

@@ -14,7 +14,7 @@
 //! Whoever is running may get there first. Handing the lock to each waiter in turn would leave it idle until
 //! that one is scheduled, which makes everyone else queue up: a convoy that never dissolves. Because `PARKED`
 //! stays set, each unlock wakes one more waiter, so the queue drains. A woken waiter that is abandoned passes its
-//! turn on.
+//! turn on, and an abandoned writer lets in the readers that it kept out.
 //!
 //! **Fairness.** A woken waiter that loses goes back to the *front*. If it has waited for [`PATIENCE`] it asks
 //! for a hand-off, and the next unlock passes the lock straight to it. Only a loser may ask, so a long queue of
@@ -209,13 +209,18 @@ impl RawLock {
         token == HANDED_OVER && self.queue.lock().offer.take_if(|offer| offer.access == access).is_some()
     }
 
-    /// Unlocks on behalf of an abandoned waiter, which wakes the next. If another has the lock, they will.
-    fn pass_on(&self, access: Access, token: u32) {
+    /// Unlocks on behalf of an abandoned waiter, which wakes the next. If another has the lock, they will; but if
+    /// that is a reader, the readers behind the abandoned waiter need not wait for it.
+    fn pass_on(&self, access: Access, token: Option<u32>) {
         drop(self.queue.lock()); // the waker has stored the state once it frees the queue
-        if self.collect(access, token) {
+        if token.is_some_and(|token| self.collect(access, token)) {
             self.unlock(access);
-        } else if self.try_lock(Access::Exclusive) {
+        } else if token.is_some() && self.try_lock(Access::Exclusive) {
             self.unlock(Access::Exclusive);
+        }
+        let queue = self.queue.lock();
+        if self.state.load(Relaxed) & WRITER == 0 {
+            self.invite_readers(queue);
         }
     }
 
@@ -241,7 +246,7 @@ impl RawLock {
         None
     }
 
-    /// The caller holds a share, so the readers at the front need not wait.
+    /// No writer holds the lock, so the readers at the front need not wait.
     fn invite_readers(&self, mut queue: Queue<'_>) {
         wake_readers(&mut queue);
         if queue.is_empty() {

@@ -73,7 +73,7 @@ impl Semaphore {
         assert!(n <= self.total, "cannot acquire {n} of a Semaphore's {} permits", self.total);
         yield_point();
         context.err().map_or(Ok(()), Err)?;
-        let give_back = UndoHook::new(|token| self.release(if token == GRANTED { n } else { 0 }));
+        let give_back = UndoHook::new(|token| self.release(if token == Some(GRANTED) { n } else { 0 }));
         let mut free = self.queue.lock();
         if !take(&mut free, n)
             && let Waited::TimedOut(mut free) =
@@ -139,7 +139,7 @@ impl Semaphore {
 
 /// Takes `n` permits unless that would overtake a waiter.
 fn take(free: &mut Guard<'_, usize, usize>, n: usize) -> bool {
-    // The waiter that held up the queue may have been abandoned since.
+    // The waiter that held up the queue may have been cancelled, and not have run since.
     serve(free);
     let allowed = n == 0 || (n <= **free && free.is_empty());
     if allowed {

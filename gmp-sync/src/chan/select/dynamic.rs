@@ -4,13 +4,14 @@
 //!
 //! Invariant 9: a case's parcel was made by its endpoint, and is empty between selects.
 
+use super::case::{Case, Chosen};
 use super::endpoint::Endpoint;
-use super::engine::{self, Case, Chosen, Permit};
+use super::engine::{self, Permit};
 use super::parcel::Parcel;
-use crate::chan::blocking::Limit;
 use crate::chan::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
 };
+use crate::chan::limit::Limit;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
 use crate::chan::waiter::{Promise, Side};

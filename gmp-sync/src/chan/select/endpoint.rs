@@ -2,6 +2,8 @@
 
 use super::parcel::Parcel;
 use crate::chan::error::TryRecvError;
+use crate::chan::limit::Limit;
+use crate::chan::readiness::Readiness;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
 use crate::chan::state::Channel;
@@ -22,6 +24,16 @@ pub(super) enum Joined {
 /// in no line of another.
 pub(super) trait Endpoint {
     fn is_ready(&self) -> bool;
+
+    /// `None` if it can never be ready.
+    fn readiness(&self) -> Option<&Readiness>;
+
+    fn start_counting(&self);
+
+    /// See [`Guard::extend`](crate::chan::state::Guard::extend).
+    fn extend(&self, _limit: Limit) -> Option<Limit> {
+        None
+    }
 
     /// Commits to the operation if it is ready. A receiver fills `slot`, unless it is disconnected.
     unsafe fn attempt(&self, slot: *mut ()) -> Option<Promise>;
@@ -58,7 +70,16 @@ unsafe fn join<T>(channel: &Channel<T>, line: Line, node: &WaiterNode, own: Tick
 
 impl<T> Endpoint for Sender<T> {
     fn is_ready(&self) -> bool {
-        self.channel.lock().is_ready(Side::Send, None)
+        self.channel.lock().check(Side::Send)
+    }
+
+    #[inline]
+    fn readiness(&self) -> Option<&Readiness> {
+        Some(self.channel.readiness(Side::Send))
+    }
+
+    fn start_counting(&self) {
+        self.channel.lock().start_counting();
     }
 
     unsafe fn attempt(&self, _: *mut ()) -> Option<Promise> {
@@ -86,13 +107,24 @@ impl<T> Endpoint for Sender<T> {
 
 impl<T> Endpoint for Receiver<T> {
     fn is_ready(&self) -> bool {
-        let is_ready =
-            |channel: &Channel<T>| !channel.is_quiet() && channel.lock().is_ready(Side::Recv, None);
-        self.channel.as_deref().is_some_and(is_ready)
+        self.channel.as_ref().is_some_and(|channel| !channel.is_quiet() && channel.lock().check(Side::Recv))
+    }
+
+    #[inline]
+    fn readiness(&self) -> Option<&Readiness> {
+        Some(self.channel.as_ref()?.readiness(Side::Recv))
+    }
+
+    fn start_counting(&self) {
+        self.channel.as_ref().inspect(|channel| channel.lock().start_counting());
+    }
+
+    fn extend(&self, limit: Limit) -> Option<Limit> {
+        self.channel.as_ref()?.lock().extend(limit)
     }
 
     unsafe fn attempt(&self, slot: *mut ()) -> Option<Promise> {
-        match self.poll() {
+        match self.poll(false) {
             // SAFETY: the slot is of this type (invariant 7), and in no line.
             Ok(message) => unsafe { slot.cast::<Option<T>>().write(Some(message)) },
             Err(TryRecvError::Disconnected) => {}

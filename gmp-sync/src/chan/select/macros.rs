@@ -10,6 +10,7 @@
 /// | `default(timeout) => body` | nothing became ready within `timeout` |
 ///
 /// Exactly one arm runs, chosen uniformly among those that are ready, and its body gives the macro's value.
+/// `default` runs only if at some moment no arm was ready, and for `default(timeout)` that moment is after the timeout.
 /// Arms are separated by commas, which a block does not need. The channels are evaluated once, in order,
 /// and then the timeout. A select allocates nothing.
 ///
@@ -47,6 +48,9 @@
 /// that too, even in `try_recv` or beside a `default` arm. The exception is a goroutine inside `blocking` or
 /// unwinding, since the select may need the very thread that it holds. It keeps to its time limit, and the message
 /// is left for the next receive, even over the channel's capacity.
+///
+/// In a buffer, the message takes its place in the order once `value` has been computed. A receiver that finds the
+/// buffer empty meanwhile waits up to 50 ms for it before giving up, so the channel is not seen both full and empty.
 ///
 /// # Mistakes that do not compile
 ///

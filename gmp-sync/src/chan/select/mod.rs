@@ -1,5 +1,6 @@
 //! Waiting on several channels at once.
 
+pub(crate) mod case;
 mod dynamic;
 mod endpoint;
 pub(crate) mod engine;
