@@ -63,6 +63,7 @@ pub use api::local::LocalKey;
 pub use api::runtime::{procs, set_procs, stats};
 pub use api::scope::{Scope, ScopedJoinHandle, scope};
 pub use api::spawn::{SpawnOptions, spawn};
+pub use api::spawner::Spawner;
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;

@@ -114,7 +114,7 @@ fn readers_go_on_behind_a_writer_that_was_woken_and_overtaken() {
         doomed.park(1, "RwLock::write", || drop(LOCK.write()));
         let reader = survivor.park(1, "RwLock::read", || drop(LOCK.read()));
         doomed.abandon_after(|| {
-            held = None;
+            drop(held.take());
             held = Some(LOCK.try_read().unwrap());
         });
         reader.join().unwrap();

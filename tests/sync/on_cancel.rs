@@ -40,7 +40,9 @@ fn it_runs_at_a_deadline_that_nobody_else_watches() {
 #[test]
 fn stopping_drops_the_function_and_leaves_no_goroutine() {
     run(2, || {
-        for (context, cancel) in [Context::background().with_cancel(), Context::background().with_timeout(HOUR)] {
+        for (context, cancel) in
+            [Context::background().with_cancel(), Context::background().with_timeout(HOUR)]
+        {
             let (handle, ran) = watch(&context);
             assert!(handle.stop());
             eventually("no goroutine is left", || gmp::stats().goroutines == 1);
@@ -60,7 +62,11 @@ fn it_outlives_its_handle_and_its_context_while_an_ancestor_can_end() {
             let (_, ran) = watch(&leaf);
             drop((leaf, root));
             assert_eq!(ran.try_recv(), Err(TryRecvError::Empty));
-            if cancels { cancel.cancel() } else { drop(cancel) }
+            if cancels {
+                cancel.cancel()
+            } else {
+                drop(cancel)
+            }
             assert_eq!(ran.recv().is_ok(), cancels);
         }
     });
@@ -69,7 +75,8 @@ fn it_outlives_its_handle_and_its_context_while_an_ancestor_can_end() {
 #[test]
 fn it_runs_on_the_runtime_that_registered_it() {
     watchdog(|| {
-        let (runtime, (context, cancel), (tx, rx)) = (runtime(7), Context::background().with_cancel(), unbounded());
+        let (runtime, (context, cancel), (tx, rx)) =
+            (runtime(7), Context::background().with_cancel(), unbounded());
         runtime.run(|| context.on_cancel(move || tx.send(gmp::procs()).unwrap()));
         cancel.cancel();
         assert_eq!(rx.recv(), Ok(7));

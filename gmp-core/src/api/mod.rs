@@ -9,5 +9,6 @@ pub(crate) mod local;
 pub(crate) mod runtime;
 pub(crate) mod scope;
 pub(crate) mod spawn;
+pub(crate) mod spawner;
 pub(crate) mod threads;
 pub mod trace;

@@ -70,8 +70,17 @@ impl Target {
     #[inline]
     #[track_caller]
     pub(super) fn spawn<T: Send + 'static>(self, f: impl FnOnce() -> T + Send + 'static) -> RawJoinHandle<T> {
+        self.spawn_at(Location::caller(), f)
+    }
+
+    #[inline]
+    pub(super) fn spawn_at<T: Send + 'static>(
+        self,
+        site: &'static Location<'static>,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> RawJoinHandle<T> {
         // SAFETY: nothing is borrowed.
-        unsafe { start(self.plan(), f) }
+        unsafe { start(Plan { site, ..self.plan() }, f) }
     }
 }
 

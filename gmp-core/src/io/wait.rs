@@ -95,7 +95,7 @@ fn wait_scrubbed<'a>(
     registration.register(scheduler, fd)?;
     let (record, index) = (&*registration.record, direction as usize);
     let undo =
-        UndoHook::new(move |token| drop(Wakeup((token == OTHERS_WAIT).then_some((record, direction)))));
+        UndoHook::new(move |token| drop(Wakeup((token == Some(OTHERS_WAIT)).then_some((record, direction)))));
     let wait = Wait::new();
     let Ok(key) = record.enlist(index, seen.0, Mode::Exclusive, Waiter::Goroutine(wait.ticket().0)) else {
         return Ok(Wakeup(None));

@@ -34,7 +34,10 @@ impl<E: Send> ErrGroup<E> {
     pub fn scope<'env, T>(
         parent: &Context,
         body: impl for<'scope> FnOnce(&'scope ScopedErrGroup<'scope, 'env, E>) -> T,
-    ) -> Result<T, E> {
+    ) -> Result<T, E>
+    where
+        E: 'env,
+    {
         let group = ErrGroup::with_context(parent).0;
         let scoped = ScopedErrGroup { group, limit: Mutex::new(None), lifetimes: PhantomData };
         let borrowed = AbortOnUnwind;
@@ -63,7 +66,8 @@ impl<E: Send> ErrGroup<E> {
 ///     group.go(move || Ok(drop(borrowed.len())));
 /// });
 /// ```
-pub struct ScopedErrGroup<'scope, 'env: 'scope, E> {
+// Without `E: 'env`, the compiler has what the members borrow stay borrowed for as long as the error lives.
+pub struct ScopedErrGroup<'scope, 'env: 'scope, E: 'env> {
     group: ErrGroup<E>,
     limit: Mutex<Option<Arc<Semaphore>>>,
     /// Invariant, so that neither can be shortened.

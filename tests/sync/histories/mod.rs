@@ -80,14 +80,23 @@ impl Caller<'_> {
             };
             (1..SPACING).for_each(|_| _ = select.recv(&idle.1));
         }
-        let reserves = arms.iter().filter_map(|arm| if let Arm::Send(at, _) = arm { Some(*at) } else { None });
+        let reserves =
+            arms.iter().filter_map(|arm| if let Arm::Send(at, _) = arm { Some(*at) } else { None });
         self.record(reserves.collect(), || {
-            let chosen = if timeout.is_zero() { select.try_select().ok() } else { select.select_timeout(timeout).ok() };
+            let chosen = if timeout.is_zero() {
+                select.try_select().ok()
+            } else {
+                select.select_timeout(timeout).ok()
+            };
             let Some(chosen) = chosen else { return Event::GaveUp(arms.clone()) };
             let arm = arms[chosen.index() / SPACING];
             let event = match arm {
-                Arm::Send(at, message) => chosen.send(&channels[at].0, message).ok().map(|()| Event::Sent(at, message)),
-                Arm::Recv(at) => chosen.recv(&channels[at].1).ok().map(|message| Event::Received(at, message)),
+                Arm::Send(at, message) => {
+                    chosen.send(&channels[at].0, message).ok().map(|()| Event::Sent(at, message))
+                }
+                Arm::Recv(at) => {
+                    chosen.recv(&channels[at].1).ok().map(|message| Event::Received(at, message))
+                }
             };
             event.unwrap_or(Event::Disconnected(arm))
         });
@@ -152,7 +161,11 @@ impl Caller<'_> {
                 0 => self.hold(Hold::Mutex, || mutex.lock().unwrap(), || mutex.try_lock().ok()),
                 1 => self.hold(Hold::Read, || rwlock.read().unwrap(), || rwlock.try_read().ok()),
                 2 => self.hold(Hold::Write, || rwlock.write().unwrap(), || rwlock.try_write().ok()),
-                3 => self.hold(Hold::Permits(n), || semaphore.acquire_many(n), || semaphore.try_acquire_many(n)),
+                3 => self.hold(
+                    Hold::Permits(n),
+                    || semaphore.acquire_many(n),
+                    || semaphore.try_acquire_many(n),
+                ),
                 _ => self.use_channels(),
             }
         }
@@ -175,7 +188,10 @@ fn record_history(runtime: &gmp::Runtime, seed: u64) -> Vec<Call> {
         let rng = Rng::with_seed(seed * u64::from(CALLERS) + u64::from(caller));
         Caller { world: &world, rng, calls: Vec::new(), last_message: caller * 100 }.play()
     };
-    let others: Vec<_> = (1..CALLERS).map(|caller| (play.clone(), caller)).map(|(play, caller)| runtime.spawn(move || play(caller))).collect();
+    let others: Vec<_> = (1..CALLERS)
+        .map(|caller| (play.clone(), caller))
+        .map(|(play, caller)| runtime.spawn(move || play(caller)))
+        .collect();
     let mut history = play(0);
     history.extend(others.into_iter().flat_map(|other| other.join().unwrap()));
     history.sort_by_key(|call| call.began);
@@ -201,7 +217,8 @@ fn some_sequential_order_explains_each_history() {
 #[test]
 fn the_search_rejects_what_cannot_happen() {
     let explains = |calls: &[(u32, u32, Event)]| {
-        let call = |(began, ended, event): (u32, u32, Event)| Call { event, began, ended, reserves: Vec::new() };
+        let call =
+            |(began, ended, event): (u32, u32, Event)| Call { event, began, ended, reserves: Vec::new() };
         is_linearizable(&calls.iter().cloned().map(call).collect::<Vec<_>>())
     };
     let gave_up = (2, 7, Event::GaveUp(vec![Arm::Recv(0), Arm::Recv(2)]));

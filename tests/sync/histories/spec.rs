@@ -76,7 +76,9 @@ impl State {
     /// The state after `call`, if that could have its result now.
     fn after(&self, call: &Call, history: &[Call]) -> Option<Self> {
         let concurrent = || {
-            history.iter().filter(|other| other.began != call.began && other.began < call.ended && call.began < other.ended)
+            history.iter().filter(|other| {
+                other.began != call.began && other.began < call.ended && call.began < other.ended
+            })
         };
         let is_stuck = |arm: &Arm| match *arm {
             Arm::Recv(at) => !self.closed[at] && self.buffers[at].is_empty(),

@@ -178,7 +178,7 @@ impl Context {
         self.values.find()
     }
 
-    /// Runs `f` in a new goroutine once the context has ended, or at once if it has: Go's `context.AfterFunc`.
+    /// Runs `f` in a new goroutine of the caller's runtime once the context has ended, or at once if it has: Go's `context.AfterFunc`.
     ///
     /// [`OnCancel::stop`] withdraws `f`; dropping the handle does not. If the context can no longer end, `f` is
     /// dropped without being run.

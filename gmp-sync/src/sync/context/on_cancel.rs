@@ -1,6 +1,7 @@
 //! Wakers and functions that a context's end sets off.
 
 use super::tree::{Listener, Node};
+use gmp_core::Spawner;
 use gmp_core::parking::Wait;
 use gmp_core::shim::{self, Mutex};
 use std::fmt;
@@ -35,6 +36,7 @@ type Function = Box<dyn FnOnce() + Send>;
 /// A function that has been neither started nor stopped. Whoever takes it out decides which happens.
 struct Pending {
     function: Mutex<Option<Function>>,
+    spawner: Spawner,
     /// Ends the wait for the deadline, if there is one.
     timer: Option<Arc<Node>>,
 }
@@ -52,7 +54,7 @@ impl Pending {
 impl Wake for Pending {
     fn wake(self: Arc<Self>) {
         if let Some(function) = self.take() {
-            gmp_core::spawn(function);
+            self.spawner.spawn(function);
         }
     }
 }
@@ -71,7 +73,8 @@ impl OnCancel {
     pub(super) fn new(node: Option<&Arc<Node>>, function: Function) -> Self {
         let timed = node.filter(|node| node.deadline().is_some() && node.outcome().is_none());
         let timer = timed.map(|_| Node::new(None, None));
-        let pending = Arc::new(Pending { function: Mutex::new(Some(function)), timer: timer.clone() });
+        let (function, spawner) = (Mutex::new(Some(function)), Spawner::current());
+        let pending = Arc::new(Pending { function, spawner, timer: timer.clone() });
         let waker = CancelWaker::new(node, pending.clone().into());
         if let (Some(node), Some(timer)) = (timed.cloned(), timer) {
             // A context holds no timer. Looking at it after its deadline ends it, which wakes its listeners.
