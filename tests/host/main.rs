@@ -10,6 +10,10 @@ mod support;
 #[path = "../runtime/util.rs"]
 mod util;
 
+mod core_files;
+mod faults;
 mod filters;
+mod limits;
 mod profilers;
+mod survivors;
 mod tools;

@@ -5,6 +5,7 @@ use crate::util::{Count, is_emulated, spawn_many};
 use gmp::{JoinHandle, Runtime};
 use libc::{c_int, c_void, siginfo_t};
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 pub type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -36,7 +37,7 @@ pub fn is_native() -> bool {
 
 /// Like [`is_native`], for a test that needs more goroutines than there can be threads.
 pub fn is_native_with_stacks() -> bool {
-    let has_threads = std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("real_threads"));
+    let has_threads = has_flag("real_threads");
     if has_threads {
         skip("its goroutines would be real threads");
     }
@@ -50,4 +51,26 @@ pub fn parked(runtime: &Runtime, count: usize) -> Vec<JoinHandle<()>> {
     let crowd = spawn_many(runtime, count, move || (counted.bump(), gmp::park()).1);
     eventually("all have started", || started.get() == count);
     crowd
+}
+
+pub fn has_flag(flag: &str) -> bool {
+    std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains(flag))
+}
+
+/// A new directory, which is removed with its contents when this drops.
+pub struct Scratch(pub PathBuf);
+
+impl Scratch {
+    pub fn new() -> Self {
+        let name = format!("host-{}-{}", std::process::id(), fastrand::u64(..));
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        std::fs::create_dir_all(&path).unwrap();
+        Self(path)
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        _ = std::fs::remove_dir_all(&self.0);
+    }
 }

@@ -59,10 +59,11 @@ fn take_segment(bytes: usize) -> io::Result<Stack> {
     // Powers of two keep the pools few. The excess is never touched.
     let size = bytes.max(SMALLEST_SEGMENT).checked_next_power_of_two().filter(|&size| size < 1 << 47);
     let segment = pool::take(size.ok_or(io::ErrorKind::OutOfMemory)?, 0, &mut Vec::new())?;
-    if !segment.is_guarded()
+    let limit = segment.range().start;
     // SAFETY: the segment is ours.
-        && let Err(error) = unsafe { stack::set_temporary_guard(segment.range().start, true) }
-    {
+    let guard =
+        || if segment.is_guarded() { Ok(()) } else { unsafe { stack::set_temporary_guard(limit, true) } };
+    if let Err(error) = segment.commit_below(limit).and_then(|()| guard()) {
         pool::release(segment);
         return Err(error);
     }

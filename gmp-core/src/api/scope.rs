@@ -33,6 +33,7 @@ where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
     let target = context::current().scheduler().map(Target::of);
+    let _lending = context::current().waiter().lend();
     let scope = Scope { children: Arc::default(), target, lifetimes: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
     while !scope.children.is_empty() {

@@ -110,6 +110,7 @@ impl RawRuntime {
     /// Runs `f` as a goroutine, waits for it, and passes its panic on.
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        let _lending = sched::context::current().waiter().lend();
         // SAFETY: it is joined here, and while `self` is borrowed it cannot be abandoned.
         let handle = unsafe { start(Target::of(&self.scheduler).plan(), f) };
         handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))

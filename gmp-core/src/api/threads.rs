@@ -57,6 +57,7 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 /// If `f` does, or the system refuses a thread.
 #[track_caller]
 pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
+    let _lending = context::current().waiter().lend();
     let done = Arc::new(ParkToken::default());
     // SAFETY: the thread is joined below, and nothing on the way there unwinds. If this goroutine is
     // abandoned, its stack stays, and so does what it has borrowed.

@@ -12,6 +12,7 @@
 
 mod backtrace;
 mod census;
+mod core_file;
 pub(crate) mod deadlock;
 pub(crate) mod dump;
 pub(crate) mod overflow;

@@ -1,16 +1,39 @@
-//! Reporting a stack overflow. std does so only for the guards that it made itself.
+//! Faults on goroutines' stacks. std reports an overflow only for the guards that it made itself.
 
+use super::core_file;
+use crate::goroutine::Slot;
 use crate::sched::context;
-use crate::sys::fault;
+use crate::stack;
+use crate::sys::fault::{self, Fault, Hooks};
 
 pub(crate) fn install_handler() {
-    std::sync::LazyLock::force(&crate::stack::GUARD_SIZE);
-    fault::intercept(examine);
+    std::sync::LazyLock::force(&stack::GUARD_SIZE);
+    fault::intercept(Hooks { examine, before_core_dump: core_file::include_frames });
 }
 
 /// Runs in a signal handler, on the thread that faulted.
-fn examine(address: usize) {
-    let Some(slot) = context::existing().and_then(context::Context::existing_waiter) else { return };
+fn examine(fault: Fault) -> bool {
+    let address = match fault {
+        Fault::Access(address) => address,
+        Fault::Unexplained { stack_pointer } => stack_pointer.wrapping_sub(stack::SIGNAL_FRAME),
+    };
+    if stack::is_withheld(address) {
+        fault::abort_with(format_args!(
+            "a forked child has used the stack of another goroutine, which the fork did not copy. \
+             It may have borrowed from that one, or used a channel or a lock that it waits for"
+        ));
+    }
+    let Some(slot) = context::existing().and_then(context::Context::existing_waiter) else { return false };
+    // SAFETY: this thread runs as `slot`.
+    if slot.own_stack().is_some_and(|own| unsafe { stack::commit_for(fault, own) }) {
+        return true;
+    }
+    abort_if_overflowed(slot, address);
+    false
+}
+
+/// For the thread that runs as `slot`.
+fn abort_if_overflowed(slot: &'static Slot, address: usize) {
     // SAFETY: this thread runs as `slot`.
     let Some((size, is_segment)) = (unsafe { slot.overflowed_at(address) }) else { return };
     // SAFETY: as above, so the slot is referenced.

@@ -148,11 +148,23 @@ impl Inspection {
         }
     }
 
+    /// Frees the mappings of its stack's lasting guard, if that has any.
+    pub(crate) fn give_up_guard(&mut self) -> bool {
+        let freed =
+            self.goroutine.coroutine().as_mut().is_some_and(|coroutine| coroutine.stack().give_up_guard());
+        self.goroutine.slot().unguarded.fetch_or(freed, Relaxed);
+        freed
+    }
+
     /// Calls `callback` on this thread's stack, but with the goroutine's frames as its callers, so that
     /// it can take their backtrace. It must not wait, or panic.
     pub(crate) fn run_inside(&mut self, mut callback: &mut (dyn FnMut() + Send)) {
         let callback = NonNull::from(&mut callback).cast();
-        self.goroutine.switch(Some(callback));
+        let coroutine = self.goroutine.coroutine().as_mut().expect("a parked goroutine has a stack");
+        let innermost = coroutine.stack_pointer();
+        if coroutine.stack().commit_below(innermost).is_ok() {
+            self.goroutine.switch(Some(callback));
+        }
     }
 
     /// Returns the goroutine if it was woken meanwhile. The caller must then queue it.

@@ -17,6 +17,7 @@
 //! 7. Every suspension sets `undo_hook`, to null or to a [`UndoFn`] that the suspended frames borrow. Only the
 //!    holder of the right to run reads it.
 
+mod extent;
 mod finish_hook;
 mod frames;
 mod join;

@@ -49,6 +49,13 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Slot> {
     blocks.into_iter().flatten()
 }
 
+/// Like [`all`], for a signal handler. It visits none if the slab stays locked.
+pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
+    if let Some(slab) = (0..100_000).find_map(|_| SLAB.try_lock().ok()) {
+        slab.blocks.iter().copied().flatten().for_each(visit);
+    }
+}
+
 impl Cache {
     #[inline]
     fn take(&mut self) -> (&'static Slot, u64) {

@@ -84,6 +84,8 @@ pub(crate) struct Slot {
     pub(super) sleep_signal: Condvar,
     /// The scavenger's notes: the last round in which it saw this slot, and whether it shrank the stack then.
     pub swept: AtomicU32,
+    /// It is inside a call that lets others borrow from its frames, such as `scope`.
+    pub(super) lends: AtomicBool,
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]

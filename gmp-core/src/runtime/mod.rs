@@ -1,6 +1,7 @@
 //! Putting the parts together: a scheduler with its threads, and the thread that all runtimes share.
 
 mod default;
+mod fork;
 mod lifecycle;
 mod raw;
 mod scavenger;

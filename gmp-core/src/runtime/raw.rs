@@ -39,6 +39,7 @@ impl Config {
         }
         sys::process::prepare();
         overflow::install_handler();
+        super::fork::watch();
         let scavenger = scavenger::KeepAlive::new()?;
         let runtime = RawRuntime { scheduler: Scheduler::start(settings)?, _scavenger: scavenger };
         diagnostics::switches::apply(&runtime.scheduler)?;

@@ -41,3 +41,10 @@ pub(crate) fn with<R>(id: u32, visit: impl FnOnce(Option<&Scheduler>) -> R) -> R
 pub(crate) fn all() -> Vec<Arc<Scheduler>> {
     SHARDS.iter().flat_map(|shard| shard.read().unwrap_or_else(PoisonError::into_inner).clone()).collect()
 }
+
+/// Like [`all`], for a signal handler. It skips those whose entry is being changed.
+pub(crate) fn try_for_each(mut visit: impl FnMut(&Scheduler)) {
+    for shard in SHARDS.iter().filter_map(|shard| shard.try_read().ok()) {
+        shard.iter().for_each(|scheduler| visit(scheduler));
+    }
+}

@@ -9,7 +9,7 @@
 //! Invariant: `stack_pointer` is what the last switch out of the stack gave, or else what prepared it for the
 //! first. It is 0 once the function has returned.
 
-use super::Stack;
+use super::layout::Stack;
 use crate::sys::sanitizer::{FakeStack, Fiber};
 use crate::sys::switch;
 use std::cell::Cell;
@@ -106,6 +106,11 @@ impl<In: Copy, Out: Copy> Coroutine<In, Out> {
     #[inline(always)]
     pub(crate) fn stack_pointer(&self) -> usize {
         self.stack_pointer
+    }
+
+    /// Its stack, of which nothing may be overwritten.
+    pub(crate) fn stack(&mut self) -> &mut Stack {
+        &mut self.stack
     }
 
     /// # Panics

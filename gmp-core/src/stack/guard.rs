@@ -1,29 +1,18 @@
 //! The inaccessible pages below each stack.
 //!
 //! A guard *marker* lives in the page tables and costs no mapping. Without markers, an `mprotect`
-//! guard splits a mapping in three, and a process may have only so many. Half of that limit goes to
-//! lasting guards. Stacks beyond it are guarded only while their goroutine runs.
+//! guard splits a mapping in three, and a process may have only so many (see `mappings`). Stacks that
+//! cannot have a lasting guard are guarded only while their goroutine runs.
 
-use super::{PAGE, Stack};
+use super::layout::{GUARD_SIZE, Guard, PAGE, Stack};
+use super::mappings;
 use crate::sys::memory;
 use std::io;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-
-/// Rust probes every page of a large frame. The pages beyond the first are for C code that does not.
-pub(crate) static GUARD_SIZE: LazyLock<usize> = LazyLock::new(|| (16usize << 10).next_multiple_of(*PAGE));
 
 static MARKERS: AtomicBool = AtomicBool::new(true);
-static AFFORDABLE: LazyLock<AtomicUsize> = LazyLock::new(|| AtomicUsize::new(memory::mapping_limit() / 4));
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Guard {
-    Missing,
-    Marker,
-    Protected,
-}
 
 /// Stops using markers for new stacks, in the whole process.
 pub(crate) fn prefer_mprotect() {
@@ -44,20 +33,56 @@ impl Stack {
         // SAFETY: these pages are reserved for this stack's guard, and never hold anything.
         if MARKERS.load(Relaxed) && unsafe { memory::install_guard_marker(&pages) } {
             self.guard = Guard::Marker;
-        } else if AFFORDABLE.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+        } else if mappings::take_for_guard() {
             // SAFETY: as above.
             match unsafe { memory::protect(&pages, true) } {
                 Ok(()) => self.guard = Guard::Protected,
-                Err(_) => _ = AFFORDABLE.fetch_add(1, Relaxed),
+                Err(_) => mappings::give_back(),
             }
         }
     }
 
-    /// Accounts for a stack whose mapping is gone.
-    pub(super) fn forget_guard(self) {
-        if self.guard == Guard::Protected {
-            AFFORDABLE.fetch_add(1, Relaxed);
+    /// Frees the mappings of a lasting guard, if it has any. Nothing may run on the stack meanwhile.
+    pub(crate) fn give_up_guard(&mut self) -> bool {
+        // SAFETY: these pages are reserved for this stack's guard.
+        let freed = self.guard == Guard::Protected
+            && unsafe { memory::protect(&pages_below(self.limit), false) }.is_ok();
+        if freed {
+            self.guard = Guard::Missing;
+            mappings::give_back();
         }
+        freed
+    }
+
+    /// Whether it holds mappings of its own.
+    pub(super) fn splits_mapping(&self) -> bool {
+        matches!(self.guard, Guard::Protected | Guard::Growing)
+    }
+
+    /// Accounts for a stack whose mapping is gone, or has been replaced.
+    pub(super) fn forget_guard(&self) {
+        if self.splits_mapping() {
+            mappings::give_back();
+        }
+    }
+}
+
+/// Whether [`guard_in_bulk`] may be called.
+pub(super) fn can_guard_in_bulk() -> bool {
+    MARKERS.load(Relaxed) && memory::can_prepare_in_bulk()
+}
+
+/// Guards cold stacks and makes their top pages resident, which for many at once takes a third less time.
+/// If that is refused, they stay as they are.
+pub(super) fn guard_in_bulk(stacks: &mut [Stack]) {
+    if stacks.iter().any(|stack| stack.guard == Guard::Uncommitted) {
+        return;
+    }
+    let guards = stacks.iter().filter(|stack| !stack.is_guarded()).map(|stack| pages_below(stack.limit));
+    let tops = stacks.iter().map(|stack| stack.pages().end - *PAGE..stack.pages().end);
+    // SAFETY: these pages are reserved for the stacks' guards, and never hold anything.
+    if unsafe { memory::prepare_in_bulk(guards, tops) } {
+        stacks.iter_mut().filter(|stack| !stack.is_guarded()).for_each(|stack| stack.guard = Guard::Marker);
     }
 }
 

@@ -1,112 +1,167 @@
 //! The process's unused stacks, behind each P's own cache.
 //!
 //! A returned stack is *warm*: its pages are resident, and it is reused first. One that stays unused
-//! from one [`sweep`] to the next loses its pages and goes back to its chunk. A chunk whose stacks
-//! are all back is unmapped, which also frees its page tables.
+//! from one [`sweep`] to the next goes back to its chunk *cold*, without its pages and, as far as its
+//! neighbours allow, without its page tables. A chunk whose stacks are all back is unmapped.
 
-use super::Stack;
-use crate::sys::memory;
+use super::chunk::{Chunk, Held, Layout};
+use super::guard;
+use super::layout::Stack;
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const FIRST_CHUNK: usize = 16;
 const LARGEST_CHUNK: usize = 2048;
+/// Once a size has this many stacks, more are likely to follow, and cold ones are prepared several at a time.
+const BULK_FROM: usize = 256;
 
-/// By stack size.
-static CLASSES: Mutex<BTreeMap<usize, Class>> = Mutex::new(BTreeMap::new());
+static POOL: Mutex<Pool> = Mutex::new(Pool { classes: BTreeMap::new(), chunks: BTreeMap::new() });
+/// Held while stacks are on their way from warm to cold, and are listed nowhere. It is taken before `POOL`.
+static COOLING: Mutex<()> = Mutex::new(());
+
+#[derive(Default)]
+pub(super) struct Pool {
+    /// By stack size.
+    classes: BTreeMap<usize, Class>,
+    /// By address.
+    chunks: BTreeMap<usize, Chunk>,
+}
 
 #[derive(Default)]
 struct Class {
     /// Those with a lasting guard, then those without.
-    warm: [Shelf; 2],
+    warm: [FreeList; 2],
     /// Not to be reused before the next sweep has released their pages.
     condemned: Vec<Stack>,
-    /// By address.
-    chunks: BTreeMap<usize, Chunk>,
     /// The addresses of the chunks that have a cold or an uncarved stack.
     stocked: Vec<usize>,
+    /// Of all its chunks.
+    capacity: usize,
 }
 
 #[derive(Default)]
-struct Shelf {
+struct FreeList {
     stacks: Vec<Stack>,
     /// How many at the bottom have not moved since the last sweep.
     unused: usize,
 }
 
-struct Chunk {
-    range: Range<usize>,
-    capacity: usize,
-    carved: usize,
-    cold: Vec<Stack>,
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn classes() -> MutexGuard<'static, BTreeMap<usize, Class>> {
-    CLASSES.lock().unwrap_or_else(PoisonError::into_inner)
+/// Keeps every stack where it is, and every chunk mapped.
+pub(super) fn freeze() -> (MutexGuard<'static, ()>, MutexGuard<'static, Pool>) {
+    (lock(&COOLING), lock(&POOL))
 }
 
-/// A stack of `size` bytes, a multiple of 64 KiB. Up to `spares` more warm ones go to `cache`.
+/// A stack of `size` bytes, a multiple of 64 KiB. Up to `spares` more go to `cache`.
 pub(crate) fn take(size: usize, spares: usize, cache: &mut Vec<Stack>) -> io::Result<Stack> {
-    let mut classes = classes();
-    let class = classes.entry(size).or_default();
+    let mut pool = lock(&POOL);
+    let class = pool.classes.entry(size).or_default();
     if let Some(stack) = class.warm[0].pop() {
         cache.extend(std::iter::from_fn(|| class.warm[0].pop()).take(spares));
         return Ok(stack);
     }
+    let in_bulk = spares > 0
+        && class.capacity >= BULK_FROM
+        && class.warm[1].stacks.is_empty()
+        && guard::can_guard_in_bulk();
     let mut stack = match class.warm[1].pop() {
         Some(stack) => stack,
-        None => class.take_cold(size).or_else(|error| class.condemned.pop().ok_or(error))?,
+        None => pool.take_cold(size).or_else(|error| pool.class(size).condemned.pop().ok_or(error))?,
     };
-    drop(classes);
+    let mut batch = Vec::new();
+    if in_bulk {
+        batch.extend(std::iter::from_fn(|| pool.take_stocked(size)).take(spares));
+    }
+    drop(pool);
+    if !batch.is_empty() {
+        batch.push(stack);
+        guard::guard_in_bulk(&mut batch);
+        stack = batch.pop().expect("it was just pushed");
+        cache.extend(batch.extract_if(.., |spare| spare.is_ready()));
+        give(batch);
+    }
+    if let Err(error) = stack.commit_top() {
+        give([stack]);
+        return Err(error);
+    }
     stack.try_guard();
     Ok(stack)
 }
 
 /// Takes stacks back, warm.
 pub(crate) fn give(stacks: impl IntoIterator<Item = Stack>) {
-    let mut classes = classes();
-    for stack in stacks {
-        classes.entry(stack.size()).or_default().warm[usize::from(!stack.is_guarded())].stacks.push(stack);
+    let mut stacks = stacks.into_iter().peekable();
+    if stacks.peek().is_some() {
+        let mut pool = lock(&POOL);
+        stacks.for_each(|stack| {
+            pool.class(stack.size()).warm[usize::from(!stack.is_ready())].stacks.push(stack)
+        });
     }
 }
 
 /// Takes stacks back for the next sweep to release, however busy the pool is.
 pub(crate) fn condemn(stacks: impl IntoIterator<Item = Stack>) {
-    let mut classes = classes();
-    stacks.into_iter().for_each(|stack| classes.entry(stack.size()).or_default().condemned.push(stack));
+    let mut pool = lock(&POOL);
+    stacks.into_iter().for_each(|stack| pool.class(stack.size()).condemned.push(stack));
 }
 
 /// Takes a stack back and releases its pages now.
-pub(crate) fn release(mut stack: Stack) {
-    stack.release_pages();
-    let emptied = classes().entry(stack.size()).or_default().put_cold(stack);
-    if let Some((size, chunk)) = emptied {
-        // SAFETY: every stack that was carved from the chunk is in it, and the pool no longer lists it.
-        match unsafe { memory::unreserve(&chunk.range) } {
-            Ok(()) => chunk.cold.into_iter().for_each(Stack::forget_guard),
-            // Cutting it out of a merged mapping would take one mapping too many.
-            Err(_) => classes().entry(size).or_default().add_chunk(chunk),
-        }
-    }
+pub(crate) fn release(stack: Stack) {
+    let _cooling = lock(&COOLING);
+    cool(vec![stack]);
 }
 
 /// Releases the stacks that nobody has wanted since the last sweep, or all of them.
 pub(crate) fn sweep(all: bool) {
+    let (_cooling, mut pool) = freeze();
     let mut stale = Vec::new();
-    for class in classes().values_mut() {
+    for class in pool.classes.values_mut() {
         stale.append(&mut std::mem::take(&mut class.condemned));
-        for shelf in &mut class.warm {
-            stale.extend(shelf.stacks.drain(..if all { shelf.stacks.len() } else { shelf.unused }));
-            shelf.stacks.shrink_to_fit();
-            shelf.unused = shelf.stacks.len();
+        for list in &mut class.warm {
+            stale.extend(list.stacks.drain(..if all { list.stacks.len() } else { list.unused }));
+            list.stacks.shrink_to_fit();
+            list.unused = list.stacks.len();
         }
     }
-    stale.into_iter().for_each(release);
+    drop(pool);
+    cool(stale);
 }
 
-impl Shelf {
+/// Returns stacks to their chunks, one chunk at a time. No system call is made under the pool's lock.
+fn cool(mut stacks: Vec<Stack>) {
+    stacks.sort_unstable_by_key(|stack| stack.limit);
+    while let Some((size, highest)) = stacks.last().map(|stack| (stack.size(), stack.limit)) {
+        let mut pool = lock(&POOL);
+        let Some(layout) = pool.layout_at(highest) else {
+            stacks.pop(); // from before a fork, whose child forgot the chunks
+            continue;
+        };
+        let mut used = stacks.split_off(stacks.partition_point(|stack| stack.limit < layout.start));
+        let chunk = pool.chunks.get_mut(&layout.start).expect("it was just found");
+        let mut cold = std::mem::take(&mut chunk.cold);
+        if cold.len() + used.len() == chunk.carved {
+            let mut chunk = pool.remove(size, layout);
+            drop(pool);
+            cold.append(&mut used);
+            chunk.cold = cold;
+            let Err(mut chunk) = chunk.unmap() else { continue };
+            // SAFETY: every stack of the chunk is here.
+            unsafe { crate::sys::memory::release(&layout.range()) };
+            chunk.cold.shrink_to_fit();
+            lock(&POOL).add(size, chunk);
+        } else {
+            drop(pool);
+            layout.cool(used, &mut cold);
+            lock(&POOL).restock(size, layout, cold);
+        }
+    }
+}
+
+impl FreeList {
     fn pop(&mut self) -> Option<Stack> {
         let stack = self.stacks.pop();
         self.unused = self.unused.min(self.stacks.len());
@@ -114,66 +169,71 @@ impl Shelf {
     }
 }
 
-impl Chunk {
-    fn is_stocked(&self) -> bool {
-        self.carved < self.capacity || !self.cold.is_empty()
+impl Pool {
+    fn class(&mut self, size: usize) -> &mut Class {
+        self.classes.entry(size).or_default()
     }
-}
 
-impl Class {
+    /// If there is no cold stack, it doubles the size's address space, or adds as much of that as is allowed.
     fn take_cold(&mut self, size: usize) -> io::Result<Stack> {
-        if self.stocked.is_empty() {
-            self.reserve(size)?;
-        }
-        let chunk =
-            self.stocked.last().and_then(|start| self.chunks.get_mut(start)).expect("a stocked chunk");
-        let stack = chunk.cold.pop().unwrap_or_else(|| {
-            chunk.carved += 1;
-            Stack::carve(chunk.range.start, chunk.carved - 1, size)
-        });
-        if !chunk.is_stocked() {
-            self.stocked.pop();
-        }
-        Ok(stack)
-    }
-
-    /// Doubles the class's address space, or adds as much of that as the system allows.
-    fn reserve(&mut self, size: usize) -> io::Result<()> {
-        let stride = Stack::stride(size);
-        let so_far: usize = self.chunks.values().map(|chunk| chunk.capacity).sum();
-        let mut capacity = so_far.clamp(FIRST_CHUNK, LARGEST_CHUNK).min(((32 << 30) / stride).max(1));
-        let range = loop {
-            match memory::reserve(capacity * stride) {
-                Ok(range) => break range,
-                Err(_) if capacity > 1 => capacity /= 2,
-                Err(error) => {
-                    let message =
-                        format!("no address space for another stack of {} KiB: {error}", size >> 10);
-                    return Err(io::Error::new(error.kind(), message));
-                }
+        loop {
+            if let Some(stack) = self.take_stocked(size) {
+                return Ok(stack);
             }
-        };
-        self.add_chunk(Chunk { range, capacity, carved: 0, cold: Vec::new() });
-        Ok(())
+            let wanted = self.class(size).capacity.clamp(FIRST_CHUNK, LARGEST_CHUNK);
+            let chunk = Chunk::reserve(size, wanted, self.chunks.values().fold(Held::default(), Held::add))?;
+            self.add(size, chunk);
+        }
     }
 
-    fn add_chunk(&mut self, chunk: Chunk) {
-        self.stocked.push(chunk.range.start);
-        self.chunks.insert(chunk.range.start, chunk);
+    fn take_stocked(&mut self, size: usize) -> Option<Stack> {
+        let stocked = &mut self.classes.get_mut(&size)?.stocked;
+        loop {
+            match self.chunks.get_mut(stocked.last()?).and_then(Chunk::pop) {
+                None => stocked.pop(),
+                found => return found,
+            };
+        }
     }
 
-    /// Returns the stack's size and chunk if that is now wholly unused.
-    fn put_cold(&mut self, stack: Stack) -> Option<(usize, Chunk)> {
-        let size = stack.size();
-        let (&start, chunk) = self.chunks.range_mut(..stack.limit).next_back().expect("the stack's chunk");
-        if !chunk.is_stocked() {
-            self.stocked.push(start);
+    fn add(&mut self, size: usize, chunk: Chunk) {
+        let class = self.class(size);
+        class.capacity += chunk.layout.capacity;
+        class.stocked.push(chunk.layout.start);
+        self.chunks.insert(chunk.layout.start, chunk);
+    }
+
+    fn remove(&mut self, size: usize, layout: Layout) -> Chunk {
+        let class = self.class(size);
+        class.capacity -= layout.capacity;
+        class.stocked.retain(|&start| start != layout.start);
+        self.chunks.remove(&layout.start).expect("a listed chunk")
+    }
+
+    fn restock(&mut self, size: usize, layout: Layout, cold: Vec<Stack>) {
+        self.chunks.get_mut(&layout.start).expect("only `cool` removes a chunk").cold = cold;
+        let stocked = &mut self.class(size).stocked;
+        if !stocked.contains(&layout.start) {
+            stocked.push(layout.start);
         }
-        chunk.cold.push(stack);
-        if chunk.cold.len() < chunk.carved {
-            return None;
-        }
-        self.stocked.retain(|&stocked| stocked != start);
-        Some((size, self.chunks.remove(&start)?))
+    }
+
+    /// The layout of the chunk around `address`.
+    pub(super) fn layout_at(&self, address: usize) -> Option<Layout> {
+        let (_, chunk) = self.chunks.range(..=address).next_back()?;
+        chunk.layout.range().contains(&address).then_some(chunk.layout)
+    }
+
+    pub(super) fn chunks(&self) -> impl Iterator<Item = &Chunk> {
+        self.chunks.values()
+    }
+
+    /// Every stack that is here, warm or cold.
+    pub(super) fn unused(&self) -> impl Iterator<Item = &Stack> {
+        let warm = self
+            .classes
+            .values()
+            .flat_map(|class| class.warm.iter().flat_map(|list| &list.stacks).chain(&class.condemned));
+        warm.chain(self.chunks().flat_map(|chunk| &chunk.cold))
     }
 }

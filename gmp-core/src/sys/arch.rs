@@ -90,3 +90,19 @@ pub(crate) fn scrub_dead_stack() {
         scrub::<2560>();
     }
 }
+
+/// Calls `body` with the lowest address of the callers' frames, where every callee-saved register has been stored.
+#[inline(never)]
+pub(crate) fn with_saved_registers(body: &mut dyn FnMut(usize)) {
+    let mut reserved = [0usize; 2];
+    // SAFETY: stores the registers that cannot be declared as overwritten. The compiler saves those that can.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov [rax], rbx", "mov [rax + 8], rbp", in("rax") &raw mut reserved, options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("stp x19, x29, [x0]", in("x0") &raw mut reserved, options(nostack, preserves_flags));
+    }
+    clear_saved_registers();
+    body(stack_pointer());
+    std::hint::black_box(&reserved);
+}

@@ -1,61 +1,160 @@
-//! Catching faults on a stack of their own, and passing on those that are not ours.
+//! Catching faults on a stack of their own, passing on those that are not ours, and seeing a core dump coming.
 
-use super::{check, memory};
+use super::{check, memory, os};
 use libc::{c_int, c_void, siginfo_t};
-use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Once, OnceLock};
 use std::{fmt, io, mem, ptr};
 
-const SIGNALS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
+const FAULTS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
+/// The other signals that dump core, and that a program may well die of.
+const FATAL: [c_int; 6] =
+    [libc::SIGABRT, libc::SIGILL, libc::SIGTRAP, libc::SIGFPE, libc::SIGQUIT, libc::SIGSYS];
+/// std's signal stack is too small to format a message on, or for a second signal.
+const SIGNAL_STACK: usize = 128 << 10;
+
+/// Why the kernel has raised a fault.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    /// An access to this address.
+    Access(usize),
+    /// It gives no address. One cause is that another signal's frame did not fit below this stack pointer.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    Unexplained { stack_pointer: usize },
+}
+
+/// What gmp does about signals. Both run in a signal handler.
+#[derive(Clone, Copy)]
+pub(crate) struct Hooks {
+    /// Sees every fault first. Returns true if it has removed the cause.
+    pub examine: fn(Fault) -> bool,
+    /// The process is about to die of a signal, and may dump core.
+    pub before_core_dump: fn(),
+}
 
 struct Chain {
-    examine: fn(address: usize),
+    hooks: Hooks,
     earlier: [libc::sigaction; 2],
+    /// The earlier handler has SA_RESETHAND, and has had its one call.
+    spent: [AtomicBool; 2],
 }
 
 static CHAIN: OnceLock<Chain> = OnceLock::new();
+static WATCH_FATAL: Once = Once::new();
 
-/// Shows every fault's address to `examine` first, in a signal handler. If that returns, the fault
-/// goes to the handler that was there before. Only the first call counts.
-pub(crate) fn intercept(examine: fn(address: usize)) {
-    static INSTALL: std::sync::Once = std::sync::Once::new();
-    // SAFETY: all-zero is a valid `sigaction`, and `on_fault` has the signature that SA_SIGINFO asks for.
-    INSTALL.call_once(|| unsafe {
-        let earlier = SIGNALS.map(|signal| {
-            let mut action = mem::zeroed();
-            libc::sigaction(signal, ptr::null(), &mut action);
-            action
-        });
-        CHAIN.get_or_init(|| Chain { examine, earlier });
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = on_fault as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        for signal in SIGNALS {
-            libc::sigaction(signal, &action, ptr::null_mut());
+type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
+
+fn action_of(signal: c_int) -> libc::sigaction {
+    // SAFETY: all-zero is a valid `sigaction`, which the call only fills in.
+    unsafe {
+        let mut action = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action
+    }
+}
+
+/// Installs `handler`, or else the default action. The mask is that of `model`.
+fn install(signal: c_int, handler: Option<Handler>, flags: c_int, mut model: libc::sigaction) {
+    model.sa_sigaction = handler.map_or(libc::SIG_DFL, |handler| handler as usize);
+    model.sa_flags = libc::SA_SIGINFO | flags;
+    // SAFETY: the handler has the signature that SA_SIGINFO asks for.
+    unsafe { libc::sigaction(signal, &model, ptr::null_mut()) };
+}
+
+/// Shows every fault to `hooks` first, and then to the handler that was there before. Only the first call counts.
+pub(crate) fn intercept(hooks: Hooks) {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| {
+        let chain =
+            CHAIN.get_or_init(|| Chain { hooks, earlier: FAULTS.map(action_of), spent: Default::default() });
+        for (signal, earlier) in FAULTS.into_iter().zip(chain.earlier) {
+            // With the earlier handler's mask and flags, the kernel blocks just what that handler expects.
+            let kept = earlier.sa_flags & (libc::SA_NODEFER | libc::SA_RESTART);
+            install(signal, Some(on_fault), libc::SA_ONSTACK | kept, earlier);
         }
     });
 }
 
 extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     let Some(chain) = CHAIN.get() else { return };
-    // SAFETY: the kernel passes a valid `info`.
-    (chain.examine)(unsafe { (*info).si_addr() }.addr());
-    let earlier = &chain.earlier[usize::from(signal == SIGNALS[1])];
-    // SAFETY: the earlier handler is called with the signature that its flags declare.
-    unsafe {
-        match earlier.sa_sigaction {
-            libc::SIG_DFL | libc::SIG_IGN => {
-                libc::sigaction(signal, earlier, ptr::null_mut());
-                libc::raise(signal);
+    // SAFETY: they are as the kernel passes them.
+    let fault = unsafe { os::fault_of(info, context) };
+    if fault.is_some_and(chain.hooks.examine) {
+        return;
+    }
+    let index = usize::from(signal == FAULTS[1]);
+    let earlier = &chain.earlier[index];
+    match earlier.sa_sigaction {
+        // Only a signal that was sent can be ignored.
+        libc::SIG_IGN if fault.is_none() => {}
+        libc::SIG_DFL | libc::SIG_IGN => die_of(signal),
+        _ if earlier.sa_flags & libc::SA_RESETHAND != 0 && chain.spent[index].swap(true, Relaxed) => {
+            die_of(signal)
+        }
+        handler => {
+            let pauses_watch =
+                WATCH_FATAL.is_completed() && has_small_signal_stack() && is_watched(libc::SIGABRT);
+            if pauses_watch {
+                // std's handler aborts, and there is no room here for SIGABRT's frame.
+                install(libc::SIGABRT, None, 0, action_of(libc::SIGABRT));
             }
-            handler if earlier.sa_flags & libc::SA_SIGINFO != 0 => {
-                mem::transmute::<usize, extern "C" fn(c_int, *mut siginfo_t, *mut c_void)>(handler)(
-                    signal, info, context,
-                );
+            // SAFETY: the earlier handler is called with the signature that its flags declare.
+            unsafe {
+                match earlier.sa_flags & libc::SA_SIGINFO {
+                    0 => mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
+                    _ => mem::transmute::<usize, Handler>(handler)(signal, info, context),
+                }
             }
-            handler => mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
+            if pauses_watch {
+                watch(libc::SIGABRT);
+            }
+            // A handler declines a fault by restoring the default action, and letting it happen again.
+            if fault.is_some()
+                && WATCH_FATAL.is_completed()
+                && action_of(signal).sa_sigaction == libc::SIG_DFL
+            {
+                (chain.hooks.before_core_dump)();
+            }
         }
     }
+}
+
+/// Has [`Hooks::before_core_dump`] called for the fatal signals that the program leaves to their default action.
+pub(crate) fn watch_fatal_signals() {
+    WATCH_FATAL.call_once(|| FATAL.into_iter().for_each(watch));
+}
+
+fn watch(signal: c_int) {
+    let action = action_of(signal);
+    if action.sa_sigaction == libc::SIG_DFL {
+        install(signal, Some(on_fatal), libc::SA_RESTART, action);
+    }
+}
+
+fn is_watched(signal: c_int) -> bool {
+    action_of(signal).sa_sigaction == on_fatal as Handler as usize
+}
+
+extern "C" fn on_fatal(signal: c_int, _: *mut siginfo_t, _: *mut c_void) {
+    // A later handler may call the one that it replaced. It would not have called the default action.
+    if is_watched(signal) {
+        die_of(signal);
+    }
+}
+
+fn restore_default(signal: c_int) {
+    if let Some(chain) = CHAIN.get().filter(|_| WATCH_FATAL.is_completed()) {
+        (chain.hooks.before_core_dump)();
+    }
+    install(signal, None, 0, action_of(signal));
+}
+
+/// Takes the default action, at the latest as the handler returns.
+fn die_of(signal: c_int) {
+    restore_default(signal);
+    // SAFETY: a call without pointers.
+    unsafe { libc::raise(signal) };
 }
 
 /// Prints `message` and aborts, with no lock and no allocation, so that a signal handler may.
@@ -63,47 +162,51 @@ pub(crate) fn abort_with(message: fmt::Arguments<'_>) -> ! {
     struct RawStderr;
     impl fmt::Write for RawStderr {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            // SAFETY: the pointer and length are a live slice's.
-            unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
+            let mut rest = text.as_bytes();
+            while !rest.is_empty() {
+                // SAFETY: the pointer and length are a live slice's.
+                match unsafe { libc::write(libc::STDERR_FILENO, rest.as_ptr().cast(), rest.len()) } {
+                    written @ 1.. => rest = &rest[written as usize..],
+                    -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
+                    _ => return Err(fmt::Error),
+                }
+            }
             Ok(())
         }
     }
     _ = fmt::write(&mut RawStderr, format_args!("\ngmp: {message}\n"));
+    if is_watched(libc::SIGABRT) {
+        restore_default(libc::SIGABRT); // the signal stack may have no room for another handler
+    }
     std::process::abort()
 }
 
-/// Room for signal handlers, with a guard below it. std's is too small to format a message on.
-pub(crate) struct SignalStack(Range<usize>);
-
-impl SignalStack {
-    pub(crate) fn new() -> io::Result<Self> {
-        let stack = Self(memory::reserve(memory::page_size() + (128 << 10))?);
-        // SAFETY: the first page of a new reservation.
-        unsafe { memory::protect(&(stack.0.start..stack.0.start + memory::page_size()), true) }?;
-        Ok(stack)
-    }
-
-    /// Runs `body` with this as the thread's signal stack.
-    pub(crate) fn cover(&self, body: impl FnOnce()) {
-        struct Restore(libc::stack_t);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                // SAFETY: puts back what the thread had.
-                unsafe { libc::sigaltstack(&self.0, ptr::null_mut()) };
-            }
-        }
-        let start = self.0.start + memory::page_size();
-        let ours = libc::stack_t { ss_sp: start as *mut _, ss_flags: 0, ss_size: self.0.end - start };
-        let mut earlier = ours;
-        // SAFETY: the memory is ours, and `Restore` takes it out of use before `self` can drop.
-        let _restore = check(unsafe { libc::sigaltstack(&ours, &mut earlier) }).map(|_| Restore(earlier));
-        body();
-    }
+fn has_small_signal_stack() -> bool {
+    let mut current = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: a valid out-pointer.
+    unsafe { libc::sigaltstack(ptr::null(), &mut current) };
+    current.ss_flags & libc::SS_ONSTACK != 0 && current.ss_size < SIGNAL_STACK / 4
 }
 
-impl Drop for SignalStack {
-    fn drop(&mut self) {
-        // SAFETY: `cover` has returned, so no thread uses it.
-        _ = unsafe { memory::unreserve(&self.0) };
+/// Runs `body` with the far end of the thread's own stack as its signal stack. That has a guard below it, and costs
+/// no mapping. It is for a thread that spends its time on other stacks, and never goes deep on its own.
+pub(crate) fn with_signal_stack(body: impl FnOnce()) {
+    struct Restore(libc::stack_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: puts back what the thread had.
+            unsafe { libc::sigaltstack(&self.0, ptr::null_mut()) };
+        }
     }
+    let here = super::arch::stack_pointer();
+    let bounds =
+        os::stack_bounds().filter(|stack| (stack.start + 2 * SIGNAL_STACK..stack.end).contains(&here));
+    let _restore = bounds.and_then(|stack| {
+        let start = stack.start + memory::page_size();
+        let ours = libc::stack_t { ss_sp: start as *mut _, ss_flags: 0, ss_size: SIGNAL_STACK };
+        let mut earlier = ours;
+        // SAFETY: the thread's frames lie far above, and `Restore` takes it out of use before the thread ends.
+        check(unsafe { libc::sigaltstack(&ours, &mut earlier) }).ok().map(|_| Restore(earlier))
+    });
+    body();
 }

@@ -1,5 +1,7 @@
-//! Telling a forked child from its parent.
+//! Telling a forked child from its parent, and acting around a fork.
 
+use core::cell::Cell;
+use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -46,4 +48,38 @@ fn start_counting() -> Process {
     unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     _ = GENERATION.compare_exchange(0, 1, Release, Relaxed);
     Process(GENERATION.load(Acquire))
+}
+
+/// Steps to take around `fork`, on the forking thread. The value is dropped in the parent.
+pub(crate) trait Handlers: Sized + 'static {
+    /// Other threads still run. It takes the locks that the child must find free.
+    fn prepare() -> Self;
+    /// The caller is the child's only thread.
+    fn enter_child(self);
+}
+
+/// Installs `H`'s steps. It is for one type, and only the first call counts.
+pub(crate) fn watch<H: Handlers>() {
+    ::std::thread_local!(static PREPARED: Cell<*mut ()> = const { Cell::new(null_mut()) });
+    extern "C" fn prepare<H: Handlers>() {
+        PREPARED.set(Box::into_raw(Box::new(H::prepare())).cast());
+    }
+    extern "C" fn finish<H: Handlers, const IN_CHILD: bool>() {
+        // It is null if the handlers were installed during this fork.
+        if let Some(prepared) = NonNull::new(PREPARED.replace(null_mut())) {
+            // SAFETY: `prepare` has just made it, on this thread.
+            let prepared = *unsafe { Box::from_raw(prepared.cast::<H>().as_ptr()) };
+            if IN_CHILD {
+                prepared.enter_child();
+            }
+        }
+    }
+    static WATCH: ::std::sync::Once = ::std::sync::Once::new();
+    WATCH.call_once(|| {
+        Process::current(); // a child's handlers run in the order of their installation
+        // SAFETY: functions with the right signature. The call fails only for lack of memory.
+        unsafe {
+            libc::pthread_atfork(Some(prepare::<H>), Some(finish::<H, false>), Some(finish::<H, true>))
+        };
+    });
 }

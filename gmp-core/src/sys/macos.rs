@@ -1,6 +1,7 @@
 //! macOS.
 
 use super::check;
+use super::fault::Fault;
 use crate::clock::Nanos;
 use libc::c_int;
 use std::fs::File;
@@ -10,21 +11,65 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-pub(super) const MAP_STACK: c_int = 0;
-pub(super) const MADV_RELEASE: c_int = libc::MADV_FREE;
+/// None of Linux's advice exists here, and none of its limits. Each contract is as on Linux.
+pub(super) mod memory {
+    use crate::sys::memory::Room;
+    use std::ops::Range;
 
-pub(super) fn refuse_huge_pages(_: &Range<usize>) {}
+    pub(in crate::sys) const MAP_STACK: libc::c_int = 0;
 
-/// Guards are always made with `mprotect` here.
-///
-/// # Safety
-/// As on Linux.
-pub(crate) unsafe fn install_guard_marker(_: &Range<usize>) -> bool {
-    false
+    pub(in crate::sys) unsafe fn keep_sparse(_: &Range<usize>) {}
+
+    pub(in crate::sys) unsafe fn release(range: &Range<usize>) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::madvise(range.start as *mut _, range.len(), libc::MADV_FREE) };
+    }
+
+    pub(crate) fn set_dumped(_: &Range<usize>, _: bool) -> bool {
+        false
+    }
+
+    pub(crate) unsafe fn set_inherited(_: &Range<usize>, _: bool) -> bool {
+        false
+    }
+
+    pub(crate) unsafe fn install_guard_marker(_: &Range<usize>) -> bool {
+        false
+    }
+
+    pub(crate) fn can_prepare_in_bulk() -> bool {
+        false
+    }
+
+    pub(crate) unsafe fn prepare_in_bulk(
+        _: impl Iterator<Item = Range<usize>>,
+        _: impl Iterator<Item = Range<usize>>,
+    ) -> bool {
+        false
+    }
+
+    pub(crate) unsafe fn is_inaccessible(_: usize) -> bool {
+        false
+    }
+
+    pub(crate) fn mapping_limit() -> usize {
+        usize::MAX
+    }
+
+    pub(crate) fn count_mappings() -> Option<usize> {
+        None
+    }
+
+    pub(crate) fn room(_: usize, _: usize) -> Room {
+        Room::default()
+    }
 }
 
-pub(crate) fn mapping_limit() -> usize {
-    usize::MAX
+/// # Safety
+/// As on Linux.
+pub(super) unsafe fn fault_of(info: *mut libc::siginfo_t, _: *mut libc::c_void) -> Option<Fault> {
+    // SAFETY: the caller's promise.
+    unsafe { info.as_ref() }.map(|info| Fault::Access(info.si_addr.addr()))
 }
 
 pub(super) fn register_process_barrier() -> bool {

@@ -5,23 +5,51 @@ use std::io;
 use std::ops::Range;
 use std::ptr;
 
-pub(crate) use os::{install_guard_marker, mapping_limit};
+pub(crate) use os::memory::{
+    can_prepare_in_bulk, count_mappings, install_guard_marker, is_inaccessible, mapping_limit,
+    prepare_in_bulk, room, set_dumped, set_inherited,
+};
+
+/// How many more bytes the host allows the process. `None` is no limit.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Room {
+    /// Of any mapping: `ulimit -v`.
+    pub address_space: Option<usize>,
+    /// Of writable mappings, touched or not: strict overcommit, or `ulimit -d`.
+    pub commit: Option<usize>,
+}
 
 pub(crate) fn page_size() -> usize {
     // SAFETY: a query without pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
-/// Reserves `len` bytes that cost memory only once touched.
+/// Reserves `len` inaccessible bytes. Once [`protect`] allows access, they cost memory only as they are touched.
 pub(crate) fn reserve(len: usize) -> io::Result<Range<usize>> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE | os::MAP_STACK;
     // SAFETY: a new mapping at an address of the kernel's choice.
-    let start = unsafe { libc::mmap(ptr::null_mut(), len, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) };
+    unsafe { map(ptr::null_mut(), len, 0) }
+}
+
+/// Makes `range` as [`reserve`] left it. That frees its guards and page tables too, which [`release`] does not.
+///
+/// # Safety
+/// `range` is whole pages from [`reserve`], whose contents nobody needs. After a failure it may be unmapped, so it
+/// is then never used, or unreserved.
+pub(crate) unsafe fn renew(range: &Range<usize>) -> io::Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe { map(range.start as *mut _, range.len(), libc::MAP_FIXED) }.map(drop)
+}
+
+unsafe fn map(at: *mut libc::c_void, len: usize, placement: libc::c_int) -> io::Result<Range<usize>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE | os::memory::MAP_STACK | placement;
+    // SAFETY: the caller's promise.
+    let start = unsafe { libc::mmap(at, len, libc::PROT_NONE, flags, -1, 0) };
     if start == libc::MAP_FAILED {
         return Err(io::Error::last_os_error());
     }
     let range = start.expose_provenance()..start.addr() + len;
-    os::refuse_huge_pages(&range);
+    // SAFETY: it has just been mapped.
+    unsafe { os::memory::keep_sparse(&range) };
     Ok(range)
 }
 
@@ -32,19 +60,19 @@ pub(crate) unsafe fn unreserve(range: &Range<usize>) -> io::Result<()> {
     check(unsafe { libc::munmap(range.start as *mut _, range.len()) }).map(drop)
 }
 
-/// Gives the pages of `range` back to the system. Guards stay.
+/// Gives the pages of `range` back to the system, unless it refuses. Guards stay.
 ///
 /// # Safety
 /// `range` is whole pages from [`reserve`], whose contents nobody needs.
 pub(crate) unsafe fn release(range: &Range<usize>) {
-    // SAFETY: the caller's promise. Locked memory refuses, and just stays resident.
-    unsafe { libc::madvise(range.start as *mut _, range.len(), os::MADV_RELEASE) };
+    // SAFETY: the caller's promise.
+    unsafe { os::memory::release(range) }
 }
 
-/// Makes every access to `range` fault, or allows access again.
+/// Makes every access to `range` fault, or allows access. A signal handler may call this.
 ///
 /// # Safety
-/// `range` is whole pages from [`reserve`], which hold nothing.
+/// `range` is whole pages from [`reserve`]. To be forbidden, they hold nothing.
 pub(crate) unsafe fn protect(range: &Range<usize>, forbidden: bool) -> io::Result<()> {
     let access = if forbidden { libc::PROT_NONE } else { libc::PROT_READ | libc::PROT_WRITE };
     // SAFETY: the caller's promise.

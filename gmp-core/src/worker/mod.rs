@@ -10,6 +10,7 @@
 //! | `thread` | starting and ending the thread |
 
 mod housekeeping;
+mod mappings;
 mod run;
 mod search;
 mod sleep;

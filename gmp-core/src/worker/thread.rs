@@ -4,7 +4,7 @@ use super::run::work;
 use crate::machine::{Grant, Machine};
 use crate::sched::{self, Scheduler, context};
 use crate::shim::lock;
-use crate::sys::fault::SignalStack;
+use crate::sys::fault;
 use crate::sys::{ThreadProbe, arch};
 use std::io::{self, Write};
 use std::sync::Once;
@@ -31,13 +31,13 @@ pub(crate) fn start_thread(
     if let Some(grant) = grant {
         machine.grants.post(grant);
     }
-    let spawned = SignalStack::new().and_then(|signal_stack| {
+    let spawned = super::mappings::take().and_then(|mappings| {
         thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
             let machine = &shared.machines[index];
-            signal_stack.cover(|| main(&shared, machine, machine.grants.take()));
+            fault::with_signal_stack(|| main(&shared, machine, machine.grants.take()));
             let vanishes = context::current().borrowers.any();
             machine.vanishes.store(vanishes);
-            drop((shared, signal_stack));
+            drop((shared, mappings));
             if vanishes {
                 crate::sys::thread::vanish();
             }

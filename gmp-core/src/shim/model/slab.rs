@@ -52,3 +52,7 @@ pub(crate) fn is_free(slot: &Slot) -> bool {
 pub(crate) fn host_word() -> usize {
     0
 }
+
+pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
+    all().for_each(visit);
+}

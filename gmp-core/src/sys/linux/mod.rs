@@ -1,5 +1,6 @@
 //! Linux.
 
+pub(super) mod memory;
 mod probe;
 pub(super) mod proc;
 mod seccomp;
@@ -8,58 +9,36 @@ pub(crate) mod tls;
 pub(crate) use probe::ThreadProbe;
 pub(crate) use seccomp::trust_filters;
 
-use super::{check, memory};
+use super::check;
+use super::fault::Fault;
 use libc::c_int;
 use mio::unix::SourceFd;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::OnceLock;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
-pub(super) const MAP_STACK: c_int = libc::MAP_STACK;
-pub(super) const MADV_RELEASE: c_int = libc::MADV_DONTNEED;
-const MADV_GUARD_INSTALL: c_int = 102;
-
-pub(super) fn refuse_huge_pages(range: &Range<usize>) {
-    // SAFETY: advice that changes no contents. It fails only where there are no huge pages.
-    unsafe { libc::madvise(range.start as *mut _, range.len(), libc::MADV_NOHUGEPAGE) };
-}
-
-/// Guards `range` in the page tables, which splits no mapping. Returns false where that cannot be
-/// done: before Linux 6.13, in locked memory, and under emulators that only claim to do it.
+/// Why a fault was raised. `None` if the signal was sent instead.
 ///
 /// # Safety
-/// `range` is whole pages from [`memory::reserve`], which hold nothing.
-pub(crate) unsafe fn install_guard_marker(range: &Range<usize>) -> bool {
-    static WORKS: OnceLock<bool> = OnceLock::new();
-    if WORKS.get() == Some(&false)
-    // SAFETY: the caller's promise.
-        || unsafe { libc::madvise(range.start as *mut _, range.len(), MADV_GUARD_INSTALL) } != 0
-    {
-        return false;
+/// The arguments are those of a handler with SA_SIGINFO.
+pub(super) unsafe fn fault_of(info: *mut libc::siginfo_t, context: *mut libc::c_void) -> Option<Fault> {
+    // SAFETY: the caller's promise. A handler that passes a signal on may leave either out.
+    let (info, context) = unsafe { (info.as_ref()?, context.cast::<libc::ucontext_t>().as_ref()) };
+    match (info.si_code, context) {
+        (..=0, _) => None,
+        #[cfg(target_arch = "x86_64")]
+        (libc::SI_KERNEL, Some(context)) => Some(Fault::Unexplained {
+            stack_pointer: context.uc_mcontext.gregs[libc::REG_RSP as usize] as usize,
+        }),
+        #[cfg(target_arch = "aarch64")]
+        (libc::SI_KERNEL, Some(context)) => {
+            Some(Fault::Unexplained { stack_pointer: context.uc_mcontext.sp as usize })
+        }
+        // SAFETY: a fault has an address.
+        _ => Some(Fault::Access(unsafe { info.si_addr() }.addr())),
     }
-    *WORKS.get_or_init(|| {
-        // The kernel cannot write to a real guard. Unlike a read from a pipe, this needs no descriptor.
-        // SAFETY: the caller's promise.
-        unsafe { is_inaccessible(range.end - memory::page_size()) }
-    })
-}
-
-/// Whether a write to `address` would fault.
-///
-/// # Safety
-/// The few words from there on hold nothing.
-pub(super) unsafe fn is_inaccessible(address: usize) -> bool {
-    // SAFETY: the kernel checks the pointer, and writes only a description of the signal stack there.
-    let written = check(unsafe { libc::sigaltstack(ptr::null(), address as *mut _) });
-    written.is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT))
-}
-
-/// How many mappings the process may have.
-pub(crate) fn mapping_limit() -> usize {
-    proc::number("/proc/sys/vm/max_map_count").unwrap_or(65_530)
 }
 
 /// Grows the table of descriptors ahead of need. Each time that a process with threads outgrows it, the
