@@ -1,5 +1,11 @@
 //! Adapters between gmp and other crates.
 
+#[cfg(feature = "tracing")]
+mod subscriber;
+
+#[cfg(feature = "tracing")]
+pub use subscriber::Subscriber;
+
 #[doc(inline)]
 pub use gmp_core::Allocator;
 #[doc(inline)]

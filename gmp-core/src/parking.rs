@@ -73,6 +73,13 @@ pub fn on_virtual_thread() -> bool {
     crate::sys::control_block::is_on_block()
 }
 
+/// Whether the caller is a virtual thread that has a real thread to itself, and is on it.
+#[inline(never)]
+pub fn on_real_thread() -> bool {
+    context::existing()
+        .is_some_and(|context| context.goroutine.get().is_some() && context.machine().is_none())
+}
+
 /// Calls `f` with the thread-locals of the real thread underneath the caller, for libraries that can bear only
 /// so many threads. Nothing switches inside: a wait blocks that thread.
 #[inline]

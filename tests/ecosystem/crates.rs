@@ -1,4 +1,4 @@
-//! The evidence for the table of crates in `docs/safety.md`: what works, and what goes wrong.
+//! The evidence for the table of crates in `docs/safety.md`: what works on lean goroutines, and what goes wrong.
 
 #[path = "../thread_locals/probe.rs"]
 mod probe;
@@ -6,21 +6,29 @@ mod probe;
 mod support;
 
 use gmp::{Runtime, go, lock_os_thread, pinned};
-use probe::{shuffled, tempted_less_than};
+use probe::{shuffled_on, tempted_less_than};
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use rayon::prelude::*;
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, mpsc};
-use support::{passes_in_child, run, watchdog};
+use support::{passes_in_child, watchdog};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+fn lean(procs: usize) -> gmp::RuntimeBuilder {
+    Runtime::builder().procs(procs).virtual_threads(false)
+}
+
+fn run<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
+    watchdog(|| lean(procs).build().unwrap().run(body))
+}
 
 /// Repeats `step`, with a yield after each, in goroutines that the runtime keeps trying to move.
 /// Returns how many steps there were.
 fn between_yields(step: impl Fn(usize) + Sync) -> u64 {
     let steps = AtomicU64::new(0);
-    let stats = shuffled(8, |index| {
+    let stats = shuffled_on(&lean(2).build().unwrap(), 8, |index| {
         while tempted_less_than(300) {
             for _ in 0..10 {
                 step(index);
@@ -35,7 +43,7 @@ fn between_yields(step: impl Fn(usize) + Sync) -> u64 {
 
 /// Runs `body` where every goroutine shares one thread.
 fn on_one_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
-    watchdog(|| Runtime::builder().procs(1).max_threads(1).build().unwrap().run(body))
+    watchdog(|| lean(1).max_threads(1).build().unwrap().run(body))
 }
 
 /// Threads that raced on one generator would draw the same number twice.
