@@ -33,6 +33,7 @@ struct Member {
     conn: TcpStream,
 }
 
+#[gmp::main]
 fn main() {
     let listener = support::listen(&support::Args::new(USAGE).address("127.0.0.1:7000"));
     let (events, inbox) = chan::bounded(64);

@@ -10,6 +10,7 @@ fn measure(word: &str, lengths: &Sender<usize>) {
     lengths.send(word.len()).unwrap();
 }
 
+#[gmp::main]
 fn main() {
     let (sender, lengths) = chan::bounded(1);
     let workers = WaitGroup::new();

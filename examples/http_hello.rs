@@ -27,6 +27,7 @@ struct Request {
     wants_stats: bool,
 }
 
+#[gmp::main]
 fn main() {
     let listener = support::listen(&support::Args::new(USAGE).address("127.0.0.1:8080"));
     support::serve(listener, converse);

@@ -17,6 +17,7 @@ fn compute(duration: Duration) {
     }
 }
 
+#[gmp::main]
 fn main() -> io::Result<()> {
     let ledger = Mutex::new(0u64);
     let (requests, inbox) = chan::bounded::<chan::Sender<()>>(0);

@@ -22,6 +22,7 @@ fn handle(number: u32) -> Result<(), &'static str> {
     Ok(())
 }
 
+#[gmp::main]
 fn main() {
     for batch in 1..=3 {
         let failed = (0..1000).filter(|&number| handle(number).is_err()).count();

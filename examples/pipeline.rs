@@ -29,6 +29,7 @@ fn is_prime(n: u64) -> bool {
     (2..=n.isqrt()).all(|divisor| !n.is_multiple_of(divisor))
 }
 
+#[gmp::main]
 fn main() {
     let (ctx, cancel) = Context::background().with_timeout(Duration::from_secs(60));
     let stages = WaitGroup::new();

@@ -43,6 +43,7 @@ struct Backend {
     is_down: AtomicBool,
 }
 
+#[gmp::main]
 fn main() {
     let mut args = support::Args::new(USAGE);
     let connect_timeout = args.seconds("--connect-timeout", 5.0);

@@ -39,6 +39,7 @@ fn primes() -> impl Iterator<Item = u64> {
     })
 }
 
+#[gmp::main]
 fn main() -> ExitCode {
     let Ok(count) = std::env::args().nth(1).map_or(Ok(100), |text| text.parse()) else {
         eprintln!("usage: sieve [COUNT]    prints the first COUNT primes; the default is 100");

@@ -17,6 +17,7 @@ holds, and prints how much each wrote and how it began.
   --copies N         how many children (default 20)
   --timeout SECONDS  kills a child whose output has not ended by then (default 10)";
 
+#[gmp::main]
 fn main() -> ExitCode {
     let mut args = support::Args::new(USAGE);
     let copies: usize = args.option("--copies", const { NonZero::new(20).unwrap() }).get();

@@ -29,6 +29,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Client = WebSocket<StreamOwned<ClientConnection, TcpStream>>;
 
+#[gmp::main]
 fn main() {
     let mut args = support::Args::new(USAGE);
     let clients = args.option("--clients", const { NonZero::new(200).unwrap() }).get();

@@ -6,20 +6,19 @@
 
 use gmp::net::{TcpListener, TcpStream};
 use gmp::sync::WaitGroup;
-use gmp::{Runtime, chan, go};
+use gmp::{Builder, Runtime, chan, go};
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+#[gmp::main]
 fn main() -> io::Result<()> {
-    // There is no need to build a runtime. Doing so turns a bad GMP_PROCS into an error to return.
-    Runtime::builder().install()?;
     println!("gmp runs goroutines (G) on threads (M), at most one per processor (P).");
     println!("This run has {} Ps.", gmp::procs());
 
     let start = Instant::now();
-    crowd();
-    go!(pipeline()).join().expect("the pipeline does not panic");
+    crowd()?;
+    pipeline();
     echo()?;
     hand_off()?;
     preemption()?;
@@ -27,21 +26,24 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-/// A goroutine has a stack of its own, but pays only for the pages that it touches.
-fn crowd() {
+/// A goroutine has a stack of its own, but pays only for the pages that it touches. For great numbers there is
+/// a lean kind, which saves the few KB that thread-locals of its own would take.
+fn crowd() -> io::Result<()> {
     const GOROUTINES: u32 = 100_000;
-    println!("\n1. {GOROUTINES} goroutines wait on one channel");
+    println!("\n1. {GOROUTINES} lean goroutines wait on one channel");
 
     let (gate, opened) = chan::bounded::<()>(0);
     let (arrived, finished) = (WaitGroup::new(), WaitGroup::new());
     let (memory_before, start) = (memory_in_use(), Instant::now());
     arrived.add(GOROUTINES as usize);
+    finished.add(GOROUTINES as usize);
     for _ in 0..GOROUTINES {
-        let (arrived, opened) = (arrived.clone(), opened.clone());
-        finished.go(move || {
+        let (arrived, opened, finished) = (arrived.clone(), opened.clone(), finished.clone());
+        Builder::new().virtual_thread(false).spawn(move || {
             arrived.done();
             _ = opened.recv();
-        });
+            finished.done();
+        })?;
     }
     arrived.wait();
     let (elapsed, stats) = (start.elapsed(), gmp::stats());
@@ -55,6 +57,7 @@ fn crowd() {
     gate.close();
     finished.wait();
     println!("   closing the channel lets them all finish in {:.1?}", start.elapsed());
+    Ok(())
 }
 
 /// Each stage ends when its input is closed, which closes its output in turn.
@@ -152,7 +155,7 @@ const NUISANCE: Duration = Duration::from_millis(300);
 
 /// Runs `nuisance` on a new runtime with one P, and reports how a sleeper fares beside it.
 fn tick_beside(nuisance: impl FnOnce() + Send) -> io::Result<gmp::Stats> {
-    let runtime = Runtime::builder().procs(1).build()?;
+    let runtime = Runtime::builder().procs(1).virtual_threads(true).build()?;
     let over = AtomicBool::new(false);
     let (mut ticks, mut longest) = (0, Duration::ZERO);
     runtime.run(|| {

@@ -10,6 +10,7 @@ Usage: udp_echo [ADDR]
 
 Sends each datagram back to its sender. ADDR is HOST:PORT or a port (default 127.0.0.1:7000).";
 
+#[gmp::main]
 fn main() {
     let address = support::Args::new(USAGE).address("127.0.0.1:7000");
     let socket = or_exit(format!("bind {address}"), UdpSocket::bind(support::with_host(&address)));

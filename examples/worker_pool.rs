@@ -33,6 +33,7 @@ fn worker(jobs: Receiver<u64>, results: Sender<Outcome>) -> u64 {
     done
 }
 
+#[gmp::main]
 fn main() {
     let (job_sender, jobs) = bounded(WORKERS);
     let (result_sender, results) = bounded(WORKERS);

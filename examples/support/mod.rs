@@ -112,13 +112,10 @@ pub fn accept(listener: &TcpListener) -> Option<TcpStream> {
 
 /// Gives each connection a goroutine. An error ends that connection and nothing else.
 pub fn serve(listener: TcpListener, handle: impl Fn(TcpStream) -> io::Result<()> + Clone + Send + 'static) {
-    let acceptor = gmp::go!({
-        while let Some(conn) = accept(&listener) {
-            let handle = handle.clone();
-            gmp::go!(move || conn.set_nodelay(true).and_then(|()| handle(conn)));
-        }
-    });
-    acceptor.join().expect("the accept loop does not panic");
+    while let Some(conn) = accept(&listener) {
+        let handle = handle.clone();
+        gmp::go!(move || conn.set_nodelay(true).and_then(|()| handle(conn)));
+    }
 }
 
 /// Raises the soft limit on descriptors to the hard one, as Go does at start-up, and returns it.
