@@ -9,6 +9,8 @@ pub use std::sync::atomic::{
 pub use std::sync::{Condvar, Mutex, MutexGuard};
 pub use std::thread::yield_now as yield_thread;
 
+pub use crate::sys::fork::abort_if_left_alone;
+
 #[cfg(not(loom))]
 pub(crate) use crate::sys::barrier::{heavy as heavy_fence, light as light_fence};
 #[cfg(loom)]

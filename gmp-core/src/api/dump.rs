@@ -30,5 +30,6 @@ impl RawRuntime {
 }
 
 fn take(scheduler: Option<&Scheduler>) -> Dump {
+    let scheduler = scheduler.filter(|scheduler| !crate::util::inherited::is(scheduler.id));
     grow(STACK, || sched::announced(|| out_of_line(|| Dump::of(scheduler))))
 }

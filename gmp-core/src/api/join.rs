@@ -4,6 +4,7 @@ use super::goroutine::Goroutine;
 use crate::clock::NEVER;
 use crate::goroutine::{FinishHook, Join, Joiner};
 use crate::parking::{self, Wait};
+use crate::util::inherited;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::{fmt, thread};
@@ -20,6 +21,9 @@ impl<T> RawJoinHandle<T> {
     pub fn join(mut self) -> thread::Result<T> {
         parking::yield_point();
         if !self.is_finished() {
+            if inherited::is(self.goroutine().0.slot().runtime()) {
+                return Err(Box::new(format!("the goroutine will not finish here: {}", inherited::error())));
+            }
             self.wait();
         }
         self.into_result()

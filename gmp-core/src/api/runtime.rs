@@ -32,7 +32,9 @@ pub fn set_procs(procs: usize) -> io::Result<()> {
     let procs = settings::procs(procs)?;
     let start =
         || io::Result::Ok(&*Config { procs: Some(procs), ..Config::default() }.start_default()?.0.scheduler);
-    current().map_or_else(start, Ok)?.set_procs(procs);
+    let scheduler = current().map_or_else(start, Ok)?;
+    crate::util::inherited::check(scheduler.id)?;
+    scheduler.set_procs(procs);
     Ok(())
 }
 

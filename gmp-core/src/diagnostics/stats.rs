@@ -95,6 +95,9 @@ pub struct ProcStats {
 
 impl Stats {
     pub(crate) fn of(scheduler: &Scheduler) -> Self {
+        if crate::util::inherited::is(scheduler.id) {
+            return Self::default();
+        }
         let over_machines =
             |count: fn(&Machine) -> u64| scheduler.machines.iter().map(|machine| count(machine)).sum::<u64>();
         // In this order, so that each goroutine that is seen to have finished is seen to have been spawned.

@@ -113,6 +113,7 @@ impl Runnable {
     /// The hook of the wait in which it is suspended, and the token, if that wait was claimed.
     fn undo_hook(&self) -> Option<(NonNull<UndoFn>, Option<u32>)> {
         let hook = NonNull::new(self.slot().undo_hook.load(Relaxed)).filter(|_| self.has_started())?;
+        let hook = Some(hook).filter(|hook| !stack::is_withheld(hook.addr().get()))?;
         Some((hook, self.slot().park.token().filter(|&token| token != UNCLAIMED)))
     }
 

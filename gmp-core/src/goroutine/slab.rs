@@ -1,6 +1,8 @@
 //! Where slots and goroutine ids come from. Each thread draws both in batches.
 
 use super::slot::Slot;
+use crate::sys::fork::OnlyThread;
+use crate::util::inherited;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -43,10 +45,17 @@ pub(super) fn give(slot: &'static Slot) {
     peek().unwrap_or_else(create).borrow_mut().give(slot);
 }
 
-/// Every slot that has ever been made.
+/// Every slot that has ever been made, but for the goroutines that a fork has left behind.
 pub(crate) fn all() -> impl Iterator<Item = &'static Slot> {
     let blocks = slab().blocks.clone();
-    blocks.into_iter().flatten()
+    blocks.into_iter().flatten().filter(|slot| !inherited::is(slot.runtime()))
+}
+
+/// The lists may be half changed if the fork has come while they were locked.
+pub(crate) fn enter_child(only_thread: &OnlyThread) {
+    if SLAB.try_lock().is_err() {
+        only_thread.reset(&SLAB, Mutex::new(Slab { blocks: Vec::new(), free: Vec::new() }));
+    }
 }
 
 /// Like [`all`], for a signal handler. It visits none if the slab stays locked.

@@ -4,6 +4,7 @@ use super::raw::RawRuntime;
 use crate::sched::{Scheduler, context};
 use crate::settings::Config;
 use crate::shim::{Mutex, lock};
+use crate::sys::fork::OnlyThread;
 use crate::tracing;
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -35,6 +36,10 @@ impl Config {
             }),
         }
     }
+}
+
+pub(super) fn enter_child(only_thread: &OnlyThread) {
+    only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));
 }
 
 /// The caller's runtime, or else the default one if that has started.

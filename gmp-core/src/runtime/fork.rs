@@ -1,9 +1,21 @@
 //! What gmp does around `fork`.
+//!
+//! The child has copies of the parent's runtimes, and none of their threads. It shares their descriptors, so it
+//! must not even stop them. They count as dropped there:
+//!
+//! | in the child | what happens |
+//! |---|---|
+//! | the forking goroutine | goes on as a plain thread would, and its end is the process's |
+//! | a spawn on such a runtime, or a join of its goroutine | an error |
+//! | a wait that only the parent's goroutines could end | an abort that says so |
+//! | a new runtime | works, since the process-wide state that it needs is made afresh |
 
+use super::{default, scavenger};
 use crate::goroutine::slab;
 use crate::sched::{context, registry};
 use crate::stack;
-use crate::sys::fork::{self, Handlers};
+use crate::sys::fork::{self, Handlers, OnlyThread};
+use crate::util::activity;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::ptr;
@@ -23,8 +35,14 @@ impl Handlers for Fork {
         Self { stacks: unsafe { stack::Fork::prepare(frames_not_lent, own_frames) } }
     }
 
-    fn enter_child(self) {
+    fn enter_child(self, only_thread: &OnlyThread) {
         self.stacks.enter_child();
+        slab::enter_child(only_thread);
+        registry::enter_child(only_thread);
+        activity::enter_child(only_thread);
+        scavenger::enter_child(only_thread);
+        default::enter_child(only_thread);
+        context::existing().inspect(|context| context.enter_child());
     }
 }
 

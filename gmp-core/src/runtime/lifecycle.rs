@@ -9,7 +9,10 @@ use std::io::{self};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+const FIRST_THREAD_WAIT: Duration = Duration::from_millis(250);
+const POLL_EVERY: Duration = Duration::from_millis(1);
 
 fn explain(what: &str, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {what}: {error}"))
@@ -36,9 +39,11 @@ impl Scheduler {
             scheduler.stop();
             return Err(explain("start a thread", error));
         }
-        // Until the first M has checked in, work would order a second one.
-        while !scheduler.machines[0].polling.load(SeqCst) {
-            thread::yield_now();
+        // Until the first M has checked in, work would order a second one. But no new thread gets that far while the
+        // caller is in a library's constructor, since it needs the lock that `dlopen` holds.
+        let began = Instant::now();
+        while !scheduler.machines[0].polling.load(SeqCst) && began.elapsed() < FIRST_THREAD_WAIT {
+            if began.elapsed() < POLL_EVERY { thread::yield_now() } else { thread::sleep(POLL_EVERY) }
         }
         registry::add(Arc::clone(&scheduler));
         Ok(scheduler)

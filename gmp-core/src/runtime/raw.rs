@@ -6,6 +6,7 @@ use crate::diagnostics::{self, overflow};
 use crate::scan::scrub::far_out_of_line;
 use crate::sched::{self, Scheduler};
 use crate::settings::{self, Config};
+use crate::util::inherited;
 use crate::{stack, sys};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
@@ -58,6 +59,7 @@ impl RawRuntime {
     /// # Errors
     /// If `procs` is not from 1 to 4096.
     pub fn set_procs(&self, procs: usize) -> io::Result<()> {
+        inherited::check(self.scheduler.id)?;
         self.scheduler.set_procs(settings::procs(procs)?);
         Ok(())
     }
@@ -70,7 +72,9 @@ impl RawRuntime {
 
 impl Drop for RawRuntime {
     fn drop(&mut self) {
-        sched::announced(|| far_out_of_line(|| self.scheduler.stop()));
+        if !inherited::is(self.scheduler.id) {
+            sched::announced(|| far_out_of_line(|| self.scheduler.stop()));
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use crate::protocol::park::Seen;
 use crate::sched::{self, registry};
 use crate::shim::{Mutex, lock};
 use crate::stack::pool;
+use crate::sys::fork::{self, OnlyThread, Process};
 use crate::util::activity;
 use std::io;
 use std::sync::atomic::AtomicBool;
@@ -27,7 +28,7 @@ static THREAD: Mutex<(usize, Option<JoinHandle<()>>)> = Mutex::new((0, None));
 static STOP: AtomicBool = AtomicBool::new(false);
 
 /// Keeps the scavenger alive.
-pub(crate) struct KeepAlive(());
+pub(crate) struct KeepAlive(Process);
 
 impl KeepAlive {
     pub(crate) fn new() -> io::Result<Self> {
@@ -41,12 +42,15 @@ impl KeepAlive {
                 })?);
         }
         *users += 1;
-        Ok(Self(()))
+        Ok(Self(Process::current()))
     }
 }
 
 impl Drop for KeepAlive {
     fn drop(&mut self) {
+        if !self.0.is_current() {
+            return;
+        }
         let (users, scavenger) = &mut *lock(&THREAD);
         *users -= 1;
         if let Some(scavenger) =
@@ -57,6 +61,10 @@ impl Drop for KeepAlive {
             _ = scavenger.join();
         }
     }
+}
+
+pub(super) fn enter_child(only_thread: &OnlyThread) {
+    only_thread.reset(&THREAD, Mutex::new((0, None)));
 }
 
 fn work() {
@@ -81,7 +89,8 @@ fn work() {
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % THOROUGH_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(QUIET.0, QUIET.1);
         }
-        if !busy && !STOP.load(Relaxed) {
+        // A forked child has the records of waiting threads that it does not have.
+        if !busy && !STOP.load(Relaxed) && !fork::is_child() {
             deadlock.check(was_busy);
         }
     }

@@ -11,7 +11,7 @@ pub(crate) fn announced<T>(call: impl FnOnce() -> T) -> T {
     impl Drop for Announcement {
         fn drop(&mut self) {
             self.1.hot.announcements.add(1);
-            self.0.switchable.set(Some(self.1));
+            self.0.switchable.set(self.0.machine()); // which is none after a fork
         }
     }
     fn announce() -> Option<Announcement> {

@@ -12,6 +12,7 @@ use crate::machine::Machine;
 use crate::processor::Local;
 use crate::protocol::lease::Inside;
 use crate::scan::Borrowers;
+use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
@@ -38,7 +39,7 @@ pub(crate) struct Context {
     own: OnceCell<SlotRef>,
     /// Whom the thread acts for, in `lock_os_thread`.
     acting_for: OnceCell<SlotRef>,
-    thread_waker: OnceCell<Arc<ThreadWaker>>,
+    thread_waker: Cell<Option<(Process, Arc<ThreadWaker>)>>,
     stack: OnceCell<Range<usize>>,
 }
 
@@ -137,6 +138,13 @@ impl Context {
         self.machine.set(None);
     }
 
+    /// In a forked child: the thread is no M any more, and its goroutine never leaves it.
+    pub(crate) fn enter_child(&self) {
+        self.leave();
+        self.switchable.set(None);
+        self.on_real_thread.set(false);
+    }
+
     /// Whether the caller is a goroutine with a thread to itself, whose runtime has been dropped.
     #[inline]
     pub(super) fn is_stopped_real_thread(&self) -> bool {
@@ -199,11 +207,11 @@ impl Context {
 
     #[inline(never)]
     pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
-        if let Some(thread_waker) = self.thread_waker.get() {
-            return Ok(Arc::clone(thread_waker));
-        }
-        let thread_waker = Arc::new(ThreadWaker::new()?);
-        Ok(Arc::clone(self.thread_waker.get_or_init(|| thread_waker)))
+        // A forked child would share the descriptor with its parent, and take that one's wake-ups.
+        let own = self.thread_waker.take().filter(|(made_in, _)| made_in.is_current());
+        let thread_waker = own.map_or_else(|| ThreadWaker::new().map(Arc::new), |(_, own)| Ok(own))?;
+        self.thread_waker.set(Some((Process::current(), Arc::clone(&thread_waker))));
+        Ok(thread_waker)
     }
 
     /// The thread's own stack; empty if that is unknown.

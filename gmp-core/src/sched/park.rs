@@ -125,6 +125,12 @@ fn block_thread(ticket: Ticket, deadline: Nanos) {
         }
     }
     ticket.slot.parked_at.store(crate::clock::now(), Relaxed);
+    // To sleep or park for ever is how a process waits to be killed.
+    if let Some(reason) =
+        ticket.slot.reason.load().filter(|reason| deadline == NEVER && !["sleep", "park"].contains(reason))
+    {
+        crate::sys::fork::abort_if_left_alone(reason, || ticket.slot.park.is_open(ticket.round));
+    }
     match ticket.slot.kind() {
         Kind::RealThread => real_thread::block(ticket, deadline),
         _ => announced(|| ticket.block_thread(deadline)),

@@ -5,6 +5,8 @@
 //! [`remove`] returns, none of them can add a goroutine any more.
 
 use super::state::Scheduler;
+use crate::sys::fork::OnlyThread;
+use crate::util::inherited;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +15,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 type Shard = RwLock<Vec<Arc<Scheduler>>>;
 
 static SHARDS: [CachePadded<Shard>; 16] = [const { CachePadded::new(RwLock::new(Vec::new())) }; 16];
+static LAST_ID: AtomicU32 = AtomicU32::new(0);
 
 fn shard(id: u32) -> &'static Shard {
     &SHARDS[id as usize % SHARDS.len()]
@@ -20,8 +23,7 @@ fn shard(id: u32) -> &'static Shard {
 
 /// Never 0, which stands for a plain thread.
 pub(crate) fn new_id() -> u32 {
-    static LAST: AtomicU32 = AtomicU32::new(0);
-    LAST.fetch_add(1, Relaxed) % u32::MAX + 1
+    LAST_ID.fetch_add(1, Relaxed) % u32::MAX + 1
 }
 
 pub(crate) fn add(scheduler: Arc<Scheduler>) {
@@ -47,4 +49,10 @@ pub(crate) fn try_for_each(mut visit: impl FnMut(&Scheduler)) {
     for shard in SHARDS.iter().filter_map(|shard| shard.try_read().ok()) {
         shard.iter().for_each(|scheduler| visit(scheduler));
     }
+}
+
+/// Forgets every runtime that was started before the fork.
+pub(crate) fn enter_child(only_thread: &OnlyThread) {
+    inherited::mark_up_to(LAST_ID.load(Relaxed));
+    SHARDS.iter().for_each(|shard| only_thread.reset(&**shard, RwLock::new(Vec::new())));
 }

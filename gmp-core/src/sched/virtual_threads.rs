@@ -43,7 +43,7 @@ pub(crate) fn on_host_thread<T>(body: impl FnOnce() -> T) -> T {
         let machine = context.switchable.take();
         // SAFETY: without `switchable`, nothing switches.
         unsafe { control_block::on_host(body) };
-        context.switchable.set(machine);
+        context.switchable.set(machine.and(context.machine())); // which is none after a fork
     }
     let (mut body, mut result) = (Some(body), None);
     call(&mut || result = body.take().map(|body| catch_unwind(AssertUnwindSafe(body))));

@@ -10,6 +10,7 @@ use crate::machine::Machine;
 use crate::scan::scrub;
 use crate::settings::OnPanic;
 use crate::util::counter::Counter;
+use crate::util::inherited;
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -101,16 +102,32 @@ impl Host for SchedulerHost {
     #[inline(always)]
     fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
         print_panic(goroutine, panic);
+        exit_if_forked(goroutine.slot(), 101);
         scrub::after_deep_call();
     }
 
     #[inline(never)]
     fn count_finished(slot: &Slot) {
         count(slot, |machine| &machine.hot.finished, |totals| &totals.finished);
+        exit_if_forked(slot, 0);
     }
 
     fn wake(claim: Claim) {
         wake(claim);
+    }
+}
+
+/// A goroutine that ends in the child of its own fork has no M to go back to, and ends the process.
+#[inline(always)]
+fn exit_if_forked(slot: &Slot, status: i32) {
+    #[cold]
+    fn exit_if_caller(slot: &Slot, status: i32) {
+        if context::current().goroutine.get().is_some_and(|caller| std::ptr::eq(caller, slot)) {
+            std::process::exit(status);
+        }
+    }
+    if inherited::is(slot.runtime()) {
+        exit_if_caller(slot, status);
     }
 }
 

@@ -12,10 +12,10 @@
 
 use super::commit;
 use super::pool::{self, Pool};
-use crate::sys::{arch, memory};
+use crate::sys::{arch, fork, memory};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{MutexGuard, RwLock};
 
 /// So many stacks are copied in some 20 ms, and a child gets them all.
 const COPIED_FREELY: usize = 1024;
@@ -26,7 +26,7 @@ const MOST_RUNS: usize = 1024;
 const MOST_REACHED: usize = 256;
 
 /// What this process's ancestors have withheld from it.
-static MISSING: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+static MISSING: RwLock<Vec<Range<usize>>> = RwLock::new(Vec::new());
 
 /// The pool, held from just before a fork until just after it. Dropping this is the parent's step.
 pub(crate) struct Fork {
@@ -82,7 +82,7 @@ impl Fork {
             _ = unsafe { memory::renew(range) };
         }
         std::mem::forget(std::mem::take(&mut *self.pool));
-        if let Ok(mut missing) = MISSING.try_lock() {
+        if let Ok(mut missing) = MISSING.try_write() {
             missing.extend(withheld);
         }
     }
@@ -99,7 +99,8 @@ impl Drop for Fork {
 
 /// Whether `address` is on a stack that a fork has not copied. A signal handler may call this.
 pub(crate) fn is_withheld(address: usize) -> bool {
-    MISSING.try_lock().is_ok_and(|missing| missing.iter().any(|range| range.contains(&address)))
+    fork::is_child()
+        && MISSING.try_read().is_ok_and(|missing| missing.iter().any(|range| range.contains(&address)))
 }
 
 impl<'a> Uses<'a> {

@@ -2,11 +2,13 @@
 
 use core::cell::Cell;
 use core::ptr::{NonNull, null_mut};
-use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 /// 0 until forks are counted. From then on it is higher in a child than in its parent.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
+/// This is a forked child of a process that had started a runtime.
+static IS_CHILD: AtomicBool = AtomicBool::new(false);
 
 /// The process in which something was made, as opposed to the children that `fork` copies it into.
 ///
@@ -54,8 +56,40 @@ fn start_counting() -> Process {
 pub(crate) trait Handlers: Sized + 'static {
     /// Other threads still run. It takes the locks that the child must find free.
     fn prepare() -> Self;
-    /// The caller is the child's only thread.
-    fn enter_child(self);
+    fn enter_child(self, only_thread: &OnlyThread);
+}
+
+/// The proof that the caller has just forked, and is the child's only thread.
+pub(crate) struct OnlyThread(());
+
+/// A type whose every byte may be changed through a shared reference.
+pub(crate) trait Lock {}
+impl<T> Lock for std::sync::Mutex<T> {}
+impl<T> Lock for std::sync::RwLock<T> {}
+
+impl OnlyThread {
+    /// Overwrites one of gmp's own locks, which a thread of the parent may have held. Its contents are leaked.
+    pub(crate) fn reset<L: Lock>(&self, lock: &'static L, fresh: L) {
+        // SAFETY: there is no other thread. This one holds none of gmp's locks, since no user code runs under them.
+        unsafe { core::ptr::from_ref(lock).cast_mut().write(fresh) };
+    }
+}
+
+/// Whether gmp's threads, and any others, may have vanished in a fork, in the middle of what they were doing.
+#[inline]
+pub(crate) fn is_child() -> bool {
+    IS_CHILD.load(Relaxed)
+}
+
+/// For a thread that is about to wait without a limit, as long as `still_waits`. If it is the only thread of a
+/// forked child, nobody could end that wait, so this aborts and names `what` it is for.
+#[inline]
+pub fn abort_if_left_alone(what: &str, still_waits: impl FnOnce() -> bool) {
+    if is_child() && super::process::thread_count() == Some(1) && still_waits() {
+        super::fault::abort_with(format_args!(
+            "a forked child would wait for ever ({what}): its parent's goroutines and threads do not run here"
+        ));
+    }
 }
 
 /// Installs `H`'s steps. It is for one type, and only the first call counts.
@@ -70,7 +104,8 @@ pub(crate) fn watch<H: Handlers>() {
             // SAFETY: `prepare` has just made it, on this thread.
             let prepared = *unsafe { Box::from_raw(prepared.cast::<H>().as_ptr()) };
             if IN_CHILD {
-                prepared.enter_child();
+                IS_CHILD.store(true, Relaxed);
+                prepared.enter_child(&OnlyThread(()));
             }
         }
     }

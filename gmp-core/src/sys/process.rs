@@ -4,14 +4,34 @@ use super::{barrier, os};
 use std::ops::Range;
 use std::sync::Once;
 
-/// For before a runtime starts any thread. Both steps take microseconds in a process with one thread,
+/// For before a runtime starts any thread. It takes microseconds in a process with one thread,
 /// and otherwise some 10 ms.
 pub(crate) fn prepare() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         barrier::init();
+        stay_loaded();
         os::reserve_descriptors();
     });
+}
+
+/// Keeps `dlclose` from unmapping the library that gmp is in, if it is in one. Its threads, its fault handler and
+/// its hooks at a thread's end would be left without code.
+fn stay_loaded() {
+    // musl and macOS never unload such a library.
+    #[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+    // SAFETY: all-zero is a valid value, which the call only fills in. The name is that of a loaded library.
+    unsafe {
+        let [own, program] = [(stay_loaded as *const ()).addr(), libc::getauxval(libc::AT_PHDR) as usize]
+            .map(|at| {
+                let mut info: libc::Dl_info = std::mem::zeroed();
+                libc::dladdr(at as *const _, &mut info);
+                info
+            });
+        if !own.dli_fname.is_null() && own.dli_fbase != program.dli_fbase {
+            libc::dlopen(own.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
 }
 
 /// Has `hook` called when the process exits in an orderly way.

@@ -9,6 +9,7 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::machine::recorder::Event;
 use crate::sched::{Scheduler, registry};
 use crate::sys;
+use crate::sys::fork::{self, Process};
 use crate::util::observer;
 use std::io::{self, Write};
 use std::path::Path;
@@ -37,6 +38,8 @@ pub(crate) struct Session {
     refusal: Mutex<Option<io::Error>>,
     /// Nobody will call `finish`, so an error has to be printed.
     unattended: bool,
+    /// A forked child has no writer, and must not write.
+    made_in: Process,
 }
 
 struct Output {
@@ -61,6 +64,9 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Adds a runtime to the one trace that `GMP_DEBUG` asks for, which lasts as long as the process.
 pub(crate) fn join_process_trace(path: &Path, scheduler: &Arc<Scheduler>) -> io::Result<()> {
     static TRACE: Mutex<Option<Arc<Session>>> = Mutex::new(None);
+    if fork::is_child() {
+        return Ok(()); // the file is the parent's
+    }
     let mut trace = lock(&TRACE);
     let session = match &*trace {
         Some(session) => session,
@@ -75,6 +81,7 @@ pub(crate) fn start_for(path: &Path, target: fn() -> Option<&'static Scheduler>)
     let taken = || io::Error::new(io::ErrorKind::AlreadyExists, "the runtime is being traced already");
     let is_open =
         |awaiting: &Weak<Session>| awaiting.upgrade().is_some_and(|early| !early.closing.load(SeqCst));
+    target().map_or(Ok(()), |scheduler| crate::util::inherited::check(scheduler.id))?;
     // Before the file is made, since it may be the very one that the other trace writes.
     if target().map_or_else(|| is_open(&lock(&AWAITING_DEFAULT)), Scheduler::is_traced) {
         return Err(taken());
@@ -111,8 +118,16 @@ impl Session {
         })?;
         let output = Output { file: Some(file), error: None, origin: clock::now(), sources: Vec::new() };
         let (arrivals, closing, writer, lost, refusal) = Default::default();
-        let session =
-            Arc::new(Self { arrivals, output: output.into(), closing, writer, lost, refusal, unattended });
+        let session = Arc::new(Self {
+            arrivals,
+            output: output.into(),
+            closing,
+            writer,
+            lost,
+            refusal,
+            unattended,
+            made_in: Process::current(),
+        });
         let shared = Arc::clone(&session);
         *lock(&session.writer) = Some(observer::spawn("gmp-trace", move || {
             while shared.write(shared.closing.load(SeqCst)) {
@@ -145,6 +160,12 @@ impl Session {
 
     /// Ends the trace, and blocks the thread until the file is complete.
     pub(crate) fn finish(&self) -> io::Result<()> {
+        if !self.made_in.is_current() {
+            return Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                "the trace was started before a fork, by the parent",
+            ));
+        }
         self.close();
         let writer = lock(&self.writer).take();
         if let Some(writer) = writer {

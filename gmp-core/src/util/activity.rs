@@ -1,5 +1,6 @@
 //! Tells the scavenger that there may be something to clean up, so that it can sleep when there is not.
 
+use crate::sys::fork::OnlyThread;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
@@ -31,4 +32,8 @@ pub(crate) fn wait(timeout: Option<std::time::Duration>) {
         timeout.map_or_else(std::thread::park, std::thread::park_timeout);
     }
     *crate::shim::lock(&SLEEPER) = None;
+}
+
+pub(crate) fn enter_child(only_thread: &OnlyThread) {
+    only_thread.reset(&SLEEPER, Mutex::new(None));
 }

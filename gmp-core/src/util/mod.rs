@@ -2,6 +2,7 @@
 
 pub(crate) mod activity;
 pub(crate) mod counter;
+pub(crate) mod inherited;
 pub(crate) mod mailbox;
 pub(crate) mod observer;
 pub(crate) mod per_thread;

@@ -5,6 +5,7 @@
 //! no deadline when it has nothing to do.
 
 use crate::wait_queue::{End, WaitQueue};
+use gmp_core::io::Process;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
@@ -57,6 +58,12 @@ impl Drop for Alarm {
 
 fn start_thread() {
     static STARTED: std::sync::Once = std::sync::Once::new();
+    static STARTED_IN: std::sync::OnceLock<Process> = std::sync::OnceLock::new();
+    let is_here = STARTED_IN.get_or_init(Process::current).is_current();
+    assert!(
+        is_here,
+        "the thread that wakes futures waiting on a timer was started before a fork, in the parent"
+    );
     STARTED.call_once_force(|_| {
         if let Err(error) = std::thread::Builder::new().name("gmp-timer".into()).spawn(serve) {
             panic!("cannot start the thread that wakes futures waiting on a timer: {error}");

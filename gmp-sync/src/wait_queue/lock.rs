@@ -59,6 +59,9 @@ fn take_contended(taken: &AtomicBool) {
             (0..backoff).for_each(|_| shim::spin_loop());
             backoff *= 2;
         } else {
+            shim::abort_if_left_alone("a lock that was held during the fork", || {
+                taken.load(Ordering::Relaxed)
+            });
             shim::yield_thread();
         }
         if !taken.load(Ordering::Relaxed) && !taken.swap(true, Ordering::SeqCst) {

@@ -56,3 +56,5 @@ pub(crate) fn host_word() -> usize {
 pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
     all().for_each(visit);
 }
+
+pub(crate) fn enter_child(_: &crate::sys::fork::OnlyThread) {}
