@@ -7,6 +7,9 @@
 //! Each case runs in a fresh process with gmp's default settings. The exit status is 1 if one misses
 //! its target. `million` needs about 9 GB of memory.
 
+#[path = "limits/crowds.rs"]
+mod crowds;
+
 use gmp::sync::WaitGroup;
 use gmp::{Builder, Priority, Runtime, chan, go};
 use std::process::{Command, ExitCode};
@@ -23,11 +26,14 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 6] = [
+const CASES: [Case; 9] = [
     Case { name: "million", debug: "", measure: || parked(1_000_000) },
     Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000) },
     Case { name: "blockers", debug: "", measure: beside_blockers },
     Case { name: "spinners", debug: "", measure: beside_spinners },
+    Case { name: "blocker-crowd", debug: "", measure: crowds::blockers },
+    Case { name: "spinner-crowd", debug: "", measure: crowds::spinners },
+    Case { name: "thread-burst", debug: "", measure: crowds::thread_burst },
     Case { name: "priority", debug: "", measure: priority },
     Case { name: "balance", debug: "", measure: balance },
 ];

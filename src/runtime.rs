@@ -101,7 +101,8 @@ pub struct RuntimeBuilder(Config);
 
 impl RuntimeBuilder {
     /// How many goroutines may run at once, from 1 to 4096. The default is `GMP_PROCS`, or else the
-    /// CPUs that affinity and the cgroup quota allow. One P does not imply mutual exclusion.
+    /// CPUs that affinity and the cgroup quota allow, rounded up. That default follows a change of
+    /// either within a few seconds, until [`Runtime::set_procs`] is called. One P does not imply mutual exclusion.
     pub fn procs(self, procs: usize) -> Self {
         Self(Config { procs: Some(procs), ..self.0 })
     }

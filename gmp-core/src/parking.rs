@@ -36,6 +36,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub use crate::util::abort::AbortOnUnwind;
+
 /// Lets the scheduler switch goroutines, if the caller's budget or time slice is spent.
 ///
 /// Every operation that can wait calls this first, so that none that is always ready starves others.

@@ -1,6 +1,7 @@
 //! A runtime's settings, and how they are read from the environment.
 
 use crate::clock::{self, Nanos};
+use crate::sys::{self, ThreadProbe};
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -64,6 +65,7 @@ impl Config {
             return Err(invalid("time_slice", "0", "any duration above zero"));
         }
         Ok(Settings {
+            procs_are_default: self.procs.is_none() && variable("GMP_PROCS")?.is_none(),
             procs: self.procs.map_or_else(default_procs, procs)?,
             stack_size: self.stack_size.map_or_else(default_stack_size, stack_size)?,
             max_threads: self.max_threads,
@@ -79,6 +81,8 @@ impl Config {
 /// The checked settings of one runtime.
 pub(crate) struct Settings {
     pub procs: usize,
+    /// Neither the code nor the environment has set them.
+    pub procs_are_default: bool,
     pub stack_size: usize,
     pub max_threads: usize,
     pub time_slice: Nanos,
@@ -157,8 +161,15 @@ pub(crate) fn default_virtual_threads() -> io::Result<bool> {
     }
 }
 
+/// How many CPUs the calling thread can use.
 pub(crate) fn cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    let usual = || std::thread::available_parallelism().map_or(1, usize::from);
+    if cfg!(loom) { usual() } else { cpus_of(ThreadProbe::current()).unwrap_or_else(usual) }
+}
+
+/// The CPUs that a thread's affinity and the cgroup's quota allow, if that can be read just now.
+pub(crate) fn cpus_of(thread: ThreadProbe) -> Option<usize> {
+    Some(thread.allowed_cpus()?.min(sys::cpu_quota().ok()?.unwrap_or(usize::MAX)).min(MAX_PROCS))
 }
 
 pub(crate) fn procs(count: usize) -> io::Result<usize> {

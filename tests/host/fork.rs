@@ -93,8 +93,8 @@ fn a_child_can_build_a_runtime_of_its_own_while_its_parent_is_busy() {
     from_everywhere(|| {
         let done = Flag::default();
         let lowered = done.clone();
-        let busy =
-            go!(move || lowered.repeat(|| _ = join_all((0..300).map(|_| go!(gmp::yield_now())).collect::<Vec<_>>())));
+        let busy = go!(move || lowered
+            .repeat(|| _ = join_all((0..300).map(|_| go!(gmp::yield_now())).collect::<Vec<_>>())));
         for _ in 0..5 {
             passes_forked(|| {
                 let (mut near, mut far) = UnixStream::pair().unwrap();

@@ -5,6 +5,8 @@ mod support;
 
 mod util;
 
+mod bursts;
+mod cpus;
 mod done;
 mod dropping;
 mod exhaustion;
@@ -12,6 +14,7 @@ mod fairness;
 mod go_macro;
 mod goroutines;
 mod idle;
+mod lending;
 mod overflow;
 mod panics;
 mod priorities;
@@ -20,6 +23,7 @@ mod runtimes;
 mod scopes;
 mod settings;
 mod stacks;
+mod stalls;
 mod stats;
 mod sysmon;
 mod timers;

@@ -15,7 +15,7 @@ use std::io;
 /// If the default runtime has yet to start, and `GMP_PROCS` is bad.
 #[track_caller]
 pub fn procs() -> usize {
-    or_panic(current().map_or_else(settings::default_procs, |scheduler| Ok(scheduler.procs())))
+    or_panic(current().map_or_else(settings::default_procs, |scheduler| Ok(scheduler.current_procs())))
 }
 
 /// `Runtime::set_procs` on the caller's runtime, or else on the default one, which this starts.
@@ -34,7 +34,7 @@ pub fn set_procs(procs: usize) -> io::Result<()> {
         || io::Result::Ok(&*Config { procs: Some(procs), ..Config::default() }.start_default()?.0.scheduler);
     let scheduler = current().map_or_else(start, Ok)?;
     crate::util::inherited::check(scheduler.id)?;
-    scheduler.set_procs(procs);
+    scheduler.fix_procs(procs);
     Ok(())
 }
 

@@ -35,10 +35,12 @@ where
     let target = context::current().scheduler().map(Target::of);
     let _lending = context::current().waiter().lend();
     let scope = Scope { children: Arc::default(), target, lifetimes: PhantomData };
+    let lent = parking::AbortOnUnwind;
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
     while !scope.children.is_empty() {
         parking::acquire(&scope.children.emptied, &"scope", NEVER);
     }
+    lent.defuse();
     let result = result.unwrap_or_else(|panic| resume_unwind(panic));
     assert!(!scope.children.has_failed(), "a scoped goroutine panicked");
     result

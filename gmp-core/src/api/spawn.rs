@@ -2,6 +2,7 @@
 
 use super::join::RawJoinHandle;
 use crate::goroutine::{self, Children, Kind, Plan, Priority};
+use crate::parking::AbortOnUnwind;
 use crate::runtime::{self, RawRuntime};
 use crate::sched::{self, Scheduler, registry};
 use crate::settings;
@@ -111,9 +112,12 @@ impl RawRuntime {
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
         let _lending = sched::context::current().waiter().lend();
+        let lent = AbortOnUnwind;
         // SAFETY: it is joined here, and while `self` is borrowed it cannot be abandoned.
         let handle = unsafe { start(Target::of(&self.scheduler).plan(), f) };
-        handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let result = handle.join();
+        lent.defuse();
+        result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Like [`spawn`], on this runtime.

@@ -65,8 +65,11 @@ pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
         Ok(thread) => thread,
         Err(error) => panic!("gmp: lock_os_thread cannot start a thread: {error}"),
     };
+    let lent = parking::AbortOnUnwind;
     parking::acquire(&done, &"lock_os_thread", NEVER);
-    sched::announced(|| far_out_of_line(|| thread.join())).unwrap_or_else(|panic| panic::resume_unwind(panic))
+    let result = sched::announced(|| far_out_of_line(|| thread.join()));
+    lent.defuse();
+    result.unwrap_or_else(|panic| panic::resume_unwind(panic))
 }
 
 /// # Safety

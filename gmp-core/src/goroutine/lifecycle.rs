@@ -82,6 +82,7 @@ impl Runnable {
         {
             return Err((stack, error));
         }
+        slot.stack_pointer.store(0, Relaxed);
         slot.unguarded.store(!stack.is_guarded(), Relaxed);
         slot.stack_limit.store(limit, Relaxed);
         let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder, _| {

@@ -9,7 +9,7 @@ type Space = [MaybeUninit<usize>; 6];
 
 /// Holds a [`Stage`] in place if it fits, so that most goroutines need no allocation, or else boxed.
 pub(super) struct Payload {
-    operations: Option<&'static Operations>,
+    pub operations: Option<&'static Operations>,
     space: Space,
 }
 

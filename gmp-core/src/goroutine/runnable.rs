@@ -45,7 +45,7 @@ impl Runnable {
 
     #[inline]
     pub(crate) fn has_started(&self) -> bool {
-        !self.0.yielder.load(Relaxed).is_null()
+        self.0.has_stack()
     }
 
     /// Runs the goroutine until it suspends or ends. For an M, between two runs.

@@ -109,6 +109,12 @@ impl Slot {
         self.kind.load()
     }
 
+    /// Whether it is a goroutine that has started on an M, and has not yet left its stack for good.
+    #[inline]
+    pub(crate) fn has_stack(&self) -> bool {
+        !self.yielder.load(Relaxed).is_null()
+    }
+
     /// Starts loading the fields that serve a switch.
     #[inline]
     pub(crate) fn prefetch(&self) {
@@ -118,7 +124,7 @@ impl Slot {
     /// Roughly where it will resume, if it is suspended.
     #[inline]
     pub(crate) fn innermost_frame(&self) -> Option<NonZeroUsize> {
-        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).filter(|_| !self.yielder.load(Relaxed).is_null())
+        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).filter(|_| self.has_stack())
     }
 
     pub(crate) fn id(&self) -> u64 {

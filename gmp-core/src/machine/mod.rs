@@ -3,4 +3,4 @@
 mod record;
 pub(crate) mod recorder;
 
-pub(crate) use record::{Grant, Held, Machine};
+pub(crate) use record::{Grant, Held, Machine, ThreadState};

@@ -1,5 +1,6 @@
 //! What other threads see of an M.
 
+use crate::clock::Nanos;
 use crate::goroutine::{Request, Slot};
 use crate::machine::recorder::{Event, EventBuffer, Label, Stop};
 use crate::processor::Local;
@@ -10,9 +11,9 @@ use crate::util::counter::Counter;
 use crate::util::mailbox::Mailbox;
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 /// This M's stay in the runtime, with its P if it has one.
@@ -25,6 +26,19 @@ pub(crate) struct Grant {
     pub spinning: bool,
 }
 
+/// How near an M's thread is to its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ThreadState {
+    Running,
+    /// It has been idle for long, is on no list any more, and may end if it can.
+    AskedToEnd,
+    /// Its runtime has stopped. It is about to end, and can be joined.
+    Exited,
+    /// Its runtime has stopped, and it leaves its thread-locals to an abandoned goroutine.
+    Vanished,
+}
+
+/// The record of one thread at a time. When that ends, the next one to start takes it over, with its counts.
 pub(crate) struct Machine {
     pub index: u32,
     pub hot: CachePadded<Hot>,
@@ -34,12 +48,11 @@ pub(crate) struct Machine {
     pub(crate) grants: Mailbox<Grant>,
     /// It is the idle M that sleeps in the poller. Written under the idle lock.
     pub(crate) polling: AtomicBool,
-    pub(crate) probe: OnceLock<ThreadProbe>,
+    pub(crate) probe: AtomicCell<Option<ThreadProbe>>,
     pub(crate) thread: Mutex<Option<JoinHandle<()>>>,
-    /// Its thread leaves its thread-locals to an abandoned goroutine.
-    pub(crate) vanishes: AtomicCell<bool>,
-    /// Its thread is about to end, and can be joined.
-    pub(crate) exited: AtomicBool,
+    pub(crate) state: AtomicCell<ThreadState>,
+    /// When it last went to sleep without a P.
+    pub(crate) idle_since: AtomicCell<Nanos>,
 }
 
 /// What the M itself touches at every switch.
@@ -63,7 +76,7 @@ pub(crate) struct Hot {
 impl Drop for Machine {
     fn drop(&mut self) {
         // Dropping the handle would detach the thread, and glibc may then reuse the memory of one that has ended.
-        if self.vanishes.load() {
+        if self.state.load() == ThreadState::Vanished {
             std::mem::forget(std::mem::take(&mut self.thread));
         }
     }
@@ -91,10 +104,10 @@ impl Machine {
             thread_locals: ThreadLocals::default(),
             grants: Mailbox::new(),
             polling: AtomicBool::new(false),
-            probe: OnceLock::new(),
+            probe: AtomicCell::new(None),
             thread: Mutex::new(None),
-            vanishes: AtomicCell::new(false),
-            exited: AtomicBool::new(false),
+            state: AtomicCell::new(ThreadState::Running),
+            idle_since: AtomicCell::new(0),
         })
     }
 
@@ -136,7 +149,7 @@ impl Machine {
 
     /// Whether its thread is known to be waiting in the kernel.
     pub(crate) fn is_asleep(&self) -> bool {
-        self.probe.get().and_then(|probe| probe.is_asleep()).unwrap_or(false)
+        self.probe.load().and_then(|probe| probe.is_asleep()).unwrap_or(false)
     }
 
     /// The runnable goroutines that wait for this very M.

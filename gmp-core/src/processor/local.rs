@@ -4,6 +4,7 @@ use super::lookahead::Lookahead;
 use super::pace::{POLL_EVERY, Pace, is_due};
 use super::shared::Processor;
 use super::timers::Timers;
+use super::turns::Turns;
 use crate::clock::{self, Nanos};
 use crate::goroutine::{NOBODY, Priority, Runnable};
 use crate::poller::Poller;
@@ -32,6 +33,7 @@ pub(crate) struct Local {
     /// A goroutine other than `next` has run since the last housekeeping, or none was waiting.
     pub served_queue: bool,
     pub pace: Pace,
+    pub turns: Turns,
     /// For each priority, how often and since when it has been passed over.
     pub aging: [(u32, Nanos); Priority::LEVELS],
     /// How many timers it has fired since it last ran dry, and when that was.
@@ -67,6 +69,7 @@ impl Local {
             blocks: BlockCache::new(blocks),
             served_queue: true,
             pace,
+            turns: Turns::default(),
             aging,
             fired: (0, 0),
             last_owner: NOBODY,
@@ -157,6 +160,7 @@ impl Local {
     /// control blocks go back to their pool.
     pub(crate) fn surrender_stacks(&mut self) {
         self.shared.stacks_recalled.store(false, Relaxed);
+        self.lookahead.shrink();
         pool::condemn(self.stacks.drain(..));
         self.blocks.surrender();
     }

@@ -50,6 +50,11 @@ impl Lookahead {
         }
     }
 
+    /// Gives back the room that a long queue has left.
+    pub(crate) fn shrink(&mut self) {
+        self.queued.shrink_to((2 * self.queued.len()).max(4 * WINDOW));
+    }
+
     /// For a goroutine that runs now because the last one woke it.
     #[inline]
     pub(crate) fn follow(&mut self, goroutine: &Runnable, now: Nanos) {

@@ -12,6 +12,7 @@ mod lookahead;
 pub(crate) mod pace;
 mod shared;
 mod timers;
+mod turns;
 
 pub(crate) use local::Local;
 pub(crate) use shared::Processor;

@@ -41,6 +41,10 @@ impl Timers {
         self.lock().len()
     }
 
+    pub(crate) fn shrink(&self) {
+        self.lock().shrink();
+    }
+
     #[inline]
     pub(crate) fn earliest(&self) -> Nanos {
         self.earliest.load(Relaxed)

@@ -1,5 +1,6 @@
 //! Starting and stopping a scheduler and its threads.
 
+use crate::machine::ThreadState;
 use crate::poller::Poller;
 use crate::sched::{Scheduler, registry};
 use crate::settings::{self, Settings};
@@ -7,7 +8,7 @@ use crate::shim::lock;
 use crate::{sysmon, worker};
 use std::io::{self};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -71,7 +72,7 @@ impl Scheduler {
         self.abandon_all(settling);
         self.recall_stacks();
         self.block_pool.sweep(true);
-        for machine in self.machines.iter().filter(|machine| machine.exited.load(Acquire)) {
+        for machine in self.machines.iter().filter(|machine| machine.state.load() == ThreadState::Exited) {
             let thread = lock(&machine.thread).take();
             _ = thread
                 .filter(|thread| thread.thread().id() != thread::current().id())

@@ -51,7 +51,7 @@ impl Config {
 impl RawRuntime {
     /// How many goroutines may run at once.
     pub fn procs(&self) -> usize {
-        self.scheduler.procs()
+        self.scheduler.current_procs()
     }
 
     /// Changes how many goroutines may run at once. A surplus P stops after its current goroutine.
@@ -60,7 +60,7 @@ impl RawRuntime {
     /// If `procs` is not from 1 to 4096.
     pub fn set_procs(&self, procs: usize) -> io::Result<()> {
         inherited::check(self.scheduler.id)?;
-        self.scheduler.set_procs(settings::procs(procs)?);
+        self.scheduler.fix_procs(settings::procs(procs)?);
         Ok(())
     }
 

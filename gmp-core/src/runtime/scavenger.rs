@@ -1,9 +1,10 @@
-//! The process's one background thread, which gives stack memory back. It lives while any runtime does.
+//! The process's one background thread, which gives stack memory and idle threads back. It lives while any runtime does.
 //!
 //! While the process is busy it sweeps every second, and releases what has gone unused since the last
 //! sweep. When things go quiet it releases everything that it can, once, looks for a deadlock, and
 //! then sleeps.
 
+use super::idle_threads::IdleThreads;
 use crate::diagnostics::deadlock;
 use crate::goroutine::{Inspection, Slot, slab};
 use crate::protocol::park::Seen;
@@ -70,13 +71,18 @@ pub(super) fn enter_child(only_thread: &OnlyThread) {
 fn work() {
     let (mut quiet, mut swept_at, mut sweeps) = (QUIET.0, Instant::now(), 0u32);
     let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
+    let mut idle_threads = IdleThreads::default();
     while !STOP.load(Relaxed) {
         if busy {
             thread::park_timeout(quiet)
         } else {
-            activity::wait(deadlock.patience())
+            activity::wait(deadlock.patience().into_iter().chain(idle_threads.patience()).min())
         }
         let was_busy = std::mem::replace(&mut busy, activity::take());
+        idle_threads.tend(busy);
+        if busy {
+            registry::all().iter().for_each(|scheduler| scheduler.follow_cpus());
+        }
         if !was_busy {
             swept_at = Instant::now();
         } else if (!busy || swept_at.elapsed() >= SWEEP_EVERY) && !STOP.load(Relaxed) {

@@ -77,6 +77,15 @@ impl Scan {
         send_home(goroutine, false)
     }
 
+    /// Whether a goroutine that has started can do without its home, whose `thread_locals` these are.
+    pub(crate) fn is_free(&self, goroutine: &Runnable, thread_locals: &ThreadLocals) -> bool {
+        let slot = goroutine.slot();
+        slot.pins.load(Relaxed) == 0
+            && self.migrate
+            && (slot.kind() == Kind::Virtual
+                || goroutine.is_on_known_stacks() && !thread_locals.is_referenced_by(goroutine))
+    }
+
     /// A goroutine is about to run for the first time, on the thread with these `borrowers`.
     #[inline(always)]
     pub(crate) fn started(&self, borrowers: &Borrowers) {

@@ -3,44 +3,40 @@
 use crate::goroutine::Runnable;
 use crate::sys::tls;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{PoisonError, RwLock};
 
 /// One M's thread-local memory, as other Ms see it. It is unknown until the first [`Survey`].
 #[derive(Default)]
-pub(crate) struct ThreadLocals(OnceLock<Blocks>);
-
-struct Blocks {
-    main: Range<usize>,
+pub(crate) struct ThreadLocals {
+    /// The start and the length of the block that every thread has. The length is 0 while it is unknown.
+    main: [AtomicUsize; 2],
     has_others: AtomicBool,
     others: RwLock<Vec<Range<usize>>>,
 }
 
 impl ThreadLocals {
     /// Records the calling thread's layout, before any goroutine that could point into it moves on.
+    /// The main block changes only with the thread, when no goroutine has this M as its home.
     #[cold]
     fn record(&self, first_frame: usize) -> tls::Stamp {
         let Some(layout) = tls::layout(first_frame) else { return tls::Stamp::default() };
-        let known = self.0.get_or_init(|| Blocks {
-            main: layout.main,
-            has_others: AtomicBool::new(false),
-            others: RwLock::default(),
-        });
-        known.has_others.store(!layout.others.is_empty(), Relaxed);
-        *known.others.write().unwrap_or_else(PoisonError::into_inner) = layout.others;
+        self.main[0].store(layout.main.start, Relaxed);
+        self.main[1].store(layout.main.len(), Relaxed);
+        self.has_others.store(!layout.others.is_empty(), Relaxed);
+        *self.others.write().unwrap_or_else(PoisonError::into_inner) = layout.others;
         layout.stamp
     }
 
     /// Whether `goroutine` may hold the address of one of this M's thread-locals.
     pub(crate) fn is_referenced_by(&self, goroutine: &Runnable) -> bool {
-        let Some(known) = self.0.get() else { return true };
-        let (start, len) = (known.main.start, known.main.len());
-        if goroutine.any_word(|word| word.wrapping_sub(start) < len) {
+        let [start, len] = self.main.each_ref().map(|word| word.load(Relaxed));
+        if len == 0 || goroutine.any_word(|word| word.wrapping_sub(start) < len) {
             return true;
         }
-        known.has_others.load(Relaxed) && {
-            let others = known.others.read().unwrap_or_else(PoisonError::into_inner);
+        self.has_others.load(Relaxed) && {
+            let others = self.others.read().unwrap_or_else(PoisonError::into_inner);
             goroutine.any_word(|word| others.iter().any(|block| block.contains(&word)))
         }
     }
@@ -55,6 +51,7 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub(crate) fn new(known: &ThreadLocals, first_frame: usize) -> Self {
+        known.main[1].store(0, Relaxed); // it may be an earlier thread's
         Self { first_frame, stamp: known.record(first_frame) }
     }
 

@@ -21,6 +21,7 @@
 //! | [`Scan::admit`] | an M has found a goroutine that last ran on another |
 //! | [`Scan::started`], [`Scan::finished`] | a goroutine gets its stack, and gives it back |
 //! | [`Inbox::pop`], [`Inbox::evict`] | an M looks for work; sysmon finds an M stuck |
+//! | [`Scan::is_free`] | an idle M is to end, and a parked goroutine last ran there |
 //! | [`Borrowers::any`] | an M ends, and its thread-locals may have to stay |
 //! | [`scrub`]'s functions | a call may have left a thread-local's address on the stack |
 

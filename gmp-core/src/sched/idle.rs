@@ -4,7 +4,7 @@
 //!
 //! | place | it sleeps | until |
 //! |---|---|---|
-//! | `sleepers` | in its mailbox | it is granted a P, or made the poller |
+//! | `sleepers` | in its mailbox | it is granted a P, is made the poller, or is asked to end |
 //! | `poller` | in the poller | it is granted a P, or an event or timer wakes a goroutine |
 //! | `wanting` | in its mailbox | a P comes free for the goroutines in its inbox |
 //! | none | in user code | its goroutine reaches a yield point |
@@ -16,7 +16,7 @@ use super::state::{IdleLists, Scheduler};
 use super::sysmon_link::Order;
 use crate::clock::NEVER;
 use crate::goroutine::NOBODY;
-use crate::machine::{Grant, Machine};
+use crate::machine::{Grant, Machine, ThreadState};
 use crate::processor::Local;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{MutexGuard, PoisonError};
@@ -108,6 +108,7 @@ impl Scheduler {
     pub(crate) fn recall_stacks(&self) {
         self.processors.iter().for_each(|processor| processor.stacks_recalled.store(true, Relaxed));
         self.lock_idle().lists.processors.iter_mut().for_each(|local| local.surrender_stacks());
+        self.processors.iter().for_each(|processor| processor.timers.shrink());
     }
 
     /// How many Ms there are.
@@ -198,6 +199,20 @@ impl<'a> IdleGuard<'a> {
         } else if self.lists.poller.is_none() && !self.lists.processors.is_empty() {
             self.lists.sleepers.pop();
             self.appoint_poller(machine);
+        }
+    }
+
+    /// The sleepers but for the `spare` ones that would be used first.
+    pub(crate) fn surplus_sleepers(&self, spare: usize) -> &[u32] {
+        &self.lists.sleepers[..self.lists.sleepers.len().saturating_sub(spare)]
+    }
+
+    /// Asks a sleeper to end, unless it has been given work since its `run`.
+    pub(crate) fn ask_to_end(&mut self, machine: &'a Machine, run: u64) {
+        if machine.hot.run.get() == run && self.remove_sleeper(machine.index) {
+            // This fails for one that has left because its runtime has stopped.
+            _ = machine.state.compare_exchange(ThreadState::Running, ThreadState::AskedToEnd);
+            self.wake(machine);
         }
     }
 

@@ -3,7 +3,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `sysmon_link`, `state` | the shared data |
+//! | `sysmon_link`, `deferred`, `state` | the shared data |
 //! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
 //! | `virtual_threads` | choosing a goroutine's kind |
 //! | `observe` | what traces get to see |
@@ -20,6 +20,7 @@
 mod batch;
 mod blocking;
 pub(crate) mod context;
+mod deferred;
 mod idle;
 mod observe;
 mod park;
@@ -37,6 +38,7 @@ mod virtual_threads;
 mod wake;
 
 pub(crate) use blocking::announced;
+pub(crate) use deferred::SLOW_POINTS;
 pub(crate) use idle::IdleSnapshot;
 pub(crate) use park::{
     can_spin, checkpoint, holds_thread, park, parking_scheduler, polling_scheduler, processor_index,

@@ -149,7 +149,7 @@ pub(crate) fn can_spin() -> bool {
     let Some((context, scheduler)) = context.zip(context.and_then(Context::scheduler)) else {
         return has_other_cpus();
     };
-    scheduler.cpus > 1
+    scheduler.cpus.load() > 1
         && scheduler.procs() > scheduler.idle_counts.idle() + scheduler.idle_counts.spinning() + 1
         && context.enter().is_some_and(|held| held.as_ref().is_some_and(|local| !local.has_work()))
 }

@@ -45,6 +45,7 @@ impl Scheduler {
             waiting[NORMAL] = has_mail
                 || local.has_work()
                 || !self.global.is_empty()
+                || self.deferred.has_work()
                 || waiting[..NORMAL].contains(&true) && self.processors.iter().any(|other| other.has_work());
             let top = waiting.iter().rposition(|&waiting| waiting)?;
             let (now, mut chosen) = (local.pace.now, top);

@@ -67,6 +67,16 @@ impl Scheduler {
         on_host_thread(|| older_half.for_each(|goroutine| self.global.push(goroutine)));
     }
 
+    /// Has the Ms look at every deferred goroutine again. Returns how many there were.
+    pub(crate) fn requeue_deferred(&self) -> usize {
+        let deferred = std::iter::from_fn(|| self.deferred.pop_even_if_paused()).take(self.deferred.len());
+        let count = deferred.map(|goroutine| self.push_shared(goroutine)).count();
+        if count > 0 {
+            self.announce_work();
+        }
+        count
+    }
+
     /// Takes the oldest goroutine of the global queue, and moves a share of the rest to this P.
     pub(crate) fn pull_global(&self, local: &mut Local) -> Option<Runnable> {
         if self.global.is_empty() {

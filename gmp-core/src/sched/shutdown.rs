@@ -41,6 +41,7 @@ impl Scheduler {
         let mut queued = Vec::new();
         let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
         drain(&|| retry_steal(|| self.global.steal()).or_else(|| self.by_priority.pop_any()));
+        drain(&|| self.deferred.pop_even_if_paused());
         for processor in self.processors.iter() {
             drain(&|| processor.hot.next.take());
             drain(&|| {

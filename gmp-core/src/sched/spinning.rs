@@ -14,6 +14,14 @@ impl Scheduler {
         }
     }
 
+    /// [`announce_work`](Self::announce_work) for the deferred queue, which is no work while it is paused.
+    pub(crate) fn announce_deferred(&self) {
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst); // with the one that follows the end of a pause
+        if !self.deferred.is_paused() {
+            self.announce_work();
+        }
+    }
+
     /// The other half of the spinning protocol, after a P has gone idle or has stopped spinning.
     pub(crate) fn recheck_work(&self) {
         if self.idle_counts.is_unattended() && self.has_work() {

@@ -1,7 +1,8 @@
 //! What the threads of one runtime share. The files that follow this one give it its behaviour.
 
+use super::deferred::Deferred;
 use super::sysmon_link::SysmonLink;
-use crate::clock::{NEVER, Nanos};
+use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Priority, Runnable};
 use crate::machine::Machine;
 use crate::machine::recorder::EventBuffer;
@@ -15,6 +16,7 @@ use crate::util::table::Table;
 use crate::virtual_thread::BlockPool;
 use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -25,7 +27,10 @@ pub(crate) struct Scheduler {
     pub id: u32,
     pub settings: Settings,
     /// How many CPUs the process may use, however many Ps it has.
-    pub cpus: usize,
+    pub cpus: AtomicCell<usize>,
+    pub cpus_counted_at: AtomicCell<Nanos>,
+    /// The program has resized the runtime. Held by whoever resizes it.
+    pub procs_are_fixed: Mutex<bool>,
     /// Ps from this index on retire.
     pub procs: AtomicUsize,
     pub stopping: AtomicBool,
@@ -46,6 +51,7 @@ pub(crate) struct Scheduler {
     this: Weak<Scheduler>,
     pub global: Injector<Runnable>,
     pub by_priority: PriorityQueues,
+    pub deferred: Deferred,
     pub idle_counts: CachePadded<IdleCounts>,
     pub(super) idle: CachePadded<Mutex<IdleLists>>,
     pub sysmon: CachePadded<SysmonLink>,
@@ -74,8 +80,10 @@ impl Scheduler {
             scan: Scan::new(settings.migrate),
             control_blocks: OnceLock::new(),
             block_pool: Arc::default(),
+            cpus_counted_at: clock::now().into(),
+            procs_are_fixed: Mutex::new(false),
             settings,
-            cpus,
+            cpus: cpus.into(),
             procs: 0.into(),
             stopping: false.into(),
             settling: Default::default(),
@@ -88,6 +96,7 @@ impl Scheduler {
             this: this.clone(),
             global: Default::default(),
             by_priority: Default::default(),
+            deferred: Default::default(),
             idle_counts: Default::default(),
             idle: Default::default(),
             sysmon: SysmonLink::new().into(),
@@ -111,7 +120,7 @@ impl Scheduler {
     }
 
     pub(crate) fn has_shared_work(&self) -> bool {
-        !self.global.is_empty() || self.by_priority.has_work()
+        !self.global.is_empty() || self.by_priority.has_work() || self.deferred.has_work()
     }
 
     pub(crate) fn has_work(&self) -> bool {
@@ -120,7 +129,7 @@ impl Scheduler {
 
     /// How many goroutines wait in the queues that all Ps share.
     pub(crate) fn shared_queued(&self) -> usize {
-        self.global.len() + self.by_priority.len()
+        self.global.len() + self.by_priority.len() + self.deferred.len()
     }
 
     /// The earliest wake time among the Ps that no M has.
@@ -141,10 +150,13 @@ pub(crate) struct IdleLists {
     pub busy: usize,
     /// How often a P has become busy.
     pub wakeups: u64,
+    /// The next to be used is at the back.
     pub(super) sleepers: Vec<u32>,
     /// Only that M clears this, so that two never wait for the poller at once.
     pub(super) poller: Option<u32>,
     pub(super) wanting: VecDeque<u32>,
+    /// The records whose threads have ended, or never started.
+    pub unused: Vec<u32>,
     /// Ms that are alive or ordered.
     pub threads: usize,
     /// The system has refused a thread. Only sysmon tries again.

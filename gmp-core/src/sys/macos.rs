@@ -142,12 +142,26 @@ impl Alarm {
 }
 
 /// Asks the kernel what another thread is doing.
+/// No child depends on the thread that started it.
+pub(crate) fn has_children() -> bool {
+    false
+}
+
+pub(crate) fn cpu_quota() -> io::Result<Option<usize>> {
+    Ok(None)
+}
+
+#[derive(Clone, Copy)]
 pub(crate) struct ThreadProbe(libc::mach_port_t);
 
 impl ThreadProbe {
     pub(crate) fn current() -> Self {
         // SAFETY: a query about a live thread.
         Self(unsafe { libc::pthread_mach_thread_np(libc::pthread_self()) })
+    }
+
+    pub(crate) fn allowed_cpus(&self) -> Option<usize> {
+        std::thread::available_parallelism().ok().map(usize::from)
     }
 
     pub(crate) fn cpu_time(&self) -> Option<Nanos> {

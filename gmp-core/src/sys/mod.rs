@@ -22,7 +22,9 @@ mod os;
 )]
 pub(crate) mod control_block;
 
-pub(crate) use os::{Alarm, ThreadProbe, current_cpu, incoming_cpu, tls, trust_filters};
+pub(crate) use os::{
+    Alarm, ThreadProbe, cpu_quota, current_cpu, has_children, incoming_cpu, tls, trust_filters,
+};
 
 use std::io;
 

@@ -6,16 +6,26 @@
 //! | sleeps in the kernel without saying so | at the third look, if work waits; else after [`QUIET_SLEEP`] |
 //! | computes past its time slice | is told to yield; if it computes on for [`GRACE`] and work waits |
 //!
+//! `computing` limits the last row. Runs that keep work waiting are noted in `slow_points`, so that others
+//! like them are deferred.
+//!
 //! Taking a P that nobody needs yet lets sysmon, and the whole runtime, go to sleep. sysmon also fires
 //! the timers and visits the poller for stuck Ps, and makes the runtime's threads.
 
+mod computing;
+mod slow_points;
+
 use crate::clock::{self, MICRO, MILLI, NEVER, Nanos};
-use crate::goroutine::Runnable;
+use crate::goroutine::{ResumePoint, Runnable};
 use crate::machine::Machine;
 use crate::processor::Processor;
 use crate::sched::{Order, Scheduler};
+use crate::sys::{self, ThreadProbe};
 use crate::util::activity;
-use crate::{sys, worker};
+use crate::worker;
+use computing::{Computing, Run};
+use slow_points::SlowPoints;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The pause between looks doubles from the first to the second while nothing happens.
@@ -31,6 +41,9 @@ const OVERDUE: Nanos = 200 * MICRO;
 /// How soon to try again after the system has refused a thread.
 const RETRY_THREAD: Nanos = 20 * MILLI;
 
+/// How often a paused deferred queue is sorted again: at most, and for each goroutine in it.
+const REQUEUE_EVERY: (Nanos, Nanos) = (250 * MILLI, 20 * MICRO);
+
 /// What sysmon remembers of the run that one P is in.
 #[derive(Clone, Copy, Default)]
 struct Watch {
@@ -44,13 +57,25 @@ struct Watch {
     /// The thread's CPU time when it was told to yield.
     alerted_at: Option<Nanos>,
     was_asleep: bool,
+    /// The thread's CPU time when it was first read.
+    first_cpu: Option<Nanos>,
+    /// The kernel would not say whether the thread sleeps, so `was_asleep` is a guess.
+    guessed: bool,
+}
+
+/// Why a run loses its P.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Blocked { is_guess: bool },
+    Computes,
 }
 
 struct Sysmon<'a> {
     scheduler: &'a Scheduler,
     watches: Vec<Watch>,
-    /// The runs that lost their P for computing too long.
-    computing: Vec<(u32, u64)>,
+    computing: Computing,
+    slow_points: SlowPoints,
+    requeue_at: Nanos,
     woken: Vec<Runnable>,
     pause: Nanos,
     next_look: Nanos,
@@ -61,12 +86,15 @@ struct Sysmon<'a> {
 pub(crate) fn main(scheduler: &Scheduler) {
     let link = &scheduler.sysmon;
     link.orders.set_owner();
+    link.probe.store(Some(ThreadProbe::current()));
     sys::thread::sharpen_timers(true);
     sys::thread::ask_for_prompt_wakeups();
     let mut sysmon = Sysmon {
         scheduler,
         watches: Vec::new(),
-        computing: Vec::new(),
+        computing: Computing::default(),
+        slow_points: SlowPoints::default(),
+        requeue_at: 0,
         woken: Vec::new(),
         pause: PAUSES.1,
         next_look: 0,
@@ -96,7 +124,8 @@ impl<'a> Sysmon<'a> {
         self.pause = self.pause.min((scheduler.settings.time_slice / 2).max(PAUSES.0));
         self.next_look = now + self.pause;
         self.watches.resize(scheduler.processors.len(), Watch::default());
-        self.computing.retain(|&(machine, run)| scheduler.machines[machine as usize].hot.run.get() == run);
+        self.computing.update(scheduler, now);
+        self.steer_deferral(now);
         let mut polled = false;
         for processor in scheduler.processors.iter().take(self.watches.len()) {
             let stuck = self.track(processor, now);
@@ -166,7 +195,8 @@ impl<'a> Sysmon<'a> {
         let slice_end = watch.since.saturating_add(self.scheduler.settings.time_slice);
         match blocked_for {
             Some((lasted, quiet)) if lasted >= quiet || lasted >= PAUSES.0 && work_waits => {
-                self.take(processor, machine, work_waits);
+                let is_guess = watch.guessed && watch.announced.0 % 2 == 0;
+                self.take(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
             }
             Some(_) if work_waits => self.look_by(now + 2 * PAUSES.0),
             // It is asleep at most looks, but may never be for long enough to lose its P.
@@ -186,26 +216,43 @@ impl<'a> Sysmon<'a> {
         work_waits: bool,
         now: Nanos,
     ) {
-        let cpu = watch.cpu.map_or(now, |(_, cpu)| cpu);
+        let (scheduler, cpu) = (self.scheduler, watch.cpu.map_or(now, |(_, cpu)| cpu));
         let alerted_at = *watch.alerted_at.get_or_insert_with(|| {
-            self.scheduler.totals.preemptions.fetch_add(1, Relaxed);
-            self.scheduler.note_preemption(processor, machine);
+            if work_waits && let Some(point) = resume_point(machine) {
+                self.slow_points.note(point, now - watch.since, now);
+                self.steer_deferral(now);
+            }
+            scheduler.totals.preemptions.fetch_add(1, Relaxed);
+            scheduler.note_preemption(processor, machine);
             machine.alert(watch.run.1);
             cpu
         });
-        if !work_waits || self.computing.len() >= (4 * self.scheduler.procs()).max(16) {
+        let is_stuck = |(other, watch): (&Arc<Processor>, &Watch)| {
+            other.index == processor.index
+                || other.owner().is_some_and(|owner| watch.is_overrun_by(&scheduler.machines[owner]))
+        };
+        let all_are_stuck =
+            || scheduler.processors.iter().zip(&self.watches).take(scheduler.procs()).all(is_stuck);
+        if !work_waits || !self.computing.has_room(scheduler.procs(), all_are_stuck) {
             return;
         }
         if cpu.abs_diff(alerted_at) < GRACE {
             self.look_by(now + GRACE + PAUSES.0);
-        } else if self.take(processor, machine, true) {
-            self.computing.push(watch.run);
+        } else {
+            self.take(processor, machine, watch, true, Cause::Computes);
         }
     }
 
     /// Takes the P, unless its M has moved on or is inside the runtime just now.
-    fn take(&mut self, processor: &Processor, machine: &Machine, work_waits: bool) -> bool {
-        let (scheduler, run) = (self.scheduler, self.watches[processor.index].run);
+    fn take(
+        &mut self,
+        processor: &Processor,
+        machine: &Machine,
+        watch: &Watch,
+        work_waits: bool,
+        cause: Cause,
+    ) {
+        let (scheduler, run, point) = (self.scheduler, watch.run, resume_point(machine));
         // The alert comes first: once the P is gone, the goroutine must not run past a yield point.
         let still_stuck = || {
             machine.hot.run.get() == run.1 && {
@@ -213,17 +260,51 @@ impl<'a> Sysmon<'a> {
                 true
             }
         };
-        let Ok(Some(mut local)) = machine.hot.lease.revoke(still_stuck) else { return false };
+        let Ok(Some(mut local)) = machine.hot.lease.revoke(still_stuck) else { return };
+        let now = clock::now();
         if work_waits {
             scheduler.totals.handoffs.fetch_add(1, Relaxed);
             self.pause = PAUSES.0;
-            self.look_by(clock::now() + 2 * PAUSES.0);
+            self.look_by(now + 2 * PAUSES.0);
         } else {
             local.taken_from = Some(run);
         }
+        // A run that computes was noted when it was told to yield.
+        if let (Cause::Blocked { .. }, Some(point), true) = (cause, point, work_waits) {
+            self.slow_points.note(point, now - watch.since, now);
+        }
+        if cause != (Cause::Blocked { is_guess: false }) {
+            let (cpu, computes) = (watch.first_cpu, cause == Cause::Computes);
+            self.computing.add(Run { machine: run.0, run: run.1, point, cpu, computes, seen_at: now });
+        }
+        self.steer_deferral(now);
         scheduler.note_handoff(processor, machine, work_waits);
         scheduler.release(local, !work_waits);
-        true
+    }
+
+    /// Tells the Ms which goroutines to defer, and whether to run those.
+    fn steer_deferral(&mut self, now: Nanos) {
+        let (scheduler, deferred) = (self.scheduler, &self.scheduler.deferred);
+        let paused = self.computing.is_over_limit(scheduler.procs());
+        let mut points = Vec::new();
+        // In a pause, only what resembles the computing goroutines may be kept waiting.
+        if paused {
+            points.extend(self.computing.points());
+            points.sort_unstable_by_key(|point| point.0);
+            points.dedup();
+        } else {
+            points.extend(self.slow_points.current(now));
+        }
+        deferred.publish(points.into_iter());
+        if paused != deferred.is_paused() {
+            deferred.set_paused(paused);
+            scheduler.announce_work();
+        }
+        // Some may have been deferred for another reason than the pause's.
+        if paused && now >= self.requeue_at {
+            let count = scheduler.requeue_deferred() as Nanos;
+            self.requeue_at = now + REQUEUE_EVERY.0.max(count * REQUEUE_EVERY.1);
+        }
     }
 
     /// Sees to the poller and to refused threads, and decides whether to look again at all.
@@ -235,7 +316,10 @@ impl<'a> Sysmon<'a> {
         }
         idle.ensure_poller(true);
         let wakeups = std::mem::replace(&mut self.wakeups, idle.lists.wakeups);
-        idle.lists.sysmon_asleep = idle.lists.busy == 0 && wakeups == self.wakeups;
+        idle.lists.sysmon_asleep = idle.lists.busy == 0
+            && wakeups == self.wakeups
+            && !self.scheduler.deferred.is_active()
+            && !self.scheduler.deferred.is_paused();
         if idle.lists.sysmon_asleep {
             (self.next_look, self.pause) = (NEVER, PAUSES.1);
         }
@@ -247,16 +331,31 @@ impl<'a> Sysmon<'a> {
     }
 }
 
+/// Where the M's current run began.
+fn resume_point(machine: &Machine) -> Option<ResumePoint> {
+    Some(machine.hot.current.load()?.try_retain()?.resume_point())
+}
+
 impl Watch {
+    /// Whether `machine` is still in the run that has been told to yield.
+    fn is_overrun_by(&self, machine: &Machine) -> bool {
+        self.alerted_at.is_some() && self.run == (machine.index, machine.hot.run.get())
+    }
+
     /// Whether the thread sleeps in the kernel. One that has been using its CPU is not asked about.
     fn sample(&mut self, machine: &Machine, now: Nanos) -> bool {
-        let Some(probe) = machine.probe.get() else { return false };
+        let Some(probe) = machine.probe.load() else { return false };
         let cpu = probe.cpu_time();
         let used = self.cpu.zip(cpu).map(|((then, before), cpu)| (cpu - before, now - then));
         self.cpu = cpu.map(|cpu| (now, cpu));
+        self.first_cpu = self.first_cpu.or(cpu);
         match used {
             Some((used, passed)) if used > passed / 2 => false,
-            _ => probe.is_asleep().unwrap_or(used.is_some()),
+            _ => {
+                let asleep = probe.is_asleep();
+                self.guessed = asleep.is_none();
+                asleep.unwrap_or(used.is_some())
+            }
         }
     }
 }

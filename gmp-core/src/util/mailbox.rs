@@ -2,8 +2,8 @@
 
 use crate::clock::{self, NEVER, Nanos};
 use crossbeam_channel::{Receiver, Sender};
-use std::sync::OnceLock;
 use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::sync::{PoisonError, RwLock};
 use std::thread::{self, Thread};
 
 /// Posting and waking are apart, so that the system call can be made outside a lock. The owner sleeps
@@ -11,18 +11,19 @@ use std::thread::{self, Thread};
 pub(crate) struct Mailbox<T> {
     sender: Sender<T>,
     receiver: Receiver<T>,
-    owner: OnceLock<Thread>,
+    owner: RwLock<Option<Thread>>,
 }
 
 impl<T> Mailbox<T> {
     pub(crate) fn new() -> Self {
         let (sender, receiver) = crossbeam_channel::unbounded();
-        Self { sender, receiver, owner: OnceLock::new() }
+        Self { sender, receiver, owner: RwLock::new(None) }
     }
 
     /// Makes the calling thread the owner. It must look for news before it first sleeps.
     pub(crate) fn set_owner(&self) {
-        self.owner.get_or_init(thread::current);
+        let owner = thread::current();
+        *self.owner.write().unwrap_or_else(PoisonError::into_inner) = Some(owner);
         fence(SeqCst); // with the one in `wake`: the owner is woken, or sees what it was woken for
     }
 
@@ -33,7 +34,8 @@ impl<T> Mailbox<T> {
     /// Ends the owner's current or next [`sleep`](Self::sleep).
     pub(crate) fn wake(&self) {
         fence(SeqCst);
-        if let Some(owner) = self.owner.get() {
+        let owner = self.owner.read().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some(owner) = owner {
             owner.unpark();
         }
     }

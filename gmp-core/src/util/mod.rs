@@ -1,5 +1,6 @@
 //! Containers and thread helpers that know nothing of goroutines.
 
+pub(crate) mod abort;
 pub(crate) mod activity;
 pub(crate) mod counter;
 pub(crate) mod inherited;

@@ -21,6 +21,8 @@ pub(crate) struct Wheel<T> {
     buckets: Box<[Bucket]>,
     entries: Vec<Entry<T>>,
     free: Vec<u32>,
+    /// How many keys were free after the last `shrink`.
+    sorted_free: usize,
     /// Empty, except while `advance` goes through a bucket.
     passing: Vec<u32>,
 }
@@ -44,7 +46,7 @@ impl<T: PartialEq> Wheel<T> {
     pub(crate) fn new() -> Self {
         let buckets = vec![Bucket { keys: Vec::new(), earliest: NEVER }; LEVELS * 64].into();
         let (entries, free, passing) = Default::default();
-        Self { position: 0, occupied: [0; LEVELS], buckets, entries, free, passing }
+        Self { position: 0, occupied: [0; LEVELS], buckets, entries, free, sorted_free: 0, passing }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -103,9 +105,20 @@ impl<T: PartialEq> Wheel<T> {
             passing.shrink_to(KEPT_KEYS);
         }
         self.passing = passing;
-        if self.len() == 0 && self.entries.len() > 1 << 16 {
-            (self.entries, self.free) = Default::default();
+    }
+
+    /// Gives back the room that a burst of timers has left. A key is an index, so the room below the highest key
+    /// in use stays, but the lowest free keys are used next.
+    pub(crate) fn shrink(&mut self) {
+        if self.entries.len() <= KEPT_KEYS.max(4 * self.len()) || self.free.len() == self.sorted_free {
+            return;
         }
+        let used = self.entries.iter().rposition(|entry| entry.value.is_some()).map_or(0, |last| last + 1);
+        self.entries.truncate(used);
+        self.entries.shrink_to(KEPT_KEYS);
+        let vacant = (0..used as u32).rev().filter(|&key| self.entries[key as usize].value.is_none());
+        self.free = vacant.collect();
+        self.sorted_free = self.free.len();
     }
 
     fn first_bucket(&self) -> Option<usize> {
@@ -142,6 +155,22 @@ impl<T: PartialEq> Wheel<T> {
 mod tests {
     use super::*;
     use std::collections::BTreeMap;
+
+    #[test]
+    fn a_burst_leaves_little_behind() {
+        let mut wheel = Wheel::new();
+        let keys: Vec<_> = (0..100_000).map(|id| wheel.add(1 << 40, id)).collect();
+        (0..99_999).for_each(|id| wheel.cancel(keys[id], &id));
+        wheel.shrink();
+        let early = wheel.add(1 << 30, 0);
+        wheel.cancel(keys[99_999], &99_999);
+        wheel.add(1 << 30, 1);
+        wheel.cancel(early, &0);
+        wheel.advance(1 << 30, drop);
+        wheel.shrink();
+        assert_eq!(wheel.len(), 0);
+        assert!(wheel.entries.capacity() + wheel.free.capacity() <= 2 * KEPT_KEYS);
+    }
 
     #[test]
     fn agrees_with_a_sorted_map() {

@@ -9,7 +9,7 @@ use crate::scan::{Admission, Survey};
 use crate::sched::{self, Scheduler, SchedulerHost, context};
 use crate::stack::pool;
 use std::io;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How many yield points a goroutine may pass without waiting, before it has to yield.
 const BUDGET: i32 = 512;
@@ -31,6 +31,7 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         acquired_at: 0,
         slow: false,
         woken: Vec::new(),
+        picked_deferred: false,
         chaos: scheduler.settings.debug.chaos.is_some(),
         survey: Survey::new(&machine.thread_locals, first_frame),
     };
@@ -42,7 +43,6 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         }
     }
     *held = None;
-    machine.exited.store(!context.borrowers.any(), Release);
 }
 
 /// Gives a goroutine that has not started its stack, and a virtual thread its control block too.
@@ -66,7 +66,7 @@ fn equip(goroutine: &mut Runnable, local: &mut Local) -> io::Result<()> {
 }
 
 impl Worker<'_> {
-    /// The next goroutine, with a P to run it on. `None` means stop.
+    /// The next goroutine, with a P to run it on. `None` means that the thread is to end.
     #[inline(always)]
     fn pick(&mut self, held: &mut Held<'_>) -> Option<Runnable> {
         let (scheduler, machine) = (self.scheduler, self.machine);
@@ -74,7 +74,12 @@ impl Worker<'_> {
             if let Some(local) = held.as_deref_mut() {
                 let due = local.pace.tick() || machine.hot.housekeeping_due.load(Relaxed);
                 if !due || self.housekeeping(local) {
-                    let found = self.pick_near(local).or_else(|| self.search(local));
+                    let found = if scheduler.deferred.is_active() {
+                        let Ok(found) = self.find_or_defer(local) else { continue };
+                        found
+                    } else {
+                        self.find(local)
+                    };
                     if found.is_some() {
                         if self.spinning {
                             self.stop_spinning();
@@ -83,7 +88,7 @@ impl Worker<'_> {
                     }
                 }
             }
-            **held = self.sleep(held.take());
+            **held = Some(self.sleep(held.take())?);
         }
         None
     }

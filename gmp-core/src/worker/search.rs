@@ -10,7 +10,7 @@
 
 use super::state::Worker;
 use crate::clock::{self, MICRO, Nanos};
-use crate::goroutine::Runnable;
+use crate::goroutine::{Priority, Runnable};
 use crate::processor::pace::SHORT_RUN;
 use crate::processor::{Local, Processor};
 use crate::sched::BATCH;
@@ -25,6 +25,9 @@ const LONG_QUEUE: usize = 16;
 /// A watcher's first and longest nap.
 const NAPS: (Nanos, Nanos) = (20 * MICRO, 250 * MICRO);
 
+/// The goroutine that was found has been deferred.
+pub(super) struct TryAgain;
+
 enum StealOutcome {
     Taken(Runnable),
     /// There is work, but its own P keeps up with it.
@@ -34,15 +37,67 @@ enum StealOutcome {
 
 impl Worker<'_> {
     /// `None` means that the P should go idle.
+    #[inline(always)]
+    pub(super) fn find(&mut self, local: &mut Local) -> Option<Runnable> {
+        self.pick_near(local).or_else(|| self.search(local))
+    }
+
+    /// Like [`find`](Self::find), while goroutines are being deferred. If it finds one at a slow point, it
+    /// moves that to the deferred queue, and the caller must try again.
+    #[cold]
+    pub(super) fn find_or_defer(&mut self, local: &mut Local) -> Result<Option<Runnable>, TryAgain> {
+        let scheduler = self.scheduler;
+        if !scheduler.by_priority.is_used()
+            && let Some(goroutine) = self.pick_deferred_in_turn(local)
+        {
+            return Ok(Some(goroutine));
+        }
+        let had_mail = self.machine.inbox.has_mail();
+        self.picked_deferred = false;
+        let Some(goroutine) = self.find(local) else { return Ok(None) };
+        let (slot, paused) = (goroutine.slot(), scheduler.deferred.is_paused());
+        // One from the inbox would only be sent back here. A priority gives way only to the limit on threads.
+        let exempt = self.picked_deferred
+            || had_mail && slot.home.load(Relaxed) == self.machine.index
+            || slot.priority() != Priority::Normal && !paused;
+        if exempt || !scheduler.deferred.is_slow(goroutine.resume_point()) {
+            return Ok(Some(goroutine));
+        }
+        scheduler.deferred.push(goroutine);
+        scheduler.announce_deferred();
+        Err(TryAgain)
+    }
+
+    /// Deferred goroutines count as `Normal`, and take turns with the other work of that priority.
     #[inline(never)]
-    pub(super) fn search(&mut self, local: &mut Local) -> Option<Runnable> {
+    fn pick_deferred_in_turn(&mut self, local: &mut Local) -> Option<Runnable> {
+        if !self.scheduler.deferred.has_work() {
+            return None;
+        }
+        let now = clock::now();
+        let goroutine = local.turns.is_deferred_turn(now).then(|| self.pick_deferred(local, now))??;
+        if local.has_work() {
+            self.scheduler.announce_work();
+        }
+        Some(goroutine)
+    }
+
+    fn pick_deferred(&mut self, local: &mut Local, now: Nanos) -> Option<Runnable> {
+        let goroutine = self.scheduler.deferred.pop()?;
+        local.turns.note_deferred(now);
+        self.picked_deferred = true;
+        Some(goroutine)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, local: &mut Local) -> Option<Runnable> {
         let scheduler = self.scheduler;
         local.pace_timers();
         let mut now = clock::now();
         let (mut give_up, mut nap) = (now + SPIN, NAPS.0);
         loop {
             local.pace.restart(now);
-            if let Some(goroutine) = self.collect(local, now) {
+            if let Some(goroutine) = self.collect(local, now).or_else(|| self.pick_deferred(local, now)) {
                 return Some(goroutine);
             }
             if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
@@ -58,7 +113,7 @@ impl Worker<'_> {
                     give_up = now;
                 }
                 StealOutcome::Nothing
-                    if now >= give_up || scheduler.cpus == 1 || self.others_running() == 0 =>
+                    if now >= give_up || scheduler.cpus.load() == 1 || self.others_running() == 0 =>
                 {
                     return None;
                 }
@@ -69,10 +124,11 @@ impl Worker<'_> {
 
     /// A goroutine from the queues that this M and its P answer for.
     #[inline(always)]
-    pub(super) fn pick_near(&mut self, local: &mut Local) -> Option<Runnable> {
+    fn pick_near(&mut self, local: &mut Local) -> Option<Runnable> {
         let has_mail = self.machine.inbox.has_mail();
         if self.scheduler.by_priority.is_used()
-            && let Some(goroutine) = self.scheduler.pick_by_priority(local, has_mail)
+            && let Some(goroutine) =
+                self.scheduler.pick_by_priority(local, has_mail).or_else(|| self.pick_deferred_in_turn(local))
         {
             return Some(goroutine);
         }
@@ -133,7 +189,7 @@ impl Worker<'_> {
 
     fn start_spinning(&mut self) -> bool {
         if !self.spinning && self.scheduler.processors.len() > 1 {
-            let at_most = self.others_running().min(self.scheduler.cpus) / 2;
+            let at_most = self.others_running().min(self.scheduler.cpus.load()) / 2;
             self.spinning = self.scheduler.idle_counts.start_spinning(at_most);
         }
         self.spinning

@@ -2,7 +2,7 @@
 
 use super::state::Worker;
 use crate::clock::{self, MICRO, NEVER, Nanos};
-use crate::machine::Grant;
+use crate::machine::{Grant, ThreadState};
 use crate::processor::Local;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -10,11 +10,18 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 /// poller. After short ones it expects to be back sooner than one could be woken.
 const LONG_SPELL: Nanos = 200 * MICRO;
 
+/// An idle M keeps room for this many woken goroutines.
+const KEPT_WOKEN: usize = 1024;
+
 impl Worker<'_> {
-    /// Gives up `local`, if there is one, and sleeps until there is a P to have. `None` means stop.
+    /// Gives up `local`, if there is one, and sleeps until there is a P to have. `None` means that the
+    /// thread is to end.
     pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
         let (scheduler, machine) = (self.scheduler, self.machine);
-        self.slow = clock::now() - self.acquired_at > LONG_SPELL;
+        let now = clock::now();
+        self.slow = now - self.acquired_at > LONG_SPELL;
+        machine.idle_since.store(now);
+        self.woken.shrink_to(KEPT_WOKEN);
         let mut idle = scheduler.lock_idle();
         if let Some(local) = local {
             idle.put_processor(local, false);
@@ -53,12 +60,26 @@ impl Worker<'_> {
                 return Some(local);
             }
             scheduler.inject_batch(&mut self.woken);
-            if !machine.polling.load(SeqCst) {
+            if machine.state.load() == ThreadState::AskedToEnd {
+                if !self.context.borrowers.any() && !crate::sys::has_children() {
+                    return None;
+                }
+                self.stay();
+            } else if !machine.polling.load(SeqCst) {
                 machine.grants.sleep(NEVER);
             }
         }
         scheduler.inject_batch(&mut self.woken);
         None
+    }
+
+    /// Declines to end, and becomes an idle M again.
+    #[cold]
+    fn stay(&self) {
+        self.machine.state.store(ThreadState::Running);
+        self.machine.idle_since.store(clock::now());
+        self.scheduler.lock_idle().add_idle_machine(self.machine);
+        self.scheduler.recheck_work();
     }
 
     /// Sleeps in the poller until goroutines wake or this M is called away. Returns how many timers fired.

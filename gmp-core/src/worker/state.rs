@@ -23,6 +23,8 @@ pub(super) struct Worker<'a> {
     pub slow: bool,
     /// Goroutines that this M has woken and has yet to queue.
     pub woken: Vec<Runnable>,
+    /// The goroutine that it has just found came from the deferred queue.
+    pub picked_deferred: bool,
     pub chaos: bool,
     pub survey: Survey,
 }

@@ -1,11 +1,12 @@
 //! The start and the end of an M's thread.
 
 use super::run::work;
-use crate::machine::{Grant, Machine};
+use crate::machine::{Grant, Machine, ThreadState};
 use crate::sched::{self, Scheduler, context};
 use crate::shim::lock;
 use crate::sys::fault;
 use crate::sys::{ThreadProbe, arch};
+use crate::util::activity;
 use std::io::{self, Write};
 use std::sync::Once;
 use std::thread;
@@ -18,13 +19,9 @@ pub(crate) fn start_thread(
     scheduler: &Scheduler,
     grant: Option<Grant>,
 ) -> Result<(), (io::Error, Option<Grant>)> {
-    let unused = scheduler
-        .machines
-        .len()
-        .checked_sub(1)
-        .filter(|&last| lock(&scheduler.machines[last].thread).is_none());
+    let unused = scheduler.lock_idle().lists.unused.pop();
     let machine = match unused {
-        Some(index) => &scheduler.machines[index],
+        Some(index) => &scheduler.machines[index as usize],
         None => scheduler.machines.push(Machine::new(scheduler.machines.len() as u32)),
     };
     let (shared, index) = (scheduler.share(), machine.index as usize);
@@ -35,16 +32,37 @@ pub(crate) fn start_thread(
         thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
             let machine = &shared.machines[index];
             fault::with_signal_stack(|| main(&shared, machine, machine.grants.take()));
-            let vanishes = context::current().borrowers.any();
-            machine.vanishes.store(vanishes);
+            let state = machine.state.load();
+            if state == ThreadState::AskedToEnd {
+                leave_record(&shared, machine);
+            }
             drop((shared, mappings));
-            if vanishes {
+            if state == ThreadState::Vanished {
                 crate::sys::thread::vanish();
             }
         })
     });
-    *lock(&machine.thread) = Some(spawned.map_err(|error| (error, machine.grants.take()))?);
+    let thread = spawned.map_err(|error| {
+        scheduler.lock_idle().lists.unused.push(machine.index);
+        (error, machine.grants.take())
+    })?;
+    *lock(&machine.thread) = Some(thread);
     Ok(())
+}
+
+/// The last step of a thread that ends while its runtime goes on. Nobody joins it, since the destructors of its
+/// thread-locals may take any time.
+fn leave_record(scheduler: &Scheduler, machine: &Machine) {
+    drop(lock(&machine.thread).take());
+    machine.state.store(ThreadState::Running);
+    let mut idle = scheduler.lock_idle();
+    idle.lists.threads -= 1;
+    idle.lists.unused.push(machine.index);
+    // At `max_threads`, work may have found no thread while this one was on no list.
+    idle.ensure_poller(true);
+    drop(idle);
+    scheduler.recheck_work();
+    activity::report(); // a deadlock cannot be proved while the threads change
 }
 
 /// Carries out an order for a thread. Returns true if the system refused, and the work must wait.
@@ -71,7 +89,7 @@ pub(crate) fn start_ordered_thread(scheduler: &Scheduler, grant: Option<Grant>) 
 /// The body of an M's thread.
 fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>) {
     machine.grants.set_owner();
-    machine.probe.get_or_init(ThreadProbe::current);
+    machine.probe.store(Some(ThreadProbe::current()));
     crate::sys::thread::sharpen_timers(false); // the setting is inherited from sysmon
     // A first steal sets up crossbeam's thread-local. On a goroutine's stack that would leave its address there.
     _ = crossbeam_deque::Worker::<()>::new_fifo().stealer().steal();
@@ -83,8 +101,12 @@ fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>) {
     let first_frame = arch::stack_pointer();
     let work = || {
         work(scheduler, machine, grant, first_frame);
-        scheduler.lock_idle().lists.threads -= 1;
-        scheduler.settle();
+        if scheduler.is_stopping() {
+            let has_borrowers = context.borrowers.any();
+            machine.state.store(if has_borrowers { ThreadState::Vanished } else { ThreadState::Exited });
+            scheduler.lock_idle().lists.threads -= 1;
+            scheduler.settle();
+        }
     };
     // SAFETY: each `Machine` is given to one thread, and this is not a goroutine's stack.
     unsafe { context.serve(scheduler, Some(machine), work) }

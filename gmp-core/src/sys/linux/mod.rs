@@ -1,12 +1,14 @@
 //! Linux.
 
+mod cgroup;
 pub(super) mod memory;
 mod probe;
 pub(super) mod proc;
 mod seccomp;
 pub(crate) mod tls;
 
-pub(crate) use probe::ThreadProbe;
+pub(crate) use cgroup::cpu_quota;
+pub(crate) use probe::{ThreadProbe, has_children};
 pub(crate) use seccomp::trust_filters;
 
 use super::check;

@@ -2,6 +2,7 @@
 
 use crate::clock::Nanos;
 
+#[derive(Clone, Copy)]
 pub(crate) struct ThreadProbe {
     id: libc::c_long,
     clock: libc::clockid_t,
@@ -17,6 +18,16 @@ impl ThreadProbe {
             libc::syscall(libc::SYS_gettid)
         };
         Self { id, clock }
+    }
+
+    /// How many CPUs the thread may run on.
+    pub(crate) fn allowed_cpus(&self) -> Option<usize> {
+        let mut mask = [0u64; 128];
+        // SAFETY: the call is told the mask's size.
+        let status =
+            unsafe { libc::sched_getaffinity(self.id as _, size_of_val(&mask), mask.as_mut_ptr().cast()) };
+        Some(mask.iter().map(|word| word.count_ones() as usize).sum())
+            .filter(|&count| status == 0 && count > 0)
     }
 
     /// The CPU time that the thread has used.
@@ -35,4 +46,14 @@ impl ThreadProbe {
         let state = stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?;
         Some(matches!(state, b'S' | b'D'))
     }
+}
+
+/// Whether the calling thread's end could harm a child process. One that has set `PR_SET_PDEATHSIG` is signalled
+/// when the thread that started it ends, not its process. True if the kernel will not say.
+pub(crate) fn has_children() -> bool {
+    let any_state = libc::WEXITED | libc::__WALL;
+    let only_look = libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD;
+    // SAFETY: all-zero is a valid value, which the call only fills in.
+    let status = unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), any_state | only_look) };
+    !crate::sys::check(status).is_err_and(|error| error.raw_os_error() == Some(libc::ECHILD))
 }
