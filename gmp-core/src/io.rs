@@ -69,6 +69,12 @@ impl Snapshot {
     }
 }
 
+/// The number of the caller's P, or 0 if it has none: an index for spreading state over cache lines.
+#[inline]
+pub fn processor_index() -> usize {
+    sched::processor_index()
+}
+
 /// Names a waker that [`Readiness::watch`] has listed.
 #[derive(Clone, Copy, Debug)]
 pub struct WatchKey(Direction, Key);

@@ -3,6 +3,7 @@
 //! `net` holds the public types. Each is a `descriptor::Descriptor` around the std type of the same
 //! name, which adds the waiting. `sys` makes the system calls that std does not offer.
 
+mod clock;
 pub mod compat;
 mod descriptor;
 pub mod net;

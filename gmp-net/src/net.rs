@@ -1,8 +1,8 @@
 //! TCP, UDP and Unix sockets with the API of [`std::net`], whose calls park the goroutine.
 //!
 //! On a plain thread the same calls block the thread. Sockets belong to no runtime, and any number of
-//! goroutines and threads may use one at once. Beyond std, each type has `close`, `set_deadline`,
-//! `from_std` and `into_std`.
+//! goroutines and threads may use one at once. Beyond std, each type has `close`, deadlines,
+//! `set_context`, `readable`, `from_std` and `into_std`.
 //!
 //! ```
 //! # mod gmp { pub use gmp_core::*; pub use gmp_net::*; }
@@ -19,6 +19,31 @@
 //! client.shutdown(Shutdown::Write)?;
 //! assert_eq!(io::read_to_string(client)?, "hello");
 //! # io::Result::Ok(())
+//! ```
+//!
+//! # Cancellation
+//!
+//! A context ends a socket's calls, and `select!` waits for a socket beside channels.
+//!
+//! ```
+//! # mod gmp { pub use gmp_net::*; pub use gmp_sync::*; }
+//! use gmp::{net::unix::UnixStream, select, sync::Context};
+//! use std::io::{ErrorKind, Read, Write};
+//! use std::time::Duration;
+//!
+//! let (mut conn, mut peer) = UnixStream::pair()?;
+//! let (context, _) = Context::background().with_timeout(Duration::from_millis(5));
+//! conn.set_context(Some(&context));
+//! assert_eq!(conn.read(&mut [0; 16]).unwrap_err().kind(), ErrorKind::TimedOut);
+//!
+//! conn.set_context(None);
+//! peer.write_all(b"hello")?;
+//! let (_quit, quit) = gmp::chan::bounded::<()>(0);
+//! select! {
+//!     recv(conn.readable()) -> _ => assert_eq!(conn.read(&mut [0; 16])?, 5),
+//!     recv(quit) -> _ => unreachable!(),
+//! }
+//! # std::io::Result::Ok(())
 //! ```
 
 #[macro_use]

@@ -11,11 +11,13 @@
 //! ```
 
 use crate::sys::signal::{self as os, Handlers};
-use crate::sys::unswitched;
+use crate::sys::{PerProcess, unswitched};
+use gmp_core::io::Process;
+use gmp_core::shim::{Mutex, MutexGuard, lock};
 use gmp_sync::chan::{Receiver, Sender};
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 macro_rules! signals {
     ($($name:ident: $doc:literal,)*) => { $(#[doc = $doc] pub const $name: i32 = libc::$name;)* };
@@ -45,12 +47,16 @@ const UNCATCHABLE: [i32; 6] =
 /// With this many signals unread, a repeat of one that is still in the channel is dropped.
 const BACKLOG: usize = 64;
 
-static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
-    handlers: Handlers::new(),
-    subscribers: BTreeMap::new(),
-    next_id: 0,
-    thread_runs: false,
-});
+fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
+    let new = || Registry {
+        handlers: Handlers::new(),
+        subscribers: BTreeMap::new(),
+        next_id: 0,
+        thread_runs: false,
+    };
+    lock(REGISTRY.get_or_init(|| Mutex::new(new())))
+}
 
 struct Registry {
     handlers: Handlers,
@@ -92,12 +98,16 @@ pub fn notify(signals: &[i32]) -> io::Result<Receiver<i32>> {
     if let Some(signal) = signals.iter().find(|signal| !is_catchable(signal)) {
         return Err(io::Error::new(ErrorKind::InvalidInput, format!("signal {signal} cannot be caught")));
     }
-    let id = lock(&REGISTRY).new_id();
-    let (sender, receiver) =
-        gmp_sync::__private::bounded_with_drop_hook(BACKLOG + signals.len(), move || unsubscribe(id));
+    let (id, process) = (registry().new_id(), Process::current());
+    let on_drop = move || {
+        if process.is_current() {
+            unswitched(|| unsubscribe(id));
+        }
+    };
+    let (sender, receiver) = gmp_sync::__private::bounded_with_drop_hook(BACKLOG + signals.len(), on_drop);
     let subscriber = Arc::new(Subscriber { signals: signals.to_vec(), sender, recent: Mutex::default() });
     // On an error, dropping the receiver undoes whatever was done.
-    unswitched(|| lock(&REGISTRY).subscribe(id, subscriber)).map(|()| receiver)
+    unswitched(|| registry().subscribe(id, subscriber)).map(|()| receiver)
 }
 
 impl Registry {
@@ -127,9 +137,8 @@ impl Registry {
     }
 }
 
-#[inline(never)]
 fn unsubscribe(id: u64) {
-    let mut registry = lock(&REGISTRY);
+    let mut registry = registry();
     let Some(subscriber) = registry.subscribers.remove(&id) else { return };
     for &signal in &subscriber.signals {
         if !registry.wants(signal) {
@@ -147,7 +156,7 @@ fn unsubscribe(id: u64) {
 fn forward() {
     loop {
         os::wait();
-        let mut registry = lock(&REGISTRY);
+        let mut registry = registry();
         if registry.subscribers.is_empty() {
             registry.thread_runs = false;
             return;
@@ -172,8 +181,4 @@ impl Subscriber {
             recent.push(signal);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,8 +4,16 @@
 mod support;
 
 mod cancel;
+mod connecting;
 mod convert;
 mod copy;
+mod copy_endings;
+mod crowds;
+mod deadlines;
+mod futures;
+#[cfg(target_os = "linux")]
+mod imitation;
+mod neighbours;
 mod parity;
 mod pitfalls;
 mod pollable;

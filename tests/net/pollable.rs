@@ -5,18 +5,13 @@ use crate::util::*;
 use gmp::net::Pollable;
 use std::io::ErrorKind::{BrokenPipe, InvalidInput, NotConnected, TimedOut, WouldBlock};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 fn pipe() -> (Pollable, Pollable) {
     let (reader, writer) = io::pipe().unwrap();
     (Pollable::new(reader).unwrap(), Pollable::new(writer).unwrap())
-}
-
-fn is_nonblocking(fd: impl AsFd) -> bool {
-    // SAFETY: the descriptor is open.
-    unsafe { libc::fcntl(fd.as_fd().as_raw_fd(), libc::F_GETFL) & libc::O_NONBLOCK != 0 }
 }
 
 #[test]

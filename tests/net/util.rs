@@ -119,6 +119,18 @@ pub fn read_all(mut source: impl Read) -> Vec<u8> {
     bytes
 }
 
+/// Says that the calling test cannot run here. The harness does not capture this.
+pub fn skip(why: &str) {
+    _ = writeln!(io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
+}
+
+pub fn is_nonblocking(fd: impl AsFd) -> bool {
+    // SAFETY: the descriptor is open.
+    unsafe {
+        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&fd.as_fd()), libc::F_GETFL) & libc::O_NONBLOCK != 0
+    }
+}
+
 pub fn open_descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count() - 1
 }

@@ -5,7 +5,6 @@
 //! failed call. It is a loss to any other caller, so it is used only after a run of such reads and only
 //! until the run breaks. The count is a hint: racing readers may upset it, and lose nothing but time.
 
-use super::stream::Received;
 use crate::sys;
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
@@ -22,16 +21,16 @@ pub(super) struct ExactReads {
 }
 
 impl ExactReads {
-    /// Receives from a TCP socket that nobody else has.
+    /// Receives from a TCP socket that nobody else has, and says whether that has emptied its queue.
     #[inline]
-    pub fn receive(&self, fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<Received> {
+    pub fn receive(&self, fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<(usize, bool)> {
         let steps = self.steps.load(Relaxed);
         if steps == RUN {
             let (count, is_empty) = sys::recv_with_remainder(fd, buf)?;
             if count < buf.len() || !is_empty {
                 self.steps.store(0, Relaxed);
             }
-            return Ok(Received { count, drained: is_empty });
+            return Ok((count, is_empty));
         }
         let result = sys::recv(fd, buf);
         let next = match &result {
@@ -44,7 +43,7 @@ impl ExactReads {
         if next != steps {
             self.steps.store(if next < RUN || self.turn_on(fd) { next } else { 0 }, Relaxed);
         }
-        result.map(|count| Received::new(count, buf.len()))
+        result.map(|count| (count, count < buf.len()))
     }
 
     #[cold]

@@ -1,81 +1,49 @@
-//! Where a descriptor's calls wait, and what ends those waits.
+//! What ends a descriptor's waits: its events, `close`, its deadlines and its context.
 //!
 //! # Protocol
 //!
-//! A call takes a snapshot of the descriptor's readiness, checks for `close` and the deadline, and
-//! tries the system call. On `EAGAIN` it waits for anything newer than that snapshot. `close` and
-//! `set_deadline` store first and interrupt second. So a call either sees their store, or holds a
+//! A call takes a snapshot of the descriptor's readiness, [checks](Gate::check) for `close`, the deadline and
+//! the context, and tries the system call. On `EAGAIN` it waits for anything newer than that snapshot. Whoever
+//! changes one of those three stores first and interrupts second. So a call either sees the store, or holds a
 //! snapshot from before the interrupt and does not stay parked.
 //!
-//! A wait that runs out of time is followed by one more try, so data that reached the kernel in time
-//! is returned even if no poller has noticed it yet.
+//! A call that waits for something else, such as a name lookup, [listens](Gate::listen) in place of the snapshot.
 
-use super::time::{AtomicDuration, AtomicInstant};
-use crate::sys;
-use gmp_core::io::{Direction, Readiness, Snapshot};
+use super::flags::Flags;
+use crate::clock::{self, AtomicDuration, AtomicInstant};
+use crate::sys::PerProcess;
+use gmp_core::io::{Direction, Readiness, RuntimeId, Snapshot};
 use gmp_core::parking;
+use gmp_core::shim::{self, Mutex, lock};
+use gmp_sync::sync::{CancelWaker, Context};
+use slab::Slab;
 use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::task::Waker;
 use std::time::{Duration, Instant};
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Flags(u8);
-
-impl Flags {
-    pub const NONE: Self = Self(0);
-    pub const CLOSED: Self = Self(1);
-    /// The user asked for `WouldBlock` in place of waiting.
-    pub const NONBLOCKING: Self = Self(1 << 1);
-    /// Other code has had the descriptor, and may have duplicated or reconfigured it.
-    pub const EXPOSED: Self = Self(1 << 2);
-    /// `O_NONBLOCK` may be clear.
-    pub const MAY_BLOCK: Self = Self(1 << 3);
-    /// `O_NONBLOCK` is to be cleared again at the end.
-    pub const WAS_BLOCKING: Self = Self(1 << 4);
-    /// The protocol is known to be TCP.
-    pub const TCP: Self = Self(1 << 5);
-    /// A TCP listener that this crate opened.
-    pub const LISTENING: Self = Self(1 << 6);
-}
-
-impl std::ops::BitOr for Flags {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
-
-impl std::ops::BitAnd for Flags {
-    type Output = Self;
-
-    fn bitand(self, other: Self) -> Self {
-        Self(self.0 & other.0)
-    }
-}
-
-/// How long one call may wait before it gives `WouldBlock`.
-#[derive(Clone, Copy)]
-pub(crate) enum Limit {
-    /// As the descriptor's mode and timeout say, counted from the first wait.
-    Timeout,
-    Until(Option<Instant>),
-}
 
 pub(crate) struct Gate {
     readiness: Readiness,
-    flags: AtomicU8,
+    flags: AtomicU16,
     /// The bits of a snapshot, since which the receive queue has been seen empty.
     drained: AtomicU64,
-    deadline: AtomicInstant,
+    deadlines: [AtomicInstant; 2],
+    context_deadline: AtomicInstant,
     timeouts: [AtomicDuration; 2],
     /// How many callers that cannot park wait in the kernel, where each keeps the open file alive.
     polling_threads: AtomicU32,
-    /// Other descriptors on which calls of this one wait.
-    stand_ins: Mutex<Vec<Arc<Readiness>>>,
+    /// Most descriptors never need this.
+    cancellation: Mutex<Option<Box<Cancellation>>>,
+}
+
+#[derive(Default)]
+struct Cancellation {
+    /// The context, and its hold on the waker that interrupts this descriptor.
+    context: Option<Arc<(Context, CancelWaker)>>,
+    listeners: Slab<Waker>,
 }
 
 // Like std's sockets: no state here can be seen half updated.
@@ -86,13 +54,19 @@ impl Gate {
     pub fn new(flags: Flags) -> Self {
         Self {
             readiness: Readiness::new(),
-            flags: AtomicU8::new(flags.0),
+            flags: AtomicU16::new(flags.0),
             drained: AtomicU64::new(u64::MAX),
-            deadline: AtomicInstant::none(),
+            deadlines: [const { AtomicInstant::none() }; 2],
+            context_deadline: AtomicInstant::none(),
             timeouts: [const { AtomicDuration::none() }; 2],
             polling_threads: AtomicU32::new(0),
-            stand_ins: Mutex::default(),
+            cancellation: Mutex::default(),
         }
+    }
+
+    #[inline]
+    pub fn readiness(&self) -> &Readiness {
+        &self.readiness
     }
 
     #[inline]
@@ -126,50 +100,77 @@ impl Gate {
     /// Copies what the kernel passes from a TCP listener to the sockets that it accepts.
     pub fn inherit_timeouts(&self, listener: &Self) {
         for direction in [Direction::Read, Direction::Write] {
-            if let Some(timeout) = listener.timeout(direction) {
-                self.set_timeout(direction, Some(timeout));
-            }
+            self.set_timeout(direction, listener.timeout(direction));
         }
     }
 
-    pub fn set_deadline(&self, deadline: Option<Instant>) -> io::Result<()> {
+    /// When calls in `direction` start to fail, by their own deadline or the context's.
+    #[inline]
+    pub fn deadline(&self, direction: Direction) -> Option<Instant> {
+        clock::earlier(self.deadlines[direction as usize].get(), self.context_deadline.get())
+    }
+
+    pub(super) fn set_deadline(&self, directions: &[Direction], deadline: Option<Instant>) -> io::Result<()> {
         self.check_open()?;
         // A later deadline needs no wake-up: waiters find it when the old one comes.
-        if self.deadline.set(deadline) {
+        if directions.iter().filter(|&&direction| self.deadlines[direction as usize].set(deadline)).count()
+            > 0
+        {
             self.interrupt();
         }
         Ok(())
     }
 
+    pub fn set_context(&self, context: Option<&Context>) {
+        let new = context
+            .map(|context| Arc::new((context.clone(), context.wake_on_cancel(self.readiness.waker()))));
+        let mut cancellation = lock(&self.cancellation);
+        let old = std::mem::replace(&mut cancellation.get_or_insert_default().context, new);
+        self.context_deadline.set(context.and_then(Context::deadline));
+        self.set(Flags::HAS_CONTEXT, context.is_some());
+        // A context's values are the user's, and are not dropped under a lock.
+        drop(cancellation);
+        drop(old);
+        if context.is_some() {
+            self.interrupt();
+        }
+    }
+
+    fn context(&self) -> Option<Arc<(Context, CancelWaker)>> {
+        lock(&self.cancellation).as_ref()?.context.clone()
+    }
+
     /// Fails every call from now on. Returns false if that had been done already.
-    pub fn close(&self) -> bool {
+    pub(super) fn close(&self) -> bool {
         if self.flags.fetch_or(Flags::CLOSED.0, Ordering::SeqCst) & Flags::CLOSED.0 != 0 {
             return false;
         }
         self.interrupt();
-        // Pairs with `park`: a thread is either counted here or sees the flag there.
-        while self.polling_threads.load(Ordering::SeqCst) != 0 {
-            std::thread::yield_now();
+        // Pairs with `sleep`: a thread is either counted here or sees the flag there. After a fork the count
+        // includes threads that are gone.
+        while self.polling_threads.load(Ordering::SeqCst) != 0 && !self.readiness.is_inherited() {
+            shim::yield_thread();
         }
         true
     }
 
-    pub fn interrupt(&self) {
+    fn interrupt(&self) {
         self.readiness.interrupt();
-        self.stand_ins().iter().for_each(|other| other.interrupt());
+        let listeners = |cancellation: &Cancellation| {
+            cancellation.listeners.iter().map(|(_, waker)| waker.clone()).collect()
+        };
+        let listeners: Vec<_> = lock(&self.cancellation).as_deref().map_or_else(Vec::new, listeners);
+        listeners.into_iter().for_each(Waker::wake);
     }
 
-    pub fn readiness(&self) -> &Readiness {
-        &self.readiness
-    }
-
-    #[inline]
-    pub fn deadline(&self) -> Option<Instant> {
-        self.deadline.get()
-    }
-
-    pub fn deregister(&self, fd: BorrowedFd<'_>) {
-        self.readiness.deregister(fd);
+    /// Has `waker` called when `check` or `deadline` may have a new answer. Listen afresh after each such call.
+    pub fn listen(&self, waker: Waker) -> Listener<'_> {
+        let key = lock(&self.cancellation).get_or_insert_default().listeners.insert(waker.clone());
+        Listener {
+            gate: self,
+            key,
+            _on_cancel: self.context().map(|context| context.0.wake_on_cancel(waker)),
+        }
     }
 
     #[inline]
@@ -177,14 +178,23 @@ impl Gate {
         if self.has(Flags::CLOSED) { Err(closed()) } else { Ok(()) }
     }
 
-    /// Fails after `close` or the deadline. Reads the clock only if there is a deadline.
+    /// Fails after `close`, the context's end or the deadline.
     #[inline]
-    pub fn check(&self) -> io::Result<()> {
-        self.check_open()?;
-        match self.deadline.get() {
-            Some(deadline) if has_passed(deadline) => Err(deadline_exceeded()),
-            _ => Ok(()),
+    pub fn check(&self, direction: Direction) -> io::Result<()> {
+        if self.has(Flags::CLOSED | Flags::HAS_CONTEXT) {
+            self.check_open_and_context()?;
         }
+        if clock::has_passed(self.deadlines[direction as usize].get()) {
+            Err(deadline_exceeded())
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline(never)]
+    fn check_open_and_context(&self) -> io::Result<()> {
+        self.check_open()?;
+        self.context().and_then(|context| context.0.err()).map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// A call that raced with `close` met the dead socket, whose errors mean nothing to the user.
@@ -193,112 +203,69 @@ impl Gate {
         self.check_open().err().unwrap_or(error)
     }
 
-    #[inline]
-    pub fn snapshot(&self, direction: Direction) -> Snapshot {
-        self.readiness.snapshot(direction)
-    }
-
     /// Notes that the receive queue was empty at some time after `seen` was taken.
     #[inline]
-    pub fn mark_drained(&self, seen: Snapshot) {
+    pub(super) fn mark_drained(&self, seen: Snapshot) {
         self.drained.store(seen.to_bits(), Ordering::Relaxed);
     }
 
     #[inline]
-    pub fn is_drained(&self, seen: Snapshot) -> bool {
+    pub(super) fn is_drained(&self, seen: Snapshot) -> bool {
         self.drained.load(Ordering::Relaxed) == seen.to_bits() && !seen.is_exceptional()
     }
 
-    /// Repeats `call` until it gives something other than `WouldBlock`, waiting in between.
+    /// Runs `wait`. If that puts the thread to sleep on the descriptor, `close` waits for it to return.
     #[inline]
-    pub fn retry<R>(
-        &self,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        mut limit: Limit,
-        mut call: impl FnMut() -> io::Result<R>,
-    ) -> io::Result<R> {
-        parking::yield_point();
-        loop {
-            let seen = self.snapshot(direction);
-            self.check()?;
-            match call() {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return result.map_err(|error| self.blame(error)),
-            }
-            if !self.wait(fd, direction, seen, &mut limit)? {
-                return Err(sys::would_block());
+    pub(super) fn sleep<R>(&self, wait: impl FnOnce() -> io::Result<R>) -> io::Result<R> {
+        struct Counted<'a>(&'a AtomicU32);
+        impl Drop for Counted<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::SeqCst);
             }
         }
-    }
-
-    /// Waits for anything newer than `seen`. Returns false, without waiting, if `limit` is used up.
-    #[inline]
-    pub fn wait(
-        &self,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        seen: Snapshot,
-        limit: &mut Limit,
-    ) -> io::Result<bool> {
-        self.wait_in(&self.readiness, fd, direction, seen, limit)
-    }
-
-    /// Like `wait`, for the readiness of another descriptor.
-    pub fn wait_on_stand_in(
-        &self,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        limit: &mut Limit,
-    ) -> io::Result<bool> {
-        let other = Arc::new(Readiness::new());
-        let seen = other.snapshot(direction);
-        self.stand_ins().push(Arc::clone(&other));
-        let result = self.check().and_then(|()| self.wait_in(&other, fd, direction, seen, limit));
-        self.stand_ins().retain(|listed| !Arc::ptr_eq(listed, &other));
-        result
-    }
-
-    fn wait_in(
-        &self,
-        readiness: &Readiness,
-        fd: BorrowedFd<'_>,
-        direction: Direction,
-        seen: Snapshot,
-        limit: &mut Limit,
-    ) -> io::Result<bool> {
-        let until = match *limit {
-            Limit::Timeout if self.has(Flags::NONBLOCKING) => return Ok(false),
-            Limit::Timeout => self.timeout(direction).and_then(parking::deadline_after),
-            Limit::Until(Some(until)) if has_passed(until) => return Ok(false),
-            Limit::Until(until) => until,
-        };
-        *limit = Limit::Until(until);
-        let until = until.into_iter().chain(self.deadline.get()).min();
-        self.park(|| readiness.wait(fd, direction, seen, until).map(|_| true))
-            .map_err(|error| self.blame(error))?;
-        Ok(true)
-    }
-
-    #[inline]
-    fn park(&self, wait: impl FnOnce() -> io::Result<bool>) -> io::Result<bool> {
         if parking::can_park() {
             return wait();
         }
         self.polling_threads.fetch_add(1, Ordering::SeqCst);
-        let result = self.check_open().and_then(|()| wait());
-        self.polling_threads.fetch_sub(1, Ordering::SeqCst);
-        result
+        let _counted = Counted(&self.polling_threads);
+        self.check_open().and_then(|()| wait())
     }
 
-    fn stand_ins(&self) -> MutexGuard<'_, Vec<Arc<Readiness>>> {
-        self.stand_ins.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Has a poller report events to wakers: that of the caller's runtime, or else of the default one.
+    #[inline]
+    pub(super) fn register(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
+        self.readiness.register(fd, default_runtime).map_err(|error| self.blame(error))
     }
 }
 
-#[inline(never)]
-fn has_passed(time: Instant) -> bool {
-    Instant::now() >= time
+/// Ends [`Gate::listen`] when it is dropped.
+pub(crate) struct Listener<'a> {
+    gate: &'a Gate,
+    key: usize,
+    _on_cancel: Option<CancelWaker>,
+}
+
+impl Drop for Listener<'_> {
+    fn drop(&mut self) {
+        let mut cancellation = lock(&self.gate.cancellation);
+        let listeners = &mut cancellation.get_or_insert_default().listeners;
+        let _dropped_unlocked = listeners.remove(self.key);
+        if listeners.is_empty() {
+            *listeners = Slab::new();
+        }
+        drop(cancellation);
+    }
+}
+
+/// Starts the default runtime, and with the goroutine a thread that goes on to sleep in its poller.
+fn default_runtime() -> io::Result<RuntimeId> {
+    static DEFAULT: PerProcess<RuntimeId> = PerProcess::new();
+    if let Some(id) = DEFAULT.get() {
+        return Ok(*id);
+    }
+    let id = gmp_core::SpawnOptions::default().spawn(RuntimeId::current)?.join().ok().flatten();
+    let id = id.ok_or_else(|| io::Error::other("the default runtime cannot run a goroutine"))?;
+    Ok(*DEFAULT.get_or_init(|| id))
 }
 
 #[cold]

@@ -1,21 +1,17 @@
 //! Reading and writing from a future.
 //!
-//! The steps are those of a call that parks: take a snapshot, check for `close` and deadlines, try the
-//! system call, and on `EAGAIN` wait for anything newer than the snapshot. Here the wait is a waker left in
-//! the readiness record. Nothing in this file switches goroutines.
+//! The steps are those of a blocking call, but the wait is a waker left in the readiness record.
 
-use super::{Descriptor, Gate, Stream};
-use gmp_core::io::{Direction, RuntimeId, Snapshot};
+use super::gate::Gate;
+use super::handle::Descriptor;
+use super::stream::{Received, Stream};
+use crate::clock::DeadlineTimer;
+use gmp_core::io::{Direction, Snapshot, WatchKey};
 use std::io::{self, ErrorKind};
-use std::pin::Pin;
-use std::sync::OnceLock;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
 
 /// After this many calls in a row that were ready, a future lets its executor run others.
 const BUDGET: u8 = 128;
-
-type Sleep = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 /// What a future's calls on one descriptor remember from one poll to the next.
 #[derive(Default)]
@@ -26,11 +22,10 @@ pub(crate) struct Polling {
 
 #[derive(Default)]
 struct Pending {
-    /// A call would block until there is an event later than this, and `waker` is listed for that event.
-    since: Option<Snapshot>,
+    /// A call would block until there is an event later than the snapshot, and `waker` is listed for that event.
+    listed: Option<(Snapshot, WatchKey)>,
     waker: Option<Waker>,
-    timer: Option<(Instant, Sleep)>,
-    key: Option<gmp_core::io::WatchKey>,
+    timer: DeadlineTimer,
 }
 
 impl Polling {
@@ -43,24 +38,14 @@ impl Polling {
         room: usize,
         mut receive: impl FnMut(&T) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
-        let gate = descriptor.gate();
         if room == 0 {
-            return Poll::Ready(gate.check().map(|()| 0));
+            return Poll::Ready(descriptor.gate().check(Direction::Read).map(|()| 0));
         }
         self.poll(descriptor, Direction::Read, context, |seen| {
-            if descriptor.may_skip() && gate.is_drained(seen) {
+            if descriptor.is_known_empty(seen) {
                 return Err(ErrorKind::WouldBlock.into());
             }
-            match descriptor.attempt(Direction::Read, &mut receive)? {
-                // `close` can look like the end of the stream, which must not pass for a whole one.
-                0 => gate.check_open()?,
-                count if count < room => {
-                    gate.mark_drained(seen);
-                    return Ok(count);
-                }
-                count => return Ok(count),
-            }
-            Ok(0)
+            descriptor.try_read(seen, |io| receive(io).map(|count| Received::new(count, room)))
         })
     }
 
@@ -80,7 +65,7 @@ impl Polling {
         descriptor: &Descriptor<T>,
         direction: Direction,
         context: &mut Context<'_>,
-        mut call: impl FnMut(Snapshot) -> io::Result<usize>,
+        mut attempt: impl FnMut(Snapshot) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         let (gate, pending) = (descriptor.gate(), &mut self.directions[direction as usize]);
         if self.ready_in_a_row == BUDGET {
@@ -89,10 +74,10 @@ impl Polling {
             return Poll::Pending;
         }
         loop {
-            let seen = gate.snapshot(direction);
-            gate.check()?;
-            if pending.since != Some(seen) {
-                match call(seen) {
+            let seen = gate.readiness().snapshot(direction);
+            gate.check(direction)?;
+            if pending.listed.is_none_or(|(since, _)| since != seen) {
+                match attempt(seen) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     result => {
                         self.ready_in_a_row += 1;
@@ -100,8 +85,9 @@ impl Polling {
                     }
                 }
             }
-            if pending.watch(descriptor, direction, seen, context.waker())?
-                && pending.poll_deadline(gate.deadline(), context).is_pending()
+            gate.register(descriptor.fd())?;
+            if pending.watch(gate, direction, seen, context.waker())
+                && pending.timer.poll(gate.deadline(direction), context).is_pending()
             {
                 self.ready_in_a_row = 0;
                 return Poll::Pending;
@@ -111,64 +97,26 @@ impl Polling {
 
     /// Takes the wakers out of the descriptor, which may outlive the future.
     pub fn stop(&mut self, gate: &Gate) {
-        for direction in [Direction::Read, Direction::Write] {
-            let pending = &mut self.directions[direction as usize];
-            if pending.since.take().is_some() {
-                gate.readiness().unwatch(pending.key.unwrap());
-            }
+        for (_, key) in self.directions.iter_mut().filter_map(|pending| pending.listed.take()) {
+            gate.readiness().unwatch(key);
         }
     }
 }
 
 impl Pending {
     /// Returns false if there has been an event since `seen`.
-    fn watch<T: Stream>(
-        &mut self,
-        descriptor: &Descriptor<T>,
-        direction: Direction,
-        seen: Snapshot,
-        waker: &Waker,
-    ) -> io::Result<bool> {
-        let readiness = descriptor.gate().readiness();
+    fn watch(&mut self, gate: &Gate, direction: Direction, seen: Snapshot, waker: &Waker) -> bool {
         let is_same = self.waker.as_ref().is_some_and(|last| last.will_wake(waker));
-        if self.since == Some(seen) {
-            if is_same {
-                return Ok(true);
-            }
-            readiness.unwatch(self.key.unwrap());
+        // After an event the last waker is no longer listed.
+        match self.listed.filter(|&(since, _)| since == seen) {
+            Some(_) if is_same => return true,
+            Some((_, key)) => gate.readiness().unwatch(key),
+            None => {}
         }
         if !is_same {
             self.waker = Some(waker.clone());
         }
-        self.since = None;
-        readiness
-            .register(descriptor.fd(), default_runtime)
-            .map_err(|error| descriptor.gate().blame(error))?;
-        self.key = readiness.watch(direction, seen, waker.clone());
-        let listed = self.key.is_some();
-        self.since = listed.then_some(seen);
-        Ok(listed)
+        self.listed = gate.readiness().watch(direction, seen, waker.clone()).map(|key| (seen, key));
+        self.listed.is_some()
     }
-
-    #[inline]
-    fn poll_deadline(&mut self, deadline: Option<Instant>, context: &mut Context<'_>) -> Poll<()> {
-        self.timer.take_if(|(set_for, _)| Some(*set_for) != deadline);
-        let Some(deadline) = deadline else { return Poll::Pending };
-        let sleep = async move { _ = gmp_sync::chan::at(deadline).recv_async().await };
-        let poll = self.timer.get_or_insert_with(|| (deadline, Box::pin(sleep))).1.as_mut().poll(context);
-        self.timer.take_if(|_| poll.is_ready());
-        poll
-    }
-}
-
-/// Starts the default runtime, and with the goroutine a thread that goes on to sleep in its poller.
-#[cold]
-fn default_runtime() -> io::Result<RuntimeId> {
-    static DEFAULT: OnceLock<RuntimeId> = OnceLock::new();
-    if let Some(id) = DEFAULT.get() {
-        return Ok(*id);
-    }
-    let id = gmp_core::SpawnOptions::default().spawn(RuntimeId::current)?.join().ok().flatten();
-    let id = id.ok_or_else(|| io::Error::other("the default runtime cannot run a goroutine"))?;
-    Ok(*DEFAULT.get_or_init(|| id))
 }

@@ -10,19 +10,25 @@
 //! | a short read proves nothing | so |
 //! |---|---|
 //! | when FIN or an error came with the data, or at an urgent mark | an exceptional snapshot never skips |
+//! | under an emulator such as gVisor, which does not report that FIN | only Linux's own TCP skips |
 //! | on Unix sockets (they stop at ancillary data), pipes and terminals | only TCP skips |
 //! | under kernel TLS, or when other code takes the urgent byte | an exposed descriptor never skips |
 //! | to a caller that will not wait for the event | it tries the call before giving `WouldBlock` |
 
-use super::{Descriptor, Flags, Io, Limit};
+use super::call::{Call, Limit};
+use super::flags::Flags;
+use super::handle::{Descriptor, Io};
 use crate::sys;
-use gmp_core::io::Direction;
+use gmp_core::io::{Direction, Snapshot};
 use gmp_core::parking;
 use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 
 /// How one kind of byte stream moves bytes. The defaults are for sockets.
 pub(crate) trait Stream: Io {
+    /// Whether the type is `TcpStream`, wherever the socket was opened.
+    const IS_TCP: bool = false;
+
     #[inline]
     fn receive(&self, buf: &mut [u8]) -> io::Result<usize> {
         sys::recv(self.as_fd(), buf)
@@ -64,15 +70,51 @@ impl Received {
 
 impl<T: Stream> Descriptor<T> {
     #[inline]
-    pub(super) fn may_skip(&self) -> bool {
-        sys::SHORT_READ_DRAINS && self.gate().flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP
+    fn may_skip(&self) -> bool {
+        T::IS_TCP && self.gate().flags() & (Flags::TCP | Flags::EXPOSED) == Flags::TCP && sys::is_native_tcp()
+    }
+
+    /// Whether a read would block until there is an event later than `seen`.
+    #[inline]
+    pub(super) fn is_known_empty(&self, seen: Snapshot) -> bool {
+        self.gate().is_drained(seen) && self.may_skip()
+    }
+
+    /// Tries one read, after the snapshot `seen`.
+    #[inline]
+    pub(super) fn try_read(
+        &self,
+        seen: Snapshot,
+        mut receive: impl FnMut(&T) -> io::Result<Received>,
+    ) -> io::Result<usize> {
+        loop {
+            match self.attempt(Direction::Read, &mut receive) {
+                // `close` can look like the end of the stream, which must not pass for a whole one.
+                Ok(Received { count: 0, .. }) => return self.gate().check_open().map(|()| 0),
+                Ok(Received { count, drained }) => {
+                    if drained {
+                        self.gate().mark_drained(seen);
+                    }
+                    return Ok(count);
+                }
+                // At an urgent mark Linux answers a pending signal with `EAGAIN`, and no event follows.
+                Err(error)
+                    if T::IS_TCP
+                        && seen.is_exceptional()
+                        && error.kind() == ErrorKind::WouldBlock
+                        && sys::has_event(self.fd(), libc::POLLIN) => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     #[inline]
     pub fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
         self.read_with(Limit::Timeout, |io| {
             if self.may_skip() {
-                self.0.exact_reads.receive(io.as_fd(), buf)
+                self.exact_reads()
+                    .receive(io.as_fd(), buf)
+                    .map(|(count, drained)| Received { count, drained })
             } else {
                 io.receive(buf).map(|count| Received { count, drained: false })
             }
@@ -86,7 +128,7 @@ impl<T: Stream> Descriptor<T> {
         if room == 0 {
             // As `readv`, which std uses, and unlike `recvmsg`.
             parking::yield_point();
-            return self.gate().check().map(|()| 0);
+            return self.gate().check(Direction::Read).map(|()| 0);
         }
         self.read_with(Limit::Timeout, |io| Ok(Received::new(io.receive_vectored(bufs)?, room)))
     }
@@ -95,31 +137,21 @@ impl<T: Stream> Descriptor<T> {
     #[inline]
     pub fn read_with(
         &self,
-        mut limit: Limit,
+        limit: Limit,
         mut receive: impl FnMut(&T) -> io::Result<Received>,
     ) -> io::Result<usize> {
-        parking::yield_point();
-        let gate = self.gate();
-        let mut may_skip = self.may_skip();
+        let mut call = Call::begin(self.gate(), Direction::Read, limit);
+        let mut is_first = true;
         loop {
-            let seen = gate.snapshot(Direction::Read);
-            gate.check()?;
-            let skipped = std::mem::take(&mut may_skip) && gate.is_drained(seen);
+            let seen = call.prepare()?;
+            let skipped = std::mem::take(&mut is_first) && self.is_known_empty(seen);
             if !skipped {
-                match self.attempt(Direction::Read, &mut receive) {
-                    // `close` can look like the end of the stream, which must not pass for a whole one.
-                    Ok(Received { count: 0, .. }) => return gate.check_open().map(|()| 0),
-                    Ok(Received { count, drained }) => {
-                        if drained {
-                            gate.mark_drained(seen);
-                        }
-                        return Ok(count);
-                    }
+                match self.try_read(seen, &mut receive) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    Err(error) => return Err(gate.blame(error)),
+                    result => return result.map_err(|error| self.gate().blame(error)),
                 }
             }
-            if !gate.wait(self.fd(), Direction::Read, seen, &mut limit)? && !skipped {
+            if !call.wait(self.fd(), seen)? && !skipped {
                 return Err(sys::would_block());
             }
         }
@@ -136,7 +168,7 @@ impl<T: Stream> Descriptor<T> {
         let total = bufs.iter().fold(0, |total: usize, buf| total.saturating_add(buf.len()));
         if total == 0 {
             parking::yield_point();
-            return self.gate().check().map(|()| 0);
+            return self.gate().check(Direction::Write).map(|()| 0);
         }
         partial(self.write_with(total, |io, mut sent| {
             let mut rest = bufs;
@@ -182,13 +214,15 @@ impl<T: Stream> Descriptor<T> {
         mut send: impl FnMut(&T, usize) -> io::Result<usize>,
     ) -> (usize, io::Result<()>) {
         let mut sent = 0;
-        let result = self.retry(Direction::Write, |io| {
+        let result = Call::begin(self.gate(), Direction::Write, Limit::Timeout).retry(self.fd(), || {
             loop {
-                let count = send(io, sent)?;
+                let count = self.attempt(Direction::Write, |io| send(io, sent))?;
                 sent += count;
                 if sent == total || count == 0 {
                     return Ok(());
                 }
+                // A peer that keeps up would otherwise keep a long write going past its deadline.
+                self.gate().check(Direction::Write)?;
             }
         });
         (sent, result)

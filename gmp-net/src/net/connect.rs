@@ -1,65 +1,170 @@
-//! Opening a TCP connection.
+//! Opening a TCP connection to the first of several addresses that answers.
+//!
+//! The attempts are staggered, as in RFC 8305. The next starts when one fails or the latest has been silent for a
+//! while, and the earlier ones go on. The first to succeed wins, and the rest are closed. The caller waits for all of
+//! them at once, so this takes no goroutine.
 //!
 //! Success is asked of the socket itself and never inferred from an event, so no stale or spurious
 //! wake-up can fake it. The first look comes before any wait: on loopback the handshake is usually over
 //! by the time `connect(2)` returns.
 
-use crate::descriptor::{Descriptor, Flags, Limit};
-use crate::sys;
-use gmp_core::io::Direction;
-use gmp_sync::sync::{Context, ContextError};
+use super::resolve::no_address;
+use crate::descriptor::{Descriptor, Flags};
+use crate::{clock, sys};
+use gmp_core::io::{Direction, Interest, Snapshot, wait_any};
+use gmp_core::parking;
+use gmp_sync::sync::{CancelWaker, Context};
 use socket2::{Domain, Type};
+use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
-use std::pin::pin;
-use std::task;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 type Connection = Descriptor<TcpStream>;
 
-pub(super) fn until(address: SocketAddr, deadline: Option<Instant>) -> io::Result<Connection> {
-    let connection = start(address)?;
-    let (gate, fd) = (connection.gate(), connection.fd());
-    match gate.retry(fd, Direction::Write, Limit::Until(deadline), || connection.with(progress)) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            Err(io::Error::new(ErrorKind::TimedOut, "connection timed out"))
-        }
-        result => result.map(|()| connection),
-    }
-}
+/// The least and the usual time between two attempts, as RFC 8305 recommends them.
+const DELAY: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
+/// How many addresses are taken ahead of their turn, to find one of the other family.
+const LOOKAHEAD: usize = 32;
 
-pub(super) fn in_context(address: SocketAddr, context: &Context) -> io::Result<Connection> {
-    check(context)?;
-    let connection = start(address)?;
-    let waker = connection.waker();
-    let mut done = pin!(context.done().recv_async());
-    connection.gate().retry(connection.fd(), Direction::Write, Limit::Until(None), || {
-        let result = connection.with(progress);
-        if result.is_err() && done.as_mut().poll(&mut task::Context::from_waker(&waker)).is_ready() {
-            return Err(context.err().unwrap_or(ContextError::Canceled).into());
+/// Gives the last address's error if none answers, and `TimedOut` at `deadline`.
+pub(super) fn connect(
+    addresses: impl Iterator<Item = SocketAddr>,
+    deadline: Option<Instant>,
+    context: Option<&Context>,
+) -> io::Result<Connection> {
+    parking::yield_point();
+    let (mut addresses, mut race) = (addresses.enumerate().fuse(), Race::default());
+    let end = clock::earlier(deadline, context.and_then(Context::deadline));
+    loop {
+        if let Some(connection) = race.look() {
+            return Ok(connection);
         }
-        result
-    })?;
-    Ok(connection)
+        race.untried.extend(addresses.by_ref().take(LOOKAHEAD - race.untried.len()));
+        if race.attempts.is_empty() && race.untried.is_empty() {
+            return Err(race.error.map_or_else(no_address, |(_, error)| error));
+        }
+        context.map_or(Ok(()), check)?;
+        if race.next_at.is_none() || clock::has_passed(race.next_at) {
+            race.next_at = None;
+            if race.start_next(end) {
+                continue;
+            }
+        }
+        if clock::has_passed(deadline) {
+            return Err(io::Error::new(ErrorKind::TimedOut, "connection timed out"));
+        }
+        race.wait(clock::earlier(end, race.next_at), context)?;
+    }
 }
 
 pub(super) fn check(context: &Context) -> io::Result<()> {
     context.err().map_or(Ok(()), |error| Err(error.into()))
 }
 
-#[inline(never)]
-fn start(address: SocketAddr) -> io::Result<Connection> {
-    let socket = sys::nonblocking_socket(Domain::for_address(address), Type::STREAM)?;
-    match socket.connect(&address.into()) {
-        Err(error) if !sys::is_in_progress(&error) => Err(error),
-        _ => Ok(Descriptor::new(socket.into(), Flags::TCP)),
+/// Addresses come with their place in the caller's list.
+#[derive(Default)]
+struct Race {
+    untried: VecDeque<(usize, SocketAddr)>,
+    /// The oldest first.
+    attempts: VecDeque<Attempt>,
+    /// The next attempt does not start before this.
+    next_at: Option<Instant>,
+    error: Option<(usize, io::Error)>,
+}
+
+struct Attempt {
+    place: usize,
+    is_ipv4: bool,
+    connection: Connection,
+    /// From before the last look.
+    seen: Snapshot,
+    on_cancel: Option<CancelWaker>,
+}
+
+impl Race {
+    /// Returns the oldest attempt that has succeeded, and forgets those that have failed.
+    fn look(&mut self) -> Option<Connection> {
+        for _ in 0..self.attempts.len() {
+            let mut attempt = self.attempts.pop_front()?;
+            attempt.seen = snapshot(&attempt.connection);
+            match attempt.connection.with(is_connected) {
+                Ok(true) => return Some(attempt.connection),
+                Ok(false) => self.attempts.push_back(attempt),
+                Err(error) => self.fail(attempt.place, error),
+            }
+        }
+        None
+    }
+
+    fn fail(&mut self, place: usize, error: io::Error) {
+        self.next_at = None;
+        if self.error.as_ref().is_none_or(|(other, _)| *other < place) {
+            self.error = Some((place, error));
+        }
+    }
+
+    /// Returns false if no address is left. Beside a silent address, one of the other family is the best bet.
+    fn start_next(&mut self, end: Option<Instant>) -> bool {
+        let other_family = self.attempts.back().and_then(|silent| {
+            self.untried.iter().position(|(_, address)| address.is_ipv4() != silent.is_ipv4)
+        });
+        let Some((place, address)) = self.untried.remove(other_family.unwrap_or(0)) else { return false };
+        let mut started = start(address);
+        // Out of descriptors, the attempt that has been silent longest makes room.
+        if started.as_ref().is_err_and(sys::is_out_of_descriptors) && self.attempts.pop_front().is_some() {
+            started = start(address);
+        }
+        match started {
+            Ok(connection) => {
+                let (is_ipv4, seen) = (address.is_ipv4(), snapshot(&connection));
+                self.attempts.push_back(Attempt { place, is_ipv4, connection, seen, on_cancel: None });
+                self.next_at = (!self.untried.is_empty()).then(|| self.next_start(end));
+            }
+            Err(error) => self.fail(place, error),
+        }
+        true
+    }
+
+    /// With little time, the delay shrinks so that every address gets its turn.
+    fn next_start(&self, end: Option<Instant>) -> Instant {
+        let now = clock::now();
+        let share = end.map(|end| end.saturating_duration_since(now) / (self.untried.len() as u32 + 1));
+        now + share.map_or(DELAY.1, |share| share.clamp(DELAY.0, DELAY.1))
+    }
+
+    fn wait(&mut self, until: Option<Instant>, context: Option<&Context>) -> io::Result<()> {
+        if let Some((context, oldest)) = context.zip(self.attempts.front_mut()) {
+            let readiness = oldest.connection.gate().readiness();
+            oldest.on_cancel.get_or_insert_with(|| context.wake_on_cancel(readiness.waker()));
+        }
+        let interests = self.attempts.iter().map(|Attempt { connection, seen, .. }| Interest {
+            readiness: connection.gate().readiness(),
+            fd: connection.fd(),
+            direction: Direction::Write,
+            seen: *seen,
+        });
+        wait_any(&interests.collect::<Vec<_>>(), until)
     }
 }
 
-/// Gives `WouldBlock` while the handshake goes on.
-fn progress(stream: &TcpStream) -> io::Result<()> {
+fn snapshot(connection: &Connection) -> Snapshot {
+    connection.gate().readiness().snapshot(Direction::Write)
+}
+
+fn start(address: SocketAddr) -> io::Result<Connection> {
+    sys::unswitched(|| {
+        let socket = sys::nonblocking_socket(Domain::for_address(address), Type::STREAM)?;
+        match socket.connect(&address.into()) {
+            Err(error) if !sys::is_in_progress(&error) => Err(error),
+            _ => Ok(Descriptor::new(socket.into(), Flags::TCP)),
+        }
+    })
+}
+
+fn is_connected(stream: &TcpStream) -> io::Result<bool> {
     if stream.peer_addr().is_ok() {
-        return Ok(());
+        return Ok(true);
     }
-    Err(stream.take_error()?.unwrap_or_else(sys::would_block))
+    stream.take_error()?.map_or(Ok(false), Err)
 }

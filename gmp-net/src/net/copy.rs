@@ -1,16 +1,16 @@
 //! Joining two connections, as a proxy does.
 
-mod pools;
+mod buffers;
+mod ending;
 mod pump;
+mod side;
 
 use super::TcpStream;
 use super::unix::UnixStream;
 use crate::descriptor::{Descriptor, Stream};
-use pump::{Activity, pump};
-use socket2::SockRef;
+use ending::Ending;
+use side::{Activity, Side};
 use std::io;
-use std::net::Shutdown;
-use std::sync::OnceLock;
 
 /// A socket that [`copy_bidirectional`] accepts: a [`TcpStream`] or a [`UnixStream`]. It is sealed.
 #[expect(private_bounds, reason = "this seals the trait")]
@@ -38,12 +38,14 @@ impl Sealed for UnixStream {
 
 /// Copies from `a` to `b` and from `b` to `a` until both have ended, and returns those two byte counts.
 ///
-/// When one socket reaches its end, the other is shut down for writing and the opposite direction goes
-/// on. The first error shuts both sockets down altogether, and is returned.
+/// Each peer sees what it would on a direct connection. When one socket reaches its end, the other is shut down for
+/// writing and the opposite direction goes on. When one connection breaks, what had come from it is still delivered.
+/// Then the other is reset, and the error is returned. A peer that takes nothing for 3 s by then is not waited for.
 ///
 /// A read timeout is an idle timeout here: it gives `TimedOut` only once nothing has moved in either
 /// direction for that long. A write timeout gives `TimedOut` when a peer takes nothing for that long.
-/// Deadlines and `close` apply as usual, and the sockets should not be in non-blocking mode.
+/// Those, `close`, a deadline and a context shut both sockets down at once. The sockets should not be in
+/// non-blocking mode.
 ///
 /// One direction runs on a second goroutine, or on a second thread if the caller is a plain thread. An
 /// idle pair holds no buffer. On Linux, bulk TCP traffic goes through `splice(2)`.
@@ -59,48 +61,39 @@ impl Sealed for UnixStream {
 /// # std::io::Result::Ok(())
 /// ```
 pub fn copy_bidirectional(a: &impl StreamSocket, b: &impl StreamSocket) -> io::Result<(u64, u64)> {
-    let (a, b) = (a.descriptor(), b.descriptor());
-    let (activity, first_error) = (Activity::new(a.gate(), b.gate()), OnceLock::new());
-    let fail = |error| {
-        if first_error.set(error).is_ok() {
-            _ = a.with(|io| SockRef::from(io).shutdown(Shutdown::Both));
-            _ = b.with(|io| SockRef::from(io).shutdown(Shutdown::Both));
-        }
-    };
-    let (there, back) = (Duty(Some(&fail)), Duty(Some(&fail)));
-    let counts = side_by_side(|| there.report(pump(a, b, &activity)), || back.report(pump(b, a, &activity)));
-    first_error.into_inner().map_or(counts, Err)
+    let (a, b) = (&Side::new(a.descriptor()), &Side::new(b.descriptor()));
+    let (activity, ending) = (&Activity::new(a.socket.gate(), b.socket.gate()), &Ending::default());
+    let stop =
+        || ending.stop(io::Error::new(io::ErrorKind::OutOfMemory, "no stack or thread to copy with"), a, b);
+    let (there, back) = (UnlessFinished(Some(&stop)), UnlessFinished(Some(&stop)));
+    side_by_side(|| there.run(|| ending.copy(a, b, activity)), || back.run(|| ending.copy(b, a, activity)))?;
+    ending.take_error().map_or(Ok((a.copied(), b.copied())), Err)
 }
 
-/// One direction's duty to end the other if it fails, which includes never getting to run.
-struct Duty<'a, F: Fn(io::Error)>(Option<&'a F>);
+/// Calls a function if a direction panics or never gets to run, so that the other does not wait for ever.
+struct UnlessFinished<'a, F: Fn()>(Option<&'a F>);
 
-impl<F: Fn(io::Error)> Duty<'_, F> {
-    fn report(mut self, result: io::Result<u64>) -> u64 {
-        match (result, self.0.take()) {
-            (Err(error), Some(fail)) => {
-                fail(error);
-                0
-            }
-            (result, _) => result.unwrap_or(0),
-        }
+impl<F: Fn()> UnlessFinished<'_, F> {
+    fn run(mut self, direction: impl FnOnce()) {
+        direction();
+        self.0 = None;
     }
 }
 
-impl<F: Fn(io::Error)> Drop for Duty<'_, F> {
+impl<F: Fn()> Drop for UnlessFinished<'_, F> {
     fn drop(&mut self) {
-        if let Some(fail) = self.0 {
-            fail(io::Error::new(io::ErrorKind::OutOfMemory, "no stack or thread to copy with"));
-        }
+        self.0.inspect(|stop| stop());
     }
 }
 
 /// A plain thread gets another thread, since only a spawn by the user may start the default runtime.
-fn side_by_side(here: impl FnOnce() -> u64, beside: impl FnOnce() -> u64 + Send) -> io::Result<(u64, u64)> {
+fn side_by_side(here: impl FnOnce(), beside: impl FnOnce() + Send) -> io::Result<()> {
     if gmp_core::in_goroutine() {
         gmp_core::scope(|scope| {
             let other = gmp_core::SpawnOptions::default().spawn_scoped(scope, beside)?;
-            Ok((here(), other.join().unwrap_or(0)))
+            here();
+            _ = other.join();
+            Ok(())
         })
     } else {
         on_two_threads(here, beside)
@@ -108,9 +101,11 @@ fn side_by_side(here: impl FnOnce() -> u64, beside: impl FnOnce() -> u64 + Send)
 }
 
 #[inline(never)]
-fn on_two_threads(here: impl FnOnce() -> u64, beside: impl FnOnce() -> u64 + Send) -> io::Result<(u64, u64)> {
+fn on_two_threads(here: impl FnOnce(), beside: impl FnOnce() + Send) -> io::Result<()> {
     std::thread::scope(|scope| {
         let other = std::thread::Builder::new().spawn_scoped(scope, beside)?;
-        Ok((here(), other.join().unwrap_or(0)))
+        here();
+        _ = other.join();
+        Ok(())
     })
 }

@@ -13,7 +13,7 @@ macro_rules! forward {
 /// What every descriptor has.
 macro_rules! descriptor_methods {
     () => {
-        /// Makes another handle, which shares this one's descriptor, mode, timeouts and deadline.
+        /// Makes another handle, which shares this one's descriptor, mode, timeouts, deadlines and context.
         ///
         /// The descriptor is closed when the last handle is dropped.
         pub fn try_clone(&self) -> std::io::Result<Self> {
@@ -27,11 +27,42 @@ macro_rules! descriptor_methods {
             Ok(())
         }
 
-        /// From `deadline` on, every call that can wait gives `TimedOut`, parked ones included.
+        /// Sets both [`set_read_deadline`](Self::set_read_deadline) and
+        /// [`set_write_deadline`](Self::set_write_deadline).
+        pub fn set_deadline(&self, deadline: Option<std::time::Instant>) -> std::io::Result<()> {
+            self.0.set_deadline(&[gmp_core::io::Direction::Read, gmp_core::io::Direction::Write], deadline)
+        }
+
+        /// From `deadline` on, every call that receives or accepts gives `TimedOut`, parked ones included.
         ///
         /// The deadline holds for all clones, until it is moved or cleared with `None`.
-        pub fn set_deadline(&self, deadline: Option<std::time::Instant>) -> std::io::Result<()> {
-            self.0.gate().set_deadline(deadline)
+        pub fn set_read_deadline(&self, deadline: Option<std::time::Instant>) -> std::io::Result<()> {
+            self.0.set_deadline(&[gmp_core::io::Direction::Read], deadline)
+        }
+
+        /// From `deadline` on, every call that sends gives `TimedOut`, parked ones included.
+        ///
+        /// The deadline holds for all clones, until it is moved or cleared with `None`.
+        pub fn set_write_deadline(&self, deadline: Option<std::time::Instant>) -> std::io::Result<()> {
+            self.0.set_deadline(&[gmp_core::io::Direction::Write], deadline)
+        }
+
+        /// Once `context` ends, every call that can wait fails, parked ones included. This takes no goroutine.
+        ///
+        /// The error wraps the `ContextError`, and its kind is `TimedOut` for a deadline and `Other` for a
+        /// cancellation. The context holds for all clones, until it is replaced. After `None` calls work again.
+        /// See the [example](crate::net#cancellation).
+        pub fn set_context(&self, context: Option<&gmp_sync::sync::Context>) {
+            self.0.set_context(context);
+        }
+
+        /// A channel for `select!`, which is ready when a read or an `accept` would not wait.
+        ///
+        /// That includes the end of the stream, an error, `close`, a passed deadline and an ended context. It may be
+        /// kept, and used again after each read. If several callers read, another may get there first.
+        /// Outside any runtime this starts the default one. See the [example](crate::net#cancellation).
+        pub fn readable(&self) -> gmp_sync::chan::Receiver<()> {
+            self.0.readable()
         }
 
         /// Closes this and all its clones. Parked and later calls give `NotConnected`.

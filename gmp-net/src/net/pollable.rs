@@ -1,9 +1,12 @@
-use crate::descriptor::{Descriptor, Flags, Io, Stream};
-use crate::sys::{self, unswitched};
+mod open_file;
+
+use crate::descriptor::{Descriptor, Flags};
+use crate::sys::unswitched;
 use gmp_core::io::Direction;
+use open_file::OpenFile;
 use std::fs::File;
-use std::io::{self, ErrorKind, IoSlice, IoSliceMut, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 /// A pipe, terminal or other descriptor whose reads and writes park the goroutine, as a socket's do.
@@ -21,45 +24,18 @@ use std::time::Duration;
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Debug)]
-pub struct Pollable(pub(crate) Descriptor<File>);
-
-impl Io for File {}
-
-impl Stream for File {
-    fn receive(mut self: &Self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read(buf)
-    }
-
-    fn receive_uninit(&self, buf: &mut [std::mem::MaybeUninit<u8>]) -> io::Result<usize> {
-        sys::read_uninit(self.as_fd(), buf)
-    }
-
-    fn receive_vectored(mut self: &Self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.read_vectored(bufs)
-    }
-
-    fn send(mut self: &Self, buf: &[u8]) -> io::Result<usize> {
-        self.write(buf)
-    }
-
-    fn send_vectored(mut self: &Self, bufs: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.write_vectored(bufs)
-    }
-}
+pub struct Pollable(pub(crate) Descriptor<OpenFile>);
 
 impl Pollable {
     /// Takes over `fd`. A regular file is accepted, and is always ready.
     ///
-    /// This sets `O_NONBLOCK` until the last clone is dropped or closed. Duplicates of the descriptor
-    /// share that flag, and a terminal's standard input and output are usually duplicates.
+    /// A file that the process has inherited, such as its standard input, keeps its flags, so other programs find
+    /// it as it was however this one ends. Any other has `O_NONBLOCK` until the last clone is dropped or closed, and
+    /// duplicates of its descriptor share that flag.
     pub fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
         let file = File::from(fd.into());
-        let mut flags = Flags::EXPOSED;
-        if !unswitched(|| sys::is_nonblocking(file.as_fd()))? {
-            unswitched(|| sys::set_nonblocking(file.as_fd(), true))?;
-            flags = flags | Flags::WAS_BLOCKING;
-        }
-        Ok(Self(Descriptor::new(file, flags)))
+        let (file, flags) = unswitched(|| OpenFile::new(file))?;
+        Ok(Self(Descriptor::new(file, flags | Flags::EXPOSED)))
     }
 
     /// Limits how long one read waits, after which it gives `WouldBlock`. Zero is `InvalidInput`.

@@ -1,6 +1,6 @@
 use super::{TcpStream, resolve};
 use crate::descriptor::{Descriptor, Flags, Io};
-use crate::sys::{self, unswitched};
+use crate::sys;
 use gmp_core::io::Direction;
 use std::io::{self, ErrorKind};
 use std::net::{self, SocketAddr, ToSocketAddrs};
@@ -34,7 +34,9 @@ impl TcpListener {
     ///
     /// The backlog is the longest that the system allows (`somaxconn`), where std's is 128.
     pub fn bind<A: ToSocketAddrs>(addr: A) -> io::Result<Self> {
-        let socket = resolve::first_that_works(addr, |address| unswitched(|| sys::tcp_listener(address)))?;
+        let socket = resolve::first_that_works(resolve::resolve(&addr)?, |address| {
+            sys::call(|| sys::tcp_listener(address))
+        })?;
         Ok(Self(Descriptor::new(socket.into(), Flags::TCP | Flags::LISTENING)))
     }
 

@@ -1,8 +1,7 @@
 use super::{connect, resolve};
-use crate::descriptor::{Descriptor, Io, Stream};
-use crate::sys;
+use crate::descriptor::{Descriptor, Flags, Gate, Io, Stream};
+use crate::{clock, sys};
 use gmp_core::io::Direction;
-use gmp_core::parking;
 use gmp_sync::sync::Context;
 use std::io::{self, ErrorKind};
 use std::net::{self, Shutdown, SocketAddr, ToSocketAddrs};
@@ -31,12 +30,16 @@ impl Io for net::TcpStream {
     const NEVER_BLOCKS: bool = sys::DONTWAIT_SUFFICES;
 }
 
-impl Stream for net::TcpStream {}
+impl Stream for net::TcpStream {
+    const IS_TCP: bool = true;
+}
 
 impl TcpStream {
     /// Connects to the first of the addresses that answers, or gives the last one's error.
+    ///
+    /// They are tried in order. While one stays silent, the next is tried beside it every 250 ms.
     pub fn connect<A: ToSocketAddrs>(addr: A) -> io::Result<Self> {
-        resolve::first_that_works(addr, |address| connect::until(address, None)).map(Self)
+        connect::connect(resolve::resolve(&addr)?, None, None).map(Self)
     }
 
     /// Connects, or gives `TimedOut` after `timeout`. Zero is `InvalidInput`.
@@ -44,14 +47,14 @@ impl TcpStream {
         if timeout.is_zero() {
             return Err(io::Error::new(ErrorKind::InvalidInput, "a timeout cannot be zero"));
         }
-        connect::until(*addr, parking::deadline_after(timeout)).map(Self)
+        connect::connect(std::iter::once(*addr), clock::after(timeout), None).map(Self)
     }
 
     /// Like [`connect`](Self::connect), and gives up when `context` ends.
     ///
     /// The error then wraps the `ContextError`, and its kind is `TimedOut` for a deadline and `Other` for
-    /// a cancellation. The system's resolver cannot be interrupted, so a lookup under way finishes first.
-    /// Once connected, the stream has nothing more to do with the context.
+    /// a cancellation. That covers the lookup of a name too, and with little time the attempts
+    /// follow each other sooner. Once connected, the stream has nothing more to do with the context.
     ///
     /// ```
     /// # mod gmp { pub use gmp_net::*; pub use gmp_sync::*; }
@@ -67,7 +70,11 @@ impl TcpStream {
     /// ```
     pub fn connect_context<A: ToSocketAddrs>(context: &Context, addr: A) -> io::Result<Self> {
         connect::check(context)?;
-        resolve::first_that_works(addr, |address| connect::in_context(address, context)).map(Self)
+        let gate = Gate::new(Flags::NONE);
+        if sys::host_name(&addr).is_some() {
+            gate.set_context(Some(context));
+        }
+        connect::connect(resolve::resolve_within(&addr, &gate)?, None, Some(context)).map(Self)
     }
 
     /// Waits for data, and copies it without taking it from the stream.

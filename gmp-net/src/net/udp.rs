@@ -1,6 +1,6 @@
 use super::resolve;
 use crate::descriptor::{Descriptor, Io};
-use crate::sys::unswitched;
+use crate::sys;
 use gmp_core::io::Direction::{Read, Write};
 use std::io;
 use std::net::{self, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -23,13 +23,16 @@ impl Io for net::UdpSocket {}
 impl UdpSocket {
     /// Binds to the first of the addresses that can be bound. Port 0 asks for any free port.
     pub fn bind<A: ToSocketAddrs>(addr: A) -> io::Result<Self> {
-        let socket = resolve::first_that_works(addr, |address| unswitched(|| net::UdpSocket::bind(address)))?;
+        let socket = resolve::first_that_works(resolve::resolve(&addr)?, |address| {
+            sys::call(|| net::UdpSocket::bind(address))
+        })?;
         Descriptor::fresh(socket).map(Self)
     }
 
     /// Chooses the peer that `send` sends to, and from then on receives from no other.
     pub fn connect<A: ToSocketAddrs>(&self, addr: A) -> io::Result<()> {
-        resolve::first_that_works(addr, |address| self.0.with(|io| io.connect(address)))
+        let addresses = resolve::resolve_within(&addr, self.0.gate())?;
+        resolve::first_that_works(addresses, |address| self.0.with(|io| io.connect(address)))
     }
 
     /// Waits for a datagram, and returns its length and sender. What does not fit in `buf` is lost.
@@ -44,7 +47,8 @@ impl UdpSocket {
 
     /// Sends one datagram to the first of the addresses.
     pub fn send_to<A: ToSocketAddrs>(&self, buf: &[u8], addr: A) -> io::Result<usize> {
-        let address = resolve::resolve(&addr)?.next().ok_or_else(resolve::no_address)?;
+        let address =
+            resolve::resolve_within(&addr, self.0.gate())?.next().ok_or_else(resolve::no_address)?;
         self.0.retry(Write, |io| io.send_to(buf, address))
     }
 

@@ -1,6 +1,6 @@
 //! macOS: the same operations as on Linux, in more calls. The invariants are the parent module's.
 
-use super::checked;
+use super::wrapper::checked;
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -11,7 +11,28 @@ pub(super) use libc::{recv as raw_recv, send as raw_send};
 /// A send waits for buffer space unless the descriptor has `O_NONBLOCK`.
 pub(crate) const DONTWAIT_SUFFICES: bool = false;
 
-pub(crate) const SHORT_READ_DRAINS: bool = false;
+/// TCP is not Linux's, so a short read is not taken to have emptied the receive queue.
+pub(crate) fn is_native_tcp() -> bool {
+    false
+}
+
+/// A copy never resets a connection here, so it need not wait for acknowledgements.
+pub(crate) fn unacknowledged(_: BorrowedFd<'_>) -> usize {
+    0
+}
+
+pub(crate) fn reset(_: BorrowedFd<'_>) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// Opening `/dev/fd/N` gives a duplicate here, which shares the flags.
+pub(crate) fn reopen_nonblocking(_: &std::fs::File, _: bool) -> Option<std::fs::File> {
+    None
+}
+
+pub(crate) fn abstract_name(_: &SocketAddr) -> Option<&[u8]> {
+    None
+}
 
 /// std and socket2 set `SO_NOSIGPIPE` on each socket instead of passing a flag.
 pub(super) const SEND_FLAGS: libc::c_int = libc::MSG_DONTWAIT;
@@ -34,8 +55,8 @@ pub(crate) fn report_remainder(_: BorrowedFd<'_>, _: bool) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn recv_with_remainder(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<(usize, bool)> {
-    super::recv(fd, buf).map(|count| (count, false))
+pub(crate) fn recv_with_remainder(_: BorrowedFd<'_>, _: &mut [u8]) -> io::Result<(usize, bool)> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// A receive reports the shutdown itself here.
@@ -58,10 +79,6 @@ pub(crate) fn watch_full_receiver(_: &SocketAddr) -> io::Result<Option<UnixDatag
 pub(crate) enum Pipe {}
 
 impl Pipe {
-    pub fn is_usable() -> bool {
-        false
-    }
-
     pub fn new() -> io::Result<Self> {
         Err(io::ErrorKind::Unsupported.into())
     }
@@ -70,12 +87,11 @@ impl Pipe {
         match *self {}
     }
 
+    pub fn read_into(&self, _: &mut Vec<u8>) -> io::Result<()> {
+        match *self {}
+    }
+
     pub fn empty_into(&self, _: BorrowedFd<'_>, _: usize) -> io::Result<usize> {
         match *self {}
     }
-}
-
-pub(super) fn errno_location() -> *mut libc::c_int {
-    // SAFETY: no preconditions, so no invariant is needed.
-    unsafe { libc::__error() }
 }

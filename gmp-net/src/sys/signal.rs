@@ -5,14 +5,23 @@
 //! replaced, so libraries that installed theirs earlier keep working. One that installs its handler
 //! later may call ours in the same way; ours then stays where it is.
 //!
+//! A forked child inherits the handler, but not the thread that forwards signals. Until the child asks for a signal
+//! itself, that signal does there what it did before the handler was installed.
+//!
 //! # Invariants
 //!
-//! 1. The handler uses only atomics and `write`, which are async-signal-safe, and leaves errno alone.
+//! 1. The handler uses only atomics, `write`, `sigaction` and `raise`, which are async-signal-safe, and leaves errno alone.
 //! 2. The pipe is never closed, so a late handler cannot write to a reused descriptor.
 //! 3. `Slot::earlier` is null or points to a leaked, never modified action that the kernel reported.
 //! 4. All zeros is a valid `sigaction`, and the kernel is given references to whole ones.
 
-use super::{checked, errno_location, set_nonblocking};
+use super::file::set_nonblocking;
+use super::per_process::PerProcess;
+use super::wrapper::checked;
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno_location;
+#[cfg(not(target_os = "linux"))]
+use libc::__error as errno_location;
 use libc::{c_int, c_void, sigaction, siginfo_t};
 use std::io::{self, PipeReader, PipeWriter, Read};
 use std::os::fd::{AsFd, AsRawFd};
@@ -30,7 +39,18 @@ struct Slot {
 
 static SLOTS: [Slot; LIMIT] =
     [const { Slot { pending: AtomicBool::new(false), earlier: AtomicPtr::new(ptr::null_mut()) } }; LIMIT];
-static PIPE: OnceLock<(PipeReader, PipeWriter)> = OnceLock::new();
+static INBOX: PerProcess<Inbox> = PerProcess::new();
+
+/// How the handler reaches one process's forwarding thread.
+struct Inbox {
+    pipe: OnceLock<(PipeReader, PipeWriter)>,
+    /// The signals that this process has ever asked for.
+    asked_for: [AtomicBool; LIMIT],
+}
+
+fn pipe() -> Option<&'static (PipeReader, PipeWriter)> {
+    INBOX.get()?.pipe.get()
+}
 
 /// Which signals reach our handler. There is one, under a lock.
 pub(crate) struct Handlers {
@@ -44,7 +64,7 @@ impl Handlers {
 
     /// Starts catching `signal`, which is below `LIMIT`.
     pub fn install(&mut self, signal: c_int) -> io::Result<()> {
-        open_pipe()?;
+        open_inbox()?.asked_for[signal as usize].store(true, SeqCst);
         let (slot, current) = (&SLOTS[signal as usize], swap_action(signal, None)?);
         slot.pending.store(false, SeqCst);
         if current.sa_sigaction == our_handler() || self.installed[signal as usize] && is_function(&current) {
@@ -82,7 +102,7 @@ impl Slot {
 
 /// Blocks this thread until a signal has been caught or `ring` called.
 pub(crate) fn wait() {
-    if let Some((reader, _)) = PIPE.get() {
+    if let Some((reader, _)) = pipe() {
         // The only possible error is an interruption, after which the caller looks anyway.
         _ = (&*reader).read(&mut [0; 256]);
     }
@@ -90,7 +110,7 @@ pub(crate) fn wait() {
 
 /// Ends the current or the next `wait`.
 pub(crate) fn ring() {
-    if let Some((_, writer)) = PIPE.get() {
+    if let Some((_, writer)) = pipe() {
         // SAFETY: invariant 2. If the pipe is full, the reader will wake without this byte.
         unsafe { libc::write(writer.as_raw_fd(), [0u8].as_ptr().cast(), 1) };
     }
@@ -106,16 +126,17 @@ pub(super) fn is_ignored(signal: c_int) -> bool {
     swap_action(signal, None).is_ok_and(|action| action.sa_sigaction == libc::SIG_IGN)
 }
 
-fn open_pipe() -> io::Result<()> {
-    if PIPE.get().is_none() {
+fn open_inbox() -> io::Result<&'static Inbox> {
+    let new = || Inbox { pipe: OnceLock::new(), asked_for: [const { AtomicBool::new(false) }; LIMIT] };
+    let inbox = INBOX.get_or_init(new);
+    if inbox.pipe.get().is_none() {
         let (reader, writer) = io::pipe()?;
         set_nonblocking(writer.as_fd(), true)?;
-        _ = PIPE.set((reader, writer));
+        _ = inbox.pipe.set((reader, writer));
     }
-    Ok(())
+    Ok(inbox)
 }
 
-/// Returns the action that `signal` had, and gives it `new` if there is one.
 fn swap_action(signal: c_int, new: Option<&sigaction>) -> io::Result<sigaction> {
     // SAFETY: invariant 4. `new` is our handler (invariant 1) or what was there before (invariant 3).
     unsafe {
@@ -147,8 +168,16 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
     let Some(slot) = SLOTS.get(signal as usize) else { return };
     // SAFETY: invariant 1. The pointer is to this thread's errno.
     let errno = unsafe { errno_location().read() };
-    slot.pending.store(true, SeqCst);
-    ring();
+    if INBOX.get().is_some_and(|inbox| inbox.asked_for[signal as usize].load(SeqCst)) {
+        slot.pending.store(true, SeqCst);
+        ring();
+    } else if slot.earlier().is_some_and(|earlier| earlier.sa_sigaction == libc::SIG_DFL)
+        && swap_action(signal, None).is_ok_and(|current| current.sa_sigaction == our_handler())
+    {
+        _ = swap_action(signal, slot.earlier());
+        // SAFETY: invariant 1. The signal is blocked here, so it takes effect as the handler returns.
+        unsafe { libc::raise(signal) };
+    }
     if let Some(earlier) = slot.earlier().filter(|earlier| is_function(earlier)) {
         let function = earlier.sa_sigaction as *const ();
         // SAFETY: invariant 3: it was installed as a handler, with the signature that its flag gives.

@@ -118,6 +118,16 @@ pub(crate) mod private {
     pub use super::select::macros::no_arm;
     use super::{Options, Receiver, Sender};
 
+    /// Whether `try_send` succeeds. This never switches goroutines, so a waker may call it.
+    pub fn send_now<T>(sender: &Sender<T>, message: T) -> bool {
+        sender.offer(message).is_ok()
+    }
+
+    /// What `try_recv` gives. This never switches goroutines, so a waker may call it.
+    pub fn recv_now<T>(receiver: &Receiver<T>) -> Option<T> {
+        receiver.poll(false).ok()
+    }
+
     /// Like [`bounded`](super::bounded), and whoever drops the last receiver calls `hook`, holding no lock.
     #[track_caller]
     pub fn bounded_with_drop_hook<T>(

@@ -237,7 +237,7 @@ pub fn descriptors(log: &mut Log) {
 pub fn ipv6(log: &mut Log) {
     let listener = TcpListener::bind("[::1]:0");
     log.result(listener.as_ref().map(drop).map_err(|error| error.kind().into()));
-    let Ok(listener) = listener else { return };
+    let Ok(listener) = listener else { return crate::util::skip("this host has no IPv6 loopback") };
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let (mut server, peer) = listener.accept().unwrap();
     log.value((peer.ip(), peer == client.local_addr().unwrap()));

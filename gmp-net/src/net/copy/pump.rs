@@ -3,136 +3,151 @@
 //! Small messages are fastest through a buffer, and bulk through `splice`. So every burst starts with a
 //! buffered read, and if that fills the buffer, the rest of the burst is spliced. Only buffered reads
 //! wait or find the end of the stream: `splice` also stops at an urgent mark, and cannot pass it.
+//!
+//! A sandbox or a kind of socket may refuse `splice` at any call. The direction then goes on through its buffer.
 
-use super::pools::{self, BUFFER_SIZE, Pipes};
-use crate::descriptor::{AtomicInstant, Descriptor, Flags, Gate, Limit, Received, Stream};
-use crate::sys::{self, Pipe, unswitched};
+use super::buffers::{BUFFER_SIZE, Buffer, CountedPipe};
+use super::side::{Activity, Side, is_broken};
+use crate::descriptor::{Descriptor, Flags, Gate, Limit, Received, Stream};
+use crate::{clock, sys};
 use gmp_core::io::Direction;
-use socket2::SockRef;
 use std::io::{self, ErrorKind};
-use std::net::Shutdown;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-/// When bytes last moved in either direction. It is kept only if a socket has a read timeout.
-pub(super) struct Activity(Option<AtomicInstant>);
+/// A direction closes its pipe when it has carried no bulk for this long.
+const PIPE_KEPT: Duration = Duration::from_millis(100);
 
-impl Activity {
-    pub fn new(a: &Gate, b: &Gate) -> Self {
-        let activity =
-            Self(a.timeout(Direction::Read).or(b.timeout(Direction::Read)).map(|_| AtomicInstant::none()));
-        activity.note();
-        activity
-    }
-
-    fn note(&self) {
-        if let Some(last) = &self.0 {
-            last.set(Some(unswitched(Instant::now)));
-        }
-    }
-
-    /// When a reader of `gate` gives up, unless something moves before then.
-    fn idle_at(&self, gate: &Gate) -> Option<Instant> {
-        self.0.as_ref()?.get()?.checked_add(gate.timeout(Direction::Read)?)
-    }
+/// Which socket an error came from.
+pub(super) enum Failure {
+    Source(io::Error),
+    Sink(io::Error),
 }
 
-/// Copies until `from` ends, passes the end on, and returns the number of bytes.
-pub(super) fn pump(
-    from: &Descriptor<impl Stream>,
-    to: &Descriptor<impl Stream>,
-    activity: &Activity,
-) -> io::Result<u64> {
-    let (mut total, mut pipes) = (0, None);
-    loop {
-        let buffer = receive(from, activity)?;
-        let count = buffer.len();
-        let sent = send(to, count, activity, |done| sys::send(to.fd(), &buffer[done..]));
-        pools::return_buffer(buffer);
-        sent?;
-        total += count as u64;
-        if count == 0 {
-            return pass_end_on(to).map(|()| total);
-        }
-        if count == BUFFER_SIZE
-            && can_splice(from.gate())
-            && can_splice(to.gate())
-            && let Some(pipes) = pipes.get_or_insert_with(Pipes::shared)
-            && let Some(pipe) = pipes.lend()
-        {
-            let spliced = splice_burst(from, to, &pipe, activity);
-            pipes.take_back(spliced.is_ok().then_some(pipe));
-            total += spliced?;
-        }
-    }
+pub(super) struct Pump<'a, S: Stream, D: Stream> {
+    from: &'a Side<'a, S>,
+    to: &'a Side<'a, D>,
+    activity: &'a Activity,
+    /// An empty pipe, and when it is to be closed.
+    pipe: Option<(CountedPipe, Instant)>,
+    splice_is_refused: bool,
 }
 
-/// Waits, holding no buffer, and returns the next bytes, or none at the end of the stream.
-fn receive(from: &Descriptor<impl Stream>, activity: &Activity) -> io::Result<Vec<u8>> {
-    let mut received = Vec::new();
-    loop {
-        let idle_at = activity.idle_at(from.gate());
-        let result = from.read_with(Limit::Until(idle_at), |_| {
-            received = pools::take_buffer();
-            sys::recv_into_vec(from.fd(), &mut received)
-                .map(|count| Received::new(count, BUFFER_SIZE))
-                .inspect_err(|_| pools::return_buffer(std::mem::take(&mut received)))
+impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
+    pub fn new(from: &'a Side<'a, S>, to: &'a Side<'a, D>, activity: &'a Activity) -> Self {
+        Self { from, to, activity, pipe: None, splice_is_refused: false }
+    }
+
+    /// Copies until a read finds the end of the stream.
+    pub fn run(mut self) -> Result<(), Failure> {
+        loop {
+            let buffer = self.receive().map_err(Failure::Source)?;
+            let count = buffer.len();
+            self.send_buffer(buffer)?;
+            match count {
+                0 => return Ok(()),
+                BUFFER_SIZE => self.splice_burst()?,
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns the next bytes, or none at the end of the stream.
+    fn receive(&mut self) -> io::Result<Buffer> {
+        let gate = self.from.socket.gate();
+        loop {
+            self.pipe.take_if(|(_, until)| clock::has_passed(Some(*until)));
+            let until =
+                clock::earlier(self.activity.idle_at(gate), self.pipe.as_ref().map(|(_, until)| *until));
+            match receive(self.from.socket, until) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result,
+            }
+            if clock::has_passed(self.activity.idle_at(gate)) {
+                return Err(io::Error::new(ErrorKind::TimedOut, "the connection was idle for too long"));
+            }
+        }
+    }
+
+    fn send_buffer(&self, buffer: Buffer) -> Result<(), Failure> {
+        self.send(buffer.len(), |done| sys::send(self.to.socket.fd(), &buffer[done..])).map_err(Failure::Sink)
+    }
+
+    fn send(&self, count: usize, mut transfer: impl FnMut(usize) -> io::Result<usize>) -> io::Result<()> {
+        let result = self.to.socket.write_all_with(count, |_, done| {
+            let sent = self.to.write(|| transfer(done))?;
+            self.from.count(sent);
+            self.activity.note();
+            Ok(sent)
         });
         match result {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                if activity.idle_at(from.gate()) == idle_at {
-                    return Err(io::Error::new(ErrorKind::TimedOut, "the connection was idle for too long"));
-                }
+            Err(error)
+                if error.kind() == ErrorKind::WouldBlock
+                    && !self.to.socket.gate().has(Flags::NONBLOCKING) =>
+            {
+                Err(io::Error::new(ErrorKind::TimedOut, "the peer has stopped reading"))
             }
-            result => return result.map(|_| received),
+            result => result,
         }
     }
-}
 
-fn send(
-    to: &Descriptor<impl Stream>,
-    count: usize,
-    activity: &Activity,
-    mut transfer: impl FnMut(usize) -> io::Result<usize>,
-) -> io::Result<()> {
-    match to.write_all_with(count, |_, done| transfer(done).inspect(|_| activity.note())) {
-        Err(error) if error.kind() == ErrorKind::WouldBlock && !to.gate().has(Flags::NONBLOCKING) => {
-            Err(io::Error::new(ErrorKind::TimedOut, "the peer has stopped reading"))
+    /// Moves what the source has ready, if `splice` can be used.
+    fn splice_burst(&mut self) -> Result<(), Failure> {
+        let Some(pipe) = self.take_pipe() else { return Ok(()) };
+        let (from, to) = (self.from.socket, self.to.socket);
+        loop {
+            from.gate().check(Direction::Read).map_err(Failure::Source)?;
+            let count = match from.with(|_| pipe.fill_from(from.fd())) {
+                Ok(0) => break,
+                Ok(count) => count,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return self.refuse(error).map_err(Failure::Source),
+            };
+            let end = self.from.copied() + count as u64;
+            if let Err(error) = self.send(count, |done| pipe.empty_into(to.fd(), count - done)) {
+                self.refuse(error).map_err(Failure::Sink)?;
+                return self.empty_through_buffer(&pipe, end);
+            }
         }
-        result => result,
+        self.pipe = Some((pipe, clock::now() + PIPE_KEPT));
+        Ok(())
+    }
+
+    fn take_pipe(&mut self) -> Option<CountedPipe> {
+        // `splice` has no `MSG_DONTWAIT`.
+        let suits = |gate: &Gate| gate.flags() & (Flags::TCP | Flags::MAY_BLOCK) == Flags::TCP;
+        if self.splice_is_refused || !suits(self.from.socket.gate()) || !suits(self.to.socket.gate()) {
+            return None;
+        }
+        let kept = self.pipe.take().map(|(pipe, _)| pipe);
+        kept.or_else(|| CountedPipe::open().inspect_err(|_| self.splice_is_refused = true).ok()?)
+    }
+
+    /// Gives up `splice` if `error` is its own, and otherwise returns the error.
+    fn refuse(&mut self, error: io::Error) -> io::Result<()> {
+        self.splice_is_refused =
+            error.raw_os_error().is_some() && error.kind() != ErrorKind::WouldBlock && !is_broken(&error);
+        if self.splice_is_refused { Ok(()) } else { Err(error) }
+    }
+
+    /// Sends what is left in `pipe`, which brings the count of copied bytes to `end`.
+    fn empty_through_buffer(&self, pipe: &CountedPipe, end: u64) -> Result<(), Failure> {
+        while self.from.copied() < end {
+            let mut buffer = Buffer::take();
+            sys::call(|| pipe.read_into(&mut buffer)).map_err(Failure::Sink)?;
+            self.send_buffer(buffer)?;
+        }
+        Ok(())
     }
 }
 
-/// `splice` has no `MSG_DONTWAIT`.
-fn can_splice(gate: &Gate) -> bool {
-    gate.flags() & (Flags::TCP | Flags::MAY_BLOCK) == Flags::TCP
-}
-
-/// Moves what `from` has ready. On success the pipe is empty again.
-fn splice_burst(
-    from: &Descriptor<impl Stream>,
-    to: &Descriptor<impl Stream>,
-    pipe: &Pipe,
-    activity: &Activity,
-) -> io::Result<u64> {
-    let mut total = 0;
-    loop {
-        from.gate().check()?;
-        let count = match from.with(|_| pipe.fill_from(from.fd())) {
-            Ok(0) => return Ok(total),
-            Ok(count) => count,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(total),
-            Err(error) => return Err(error),
-        };
-        send(to, count, activity, |done| pipe.empty_into(to.fd(), count - done))?;
-        total += count as u64;
-    }
-}
-
-fn pass_end_on(to: &Descriptor<impl Stream>) -> io::Result<()> {
-    to.gate().check_open()?;
-    match to.with(|io| SockRef::from(io).shutdown(Shutdown::Write)) {
-        // The peer has gone already. If that was a failure, the direction that reads from it says so.
-        Err(error) if error.kind() == ErrorKind::NotConnected => Ok(()),
-        result => result,
-    }
+/// Waits, holding no buffer, for the next bytes. Gives `WouldBlock` at `until`.
+pub(super) fn receive(from: &Descriptor<impl Stream>, until: Option<Instant>) -> io::Result<Buffer> {
+    let mut received = None;
+    from.read_with(Limit::Until(until), |_| {
+        let mut buffer = Buffer::take();
+        let count = sys::recv_into_vec(from.fd(), &mut buffer)?;
+        received = Some(buffer);
+        Ok(Received::new(count, BUFFER_SIZE))
+    })?;
+    Ok(received.expect("a read that succeeds has a buffer"))
 }

@@ -1,7 +1,6 @@
-use crate::descriptor::{Descriptor, Flags, Io, Limit};
-use crate::sys::{self, unswitched};
+use crate::descriptor::{Call, Descriptor, Flags, Io, Limit};
+use crate::sys;
 use gmp_core::io::Direction::{Read, Write};
-use gmp_core::parking;
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
@@ -24,22 +23,22 @@ impl Io for net::UnixDatagram {}
 impl UnixDatagram {
     /// Creates a socket file at `path` and receives there. Nothing removes the file afterwards.
     pub fn bind<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        Self::new(unswitched(|| net::UnixDatagram::bind(path))?)
+        Self::new(sys::call(|| net::UnixDatagram::bind(&path))?)
     }
 
     /// Receives at an address, which may be an abstract one.
     pub fn bind_addr(socket_addr: &SocketAddr) -> io::Result<Self> {
-        Self::new(unswitched(|| net::UnixDatagram::bind_addr(socket_addr))?)
+        Self::new(sys::call(|| net::UnixDatagram::bind_addr(socket_addr))?)
     }
 
     /// Makes a socket without an address.
     pub fn unbound() -> io::Result<Self> {
-        Self::new(unswitched(net::UnixDatagram::unbound)?)
+        Self::new(sys::call(net::UnixDatagram::unbound)?)
     }
 
     /// Makes two sockets that are connected to each other.
     pub fn pair() -> io::Result<(Self, Self)> {
-        let (a, b) = unswitched(net::UnixDatagram::pair)?;
+        let (a, b) = sys::call(net::UnixDatagram::pair)?;
         Ok((Self::new(a)?, Self::new(b)?))
     }
 
@@ -49,7 +48,7 @@ impl UnixDatagram {
 
     /// Chooses the peer that `send` sends to, and from then on receives from no other.
     pub fn connect<P: AsRef<Path>>(&self, path: P) -> io::Result<()> {
-        self.0.with(|io| io.connect(path))
+        self.0.with(|io| io.connect(&path))
     }
 
     /// Waits for a datagram, and returns its length and sender. What does not fit in `buf` is lost.
@@ -87,20 +86,19 @@ impl UnixDatagram {
 
     /// Like [`send_to`](Self::send_to), to an address that may be an abstract one.
     pub fn send_to_addr(&self, buf: &[u8], socket_addr: &SocketAddr) -> io::Result<usize> {
-        parking::yield_point();
-        let (gate, mut limit) = (self.0.gate(), Limit::Timeout);
+        let gate = self.0.gate();
+        let mut call = Call::begin(gate, Write, Limit::Timeout);
         loop {
-            let seen = gate.snapshot(Write);
-            gate.check()?;
+            let seen = call.prepare()?;
             match self.0.attempt(Write, |io| io.send_to_addr(buf, socket_addr)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && !gate.has(Flags::NONBLOCKING) => {}
                 result => return result.map_err(|error| gate.blame(error)),
             }
             // Either the receiver's queue is full, or our own buffer, or by now neither.
-            let may_go_on = match unswitched(|| sys::watch_full_receiver(socket_addr))? {
-                Some(watcher) => gate.wait_on_stand_in(watcher.as_fd(), Write, &mut limit)?,
-                None if unswitched(|| sys::is_ready(self.0.fd(), Write))? => true,
-                None => gate.wait(self.0.fd(), Write, seen, &mut limit)?,
+            let may_go_on = match sys::call(|| sys::watch_full_receiver(socket_addr))? {
+                Some(watcher) => call.wait_for_other(watcher.as_fd())?,
+                None if sys::is_ready(self.0.fd(), Write)? => true,
+                None => call.wait(self.0.fd(), seen)?,
             };
             if !may_go_on {
                 return Err(sys::would_block());

@@ -1,6 +1,6 @@
 use super::UnixStream;
 use crate::descriptor::{Descriptor, Io};
-use crate::sys::unswitched;
+use crate::sys;
 use gmp_core::io::Direction;
 use std::io;
 use std::os::unix::net::{self, SocketAddr};
@@ -23,12 +23,12 @@ impl Io for net::UnixListener {}
 impl UnixListener {
     /// Creates a socket file at `path` and listens on it. Nothing removes the file afterwards.
     pub fn bind<P: AsRef<Path>>(path: P) -> io::Result<Self> {
-        Descriptor::fresh(unswitched(|| net::UnixListener::bind(path))?).map(Self)
+        Descriptor::fresh(sys::call(|| net::UnixListener::bind(&path))?).map(Self)
     }
 
     /// Listens on an address, which may be an abstract one.
     pub fn bind_addr(socket_addr: &SocketAddr) -> io::Result<Self> {
-        Descriptor::fresh(unswitched(|| net::UnixListener::bind_addr(socket_addr))?).map(Self)
+        Descriptor::fresh(sys::call(|| net::UnixListener::bind_addr(socket_addr))?).map(Self)
     }
 
     /// Waits for a connection, and returns it with its peer's address.

@@ -1,0 +1,88 @@
+//! The buffers and pipes that a copy holds only while it has bytes to move.
+
+use crate::sys::{self, Pipe};
+use crossbeam_utils::CachePadded;
+use gmp_core::shim::Mutex;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+pub(super) const BUFFER_SIZE: usize = 64 << 10;
+
+/// Pipes cost two descriptors each, and an unprivileged user's may hold 64 MiB in all.
+const MAX_PIPES: usize = 64;
+
+/// One spare for each P. A thread-local would keep one for each virtual thread.
+static SPARES: [CachePadded<Mutex<Vec<u8>>>; 64] = [const { CachePadded::new(Mutex::new(Vec::new())) }; 64];
+
+/// It changes only when a pipe is opened or closed, not with each burst.
+static OPEN_PIPES: AtomicUsize = AtomicUsize::new(0);
+
+/// Room for `BUFFER_SIZE` bytes, which becomes the P's spare when it is dropped.
+pub(super) struct Buffer(Vec<u8>);
+
+impl Buffer {
+    pub fn take() -> Self {
+        let mut bytes = Vec::new();
+        swap_with_spare(&mut bytes);
+        bytes.clear();
+        bytes.reserve_exact(BUFFER_SIZE);
+        Self(bytes)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        swap_with_spare(&mut self.0);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = Vec<u8>;
+
+    fn deref(&self) -> &Vec<u8> {
+        &self.0
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.0
+    }
+}
+
+/// Does nothing if another thread is at the same spare.
+#[inline(never)]
+fn swap_with_spare(bytes: &mut Vec<u8>) {
+    if let Ok(mut spare) = SPARES[gmp_core::io::processor_index() % SPARES.len()].try_lock() {
+        std::mem::swap(&mut *spare, bytes);
+    }
+}
+
+/// One of the `MAX_PIPES` that the process may have.
+pub(super) struct CountedPipe(Pipe);
+
+impl CountedPipe {
+    /// `Ok(None)` if the process has enough pipes just now.
+    pub fn open() -> std::io::Result<Option<Self>> {
+        if OPEN_PIPES.fetch_update(Relaxed, Relaxed, |open| (open < MAX_PIPES).then_some(open + 1)).is_err() {
+            return Ok(None);
+        }
+        sys::call(Pipe::new)
+            .map(|pipe| Some(Self(pipe)))
+            .inspect_err(|_| _ = OPEN_PIPES.fetch_sub(1, Relaxed))
+    }
+}
+
+impl Deref for CountedPipe {
+    type Target = Pipe;
+
+    fn deref(&self) -> &Pipe {
+        &self.0
+    }
+}
+
+impl Drop for CountedPipe {
+    fn drop(&mut self) {
+        OPEN_PIPES.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,36 @@
+//! What surrounds each system call.
+
+use std::io;
+
+/// Runs code that makes system calls or reads a thread-local, and does not switch goroutines.
+///
+/// Were it inlined, the compiler could keep errno's address across the caller's next park.
+#[inline(never)]
+pub(crate) fn unswitched<R>(call: impl FnOnce() -> R) -> R {
+    call()
+}
+
+/// Like [`unswitched`], and repeats `call` while a signal interrupts it.
+///
+/// Even a call that never waits can give `EINTR`: `splice` does whenever a signal is pending.
+#[inline]
+pub(crate) fn call<R>(mut call: impl FnMut() -> io::Result<R>) -> io::Result<R> {
+    unswitched(|| {
+        loop {
+            match call() {
+                Err(error) if error.raw_os_error() == Some(libc::EINTR) => {}
+                result => return result,
+            }
+        }
+    })
+}
+
+#[inline]
+pub(super) fn checked(result: isize) -> io::Result<usize> {
+    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+}
+
+#[inline]
+pub(crate) fn would_block() -> io::Error {
+    io::Error::from_raw_os_error(libc::EAGAIN)
+}
