@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Each case runs in a fresh process with gmp's default settings. The exit status is 1 if one misses
-//! its target. `million` needs about 9 GB of memory.
+//! its target. `million` needs about 9 GB of memory, and `virtual` about 14.
 
 #[path = "limits/crowds.rs"]
 mod crowds;
@@ -26,9 +26,10 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 9] = [
-    Case { name: "million", debug: "", measure: || parked(1_000_000) },
-    Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000) },
+const CASES: [Case; 10] = [
+    Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
+    Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
+    Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
     Case { name: "blockers", debug: "", measure: beside_blockers },
     Case { name: "spinners", debug: "", measure: beside_spinners },
     Case { name: "blocker-crowd", debug: "", measure: crowds::blockers },
@@ -82,7 +83,8 @@ fn verdict(target: &str, met: bool) -> bool {
 }
 
 /// Parks `count` goroutines on one channel, and then lets them finish.
-fn parked(count: usize) -> bool {
+fn parked(count: usize, virtual_threads: bool) -> bool {
+    Runtime::builder().virtual_threads(virtual_threads).install().unwrap();
     let Some(before) = memory() else {
         println!("  not measured: this system has no /proc/self/status");
         return true;
@@ -111,7 +113,11 @@ fn parked(count: usize) -> bool {
     }
     let finished = alive - gmp::stats().goroutines;
     println!("  {finished} finished after {:.1?}", start.elapsed());
-    verdict("at most 8800 bytes each, and all finish", resident + tables <= 8800 && finished == count as u64)
+    let most = if virtual_threads { 14_000 } else { 8800 };
+    verdict(
+        &format!("at most {most} bytes each, and all finish"),
+        resident + tables <= most && finished == count as u64,
+    )
 }
 
 /// Resident memory and page tables, in bytes.

@@ -25,7 +25,7 @@ use std::{fmt, io};
 /// and its locks for ever, and receives no further message, except through a future that it has left pending.
 /// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned), or
 /// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
-/// other than glibc, that thread stays, asleep. So does a virtual thread that is a real one.
+/// other than glibc, that thread stays, asleep, as does a virtual thread that is a real one.
 ///
 /// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
 /// returns to the head of its channel (several do so in any order), a select's send is withdrawn, a lock or a

@@ -59,11 +59,11 @@ pub fn is_panicking() -> bool {
     std::thread::panicking()
 }
 
-/// Whether a wait would free the caller's thread: it is a goroutine, and is neither inside `blocking` or
-/// `lock_os_thread`, nor a lean one that is unwinding, nor a real thread.
+/// Whether the caller's runtime takes charge of a wait, and may abandon the caller in it. That holds for a goroutine,
+/// unless it is inside `blocking` or `lock_os_thread`, or is a lean one that is unwinding.
 #[inline(always)]
 pub fn can_park() -> bool {
-    let can = sched::parking_scheduler().is_some();
+    let can = sched::polling_scheduler().is_some();
     scrub::after_call();
     can
 }

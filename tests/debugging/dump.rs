@@ -205,12 +205,12 @@ fn shows_what_keeps_a_pinned_goroutine_from_its_thread() {
         let (report, ids) = mpsc::channel();
         // With one thread, the child can only run where its parent has parked.
         let parent = runtime.spawn(move || {
-            let own = std::thread::current().id();
+            let own = crate::support::kernel_thread();
             gmp::pinned(|| {
                 let (parent, never) = (gmp::current(), Arc::new(std::sync::Mutex::new(never)));
                 let squat = move || {
                     parent.unpark();
-                    if std::thread::current().id() == own {
+                    if crate::support::kernel_thread() == own {
                         report.send(gmp::current().id()).unwrap();
                         _ = never.lock().unwrap().recv();
                     }
@@ -241,7 +241,7 @@ fn says_why_a_goroutine_is_bound() {
             assert!(group_once("fixed", "[park").contains("(migrate(false))"));
         })
     });
-    run(2, || {
+    crate::support::run_lean(2, || {
         named("holder", || {
             let address = black_box(LOCAL.with(|local| std::ptr::from_ref(local).addr()));
             gmp::park();

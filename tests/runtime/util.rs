@@ -1,5 +1,6 @@
 //! Small tools that the tests of this binary share.
 
+pub use crate::support::kernel_thread as thread_id;
 use crate::support::{self, passes_in_child, process_status};
 use gmp::{JoinHandle, Runtime};
 use std::any::Any;
@@ -165,12 +166,6 @@ pub fn is_emulated() -> bool {
 
 pub fn cpus() -> usize {
     std::thread::available_parallelism().unwrap().get()
-}
-
-/// The calling OS thread. Not inlined, so that it is asked afresh after a switch.
-#[inline(never)]
-pub fn thread_id() -> std::thread::ThreadId {
-    std::thread::current().id()
 }
 
 /// Calls `bottom` below at least `bytes` of touched stack.

@@ -31,6 +31,42 @@ pub fn runtime(procs: usize) -> Runtime {
     Runtime::builder().procs(procs).build().unwrap()
 }
 
+/// Like [`runtime`], for tests of what only lean goroutines do.
+pub fn lean_runtime(procs: usize) -> Runtime {
+    Runtime::builder().procs(procs).virtual_threads(false).build().unwrap()
+}
+
+/// Like [`run`], on a [`lean_runtime`].
+pub fn run_lean<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
+    watchdog(|| lean_runtime(procs).run(body))
+}
+
+/// The kernel's number for the calling thread. Not inlined, so that it is asked afresh after a switch.
+#[inline(never)]
+pub fn kernel_thread() -> u64 {
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        #[cfg(target_os = "linux")]
+        return libc::syscall(libc::SYS_gettid) as u64;
+        #[cfg(not(target_os = "linux"))]
+        return libc::pthread_mach_thread_np(libc::pthread_self()).into();
+    }
+}
+
+/// Whether the caller's runtime has real threads for virtual ones.
+pub fn on_real_threads() -> bool {
+    matches!(gmp::stats().virtual_threads, gmp::VirtualThreads::RealThreads { .. })
+}
+
+/// How many goroutines of the caller's runtime, which has real threads, are not waiting. The caller is one.
+pub fn running_goroutines() -> usize {
+    let headings = |line: &str| match line.contains(" [running") {
+        true => line.split(' ').next().and_then(|count| count.parse().ok()).unwrap_or(1),
+        false => 0,
+    };
+    gmp::dump().to_string().lines().map(headings).sum()
+}
+
 /// Runs `body` as a goroutine on a runtime of its own, under the watchdog.
 pub fn run<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
     watchdog(|| runtime(procs).run(body))
@@ -58,7 +94,12 @@ pub fn in_child(env: &[(&str, &str)], body: impl FnOnce()) -> Output {
     let mut command = Command::new("timeout");
     command.args(["--signal=KILL", &patience().as_secs().to_string()]);
     command.args(std::env::var("GMP_TEST_RUNNER").unwrap_or_default().split_whitespace());
-    command.arg(std::env::current_exe().unwrap()).args([&test_name(), "--exact", "--nocapture"]);
+    // `GMP_TEST_LOADER` names another C library's loader. The process's executable is then that loader.
+    match std::env::var("GMP_TEST_LOADER") {
+        Ok(loader) => command.args(loader.split_whitespace()).args(std::env::args_os().next()),
+        Err(_) => command.arg(std::env::current_exe().unwrap()),
+    };
+    command.args([&test_name(), "--exact", "--nocapture"]);
     command.env("GMP_TEST_CHILD", "1").envs(env.iter().copied()).output().unwrap()
 }
 

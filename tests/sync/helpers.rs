@@ -14,7 +14,10 @@ pub fn await_parked(count: usize) {
     let mut quiet_looks = 0;
     eventually("the other goroutines park", || {
         let stats = gmp::stats();
-        let busy = stats.per_proc.iter().filter(|p| p.busy).count();
+        let busy = match crate::support::on_real_threads() {
+            true => crate::support::running_goroutines(),
+            false => stats.per_proc.iter().filter(|p| p.busy).count(),
+        };
         let quiet = stats.goroutines == count as u64 + 1 && stats.queued == 0 && busy == 1;
         quiet_looks = if quiet { quiet_looks + 1 } else { 0 };
         quiet_looks == 5

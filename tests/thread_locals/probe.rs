@@ -2,24 +2,13 @@
 
 #![allow(dead_code, reason = "only Linux has a scan to probe")]
 
-use crate::support::{patience, runtime, watchdog};
+pub use crate::support::kernel_thread as thread;
+use crate::support::{lean_runtime, patience, watchdog};
 use gmp::{Runtime, Stats};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
-
-/// A number for the calling thread that is no address, and leaves none on the stack.
-#[inline(never)]
-pub fn thread() -> u64 {
-    // SAFETY: neither call takes a pointer.
-    unsafe {
-        #[cfg(target_os = "linux")]
-        return libc::gettid() as u64;
-        #[cfg(not(target_os = "linux"))]
-        return libc::pthread_mach_thread_np(libc::pthread_self()).into();
-    }
-}
 
 /// Waits while another goroutine blocks this thread, until the runtime has moved the caller or held it
 /// back. Returns whether it moved. It needs one P, and to be alone on it.
@@ -54,7 +43,7 @@ pub fn moves() -> bool {
 
 /// Runs `work` in `count` goroutines, on a runtime that keeps trying to move them, and returns its counters.
 pub fn shuffled(count: usize, work: impl Fn(usize) + Sync) -> Stats {
-    shuffled_on(&runtime(2), count, work)
+    shuffled_on(&lean_runtime(2), count, work)
 }
 
 /// The Ps keep changing threads, because another goroutine blocks again and again.

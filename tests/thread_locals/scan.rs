@@ -1,7 +1,7 @@
 //! Each kind of address, in each place, keeps a goroutine at home. Any other word does not.
 
 use crate::probe::{moves, shuffled, thread};
-use crate::support::run;
+use crate::support::run_lean as run;
 use std::arch::asm;
 use std::cell::Cell;
 use std::ffi::CString;
@@ -117,7 +117,7 @@ fn load_library(name: &str) -> extern "C" fn() -> usize {
 #[cfg(target_env = "gnu")]
 #[test]
 fn an_address_in_a_library_loaded_after_the_thread_started() {
-    let runtime = crate::support::runtime(1);
+    let runtime = crate::support::lean_runtime(1);
     // Both threads exist, and have looked at their thread-locals, before there is any library.
     crate::support::watchdog(|| assert!(runtime.run(moves)));
     let libraries = ["late-1", "late-2"].map(load_library);

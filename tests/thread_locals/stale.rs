@@ -1,7 +1,7 @@
 //! Goroutines that hold no thread-local's address are free to move, whatever has been on their stacks.
 
 use crate::probe::{moves, shuffled, tempted_less_than};
-use crate::support::{run, runtime, watchdog};
+use crate::support::{lean_runtime as runtime, run_lean as run, watchdog};
 use gmp::net::{TcpListener, TcpStream, UdpSocket, unix::UnixStream};
 use gmp::sync::{Barrier, Condvar, Context, ErrGroup, Mutex, Once, RwLock, Semaphore, WaitGroup};
 use gmp::{chan, go, select};

@@ -1,7 +1,8 @@
 //! Runtimes of virtual threads, and ways to make them change kernel threads.
 
 use crate::support::watchdog;
-use gmp::{Runtime, VirtualThreads};
+pub use crate::support::{kernel_thread, on_real_threads};
+use gmp::Runtime;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
@@ -16,16 +17,6 @@ pub fn runtime(procs: usize) -> Runtime {
 /// Runs `body` as a virtual thread on a runtime of its own, under the watchdog.
 pub fn run<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
     watchdog(|| runtime(procs).run(body))
-}
-
-/// Whether the caller's runtime uses real threads.
-pub fn on_real_threads() -> bool {
-    matches!(gmp::stats().virtual_threads, VirtualThreads::RealThreads { .. })
-}
-
-pub fn kernel_thread() -> i64 {
-    // SAFETY: a call without pointers.
-    unsafe { libc::syscall(libc::SYS_gettid) }
 }
 
 /// Returns on another kernel thread, because a lean goroutine blocks this one until then. A real thread only waits.

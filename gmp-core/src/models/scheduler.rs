@@ -109,6 +109,31 @@ fn mail_against_its_m_going_to_sleep() {
     });
 }
 
+/// The sleeper is woken from the other M as it parks, and may go on there. Its block must have been left by then.
+#[test]
+fn a_virtual_thread_against_its_next_m() {
+    check(2, 2, |runtime| {
+        let [waker_runs, parks, done] = shared::<[Bell; 3]>();
+        runtime.spawn(move || {
+            let options = crate::SpawnOptions { virtual_thread: Some(true), ..Default::default() };
+            let sleeper = options.spawn(move || {
+                let sleeper = crate::current();
+                crate::spawn(move || {
+                    waker_runs.ring();
+                    parks.wait();
+                    sleeper.unpark();
+                });
+                waker_runs.wait();
+                parks.ring();
+                crate::park();
+                done.ring();
+            });
+            drop(sleeper);
+        });
+        done.wait();
+    });
+}
+
 #[test]
 fn a_timer_against_the_poller_going_to_sleep() {
     check(2, 2, |runtime| {

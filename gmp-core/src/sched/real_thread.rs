@@ -3,7 +3,8 @@
 //! Such a goroutine has a slot and a runtime like any other, but runs on a thread of its own from start to end,
 //! with no P. Its waits block that thread, and the runtime's poller watches its descriptors.
 //!
-//! When the runtime stops, it is abandoned at its next yield point, and its thread sleeps for ever:
+//! When the runtime stops, it is abandoned at its next yield point, and its thread ends with its frames
+//! and thread-locals left in place:
 //!
 //! ```text
 //! the goroutine                       `Scheduler::stop`
@@ -22,18 +23,20 @@ use crate::goroutine::{Claim, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab}
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, fence, lock};
+use crate::sys;
 use crate::util::observer;
 use std::any::Any;
 use std::cell::Cell;
+use std::io;
 use std::sync::Arc;
-use std::{io, thread};
+use std::thread::{self, JoinHandle};
 
 /// For thread-locals and the frames outside the goroutine's.
-const STACK_MARGIN: usize = 64 << 10;
+const STACK_MARGIN: usize = 16 << 10;
 
 thread_local! {
-    /// What the thread's context borrows. It is here so that an abandoned thread can let go of it.
-    static RUNTIME: Cell<Option<Arc<Scheduler>>> = const { Cell::new(None) };
+    /// The runtime that the thread's context borrows, and the thread's own handle. They are here for `halt`.
+    static OWNED: Cell<Option<(Arc<Scheduler>, JoinHandle<()>)>> = const { Cell::new(None) };
 }
 
 /// Starts the goroutine's thread. On failure the goroutine comes back.
@@ -51,18 +54,28 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
         return Err((goroutine, refuse(io::Error::new(io::ErrorKind::WouldBlock, full))));
     }
     let builder = thread::Builder::new().stack_size(goroutine.slot().stack_size() + STACK_MARGIN);
-    let handed = Arc::new(Mutex::new(Some(goroutine)));
-    let take = |handed: &Mutex<Option<Runnable>>| lock(handed).take().expect("the goroutine is taken once");
-    let (shared, runtime) = (Arc::clone(&handed), Arc::clone(&scheduler));
-    builder.spawn(move || main(runtime, take(&shared))).map(drop).map_err(|error| {
-        count.fetch_sub(1, Relaxed);
-        (take(&handed), refuse(io::Error::new(error.kind(), format!("the system refused another: {error}"))))
-    })
+    // The thread waits here for the goroutine and for its own handle.
+    let parcel = Arc::new(Mutex::new(None));
+    let (mut filling, shared) = (lock(&parcel), Arc::clone(&parcel));
+    let unpack = move || lock(&shared).take().expect("the spawner has filled it");
+    match builder.spawn(move || main(unpack())) {
+        Ok(handle) => {
+            *filling = Some((goroutine, Arc::clone(&scheduler), handle));
+            Ok(())
+        }
+        Err(error) => {
+            count.fetch_sub(1, Relaxed);
+            Err((
+                goroutine,
+                refuse(io::Error::new(error.kind(), format!("the system refused another: {error}"))),
+            ))
+        }
+    }
 }
 
-fn main(scheduler: Arc<Scheduler>, goroutine: Runnable) {
+fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>)) {
     let (context, borrowed) = (context::current(), Arc::as_ptr(&scheduler));
-    RUNTIME.set(Some(scheduler));
+    OWNED.set(Some((scheduler, handle)));
     let run = || {
         context.on_real_thread.set(true);
         context.goroutine.set(Some(goroutine.slot()));
@@ -71,10 +84,10 @@ fn main(scheduler: Arc<Scheduler>, goroutine: Runnable) {
         context.on_real_thread.set(false);
         drop(ended);
     };
-    // SAFETY: it serves as no M, on the thread's own stack. `RUNTIME` keeps the scheduler until the thread's end,
+    // SAFETY: it serves as no M, on the thread's own stack. `OWNED` keeps the scheduler until the thread's end,
     // or until `halt`, after which no frame of this thread's runs again.
     unsafe { context.serve(&*borrowed, None, run) };
-    RUNTIME.take();
+    OWNED.take();
 }
 
 /// Frees the thread's place before the joiner can ask for another.
@@ -120,11 +133,14 @@ pub(super) fn halt_if_stopped() {
 
 fn halt() -> ! {
     context::current().leave();
-    drop(RUNTIME.take());
-    observer::count_for_ever();
-    loop {
-        thread::park();
+    if let Some((scheduler, handle)) = OWNED.take() {
+        drop(scheduler);
+        std::mem::forget(handle);
     }
+    if !sys::thread::CAN_VANISH {
+        observer::count_for_ever();
+    }
+    sys::thread::vanish()
 }
 
 impl Scheduler {

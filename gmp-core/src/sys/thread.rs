@@ -33,6 +33,9 @@ impl ExitHook {
     }
 }
 
+/// Whether [`vanish`] really ends the thread.
+pub(crate) const CAN_VANISH: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
+
 /// Ends the calling thread without destroying its thread-locals or freeing its memory. Where the C library
 /// could not bear that, the thread sleeps for ever instead. It must be neither joined nor detached.
 pub(crate) fn vanish() -> ! {
