@@ -22,7 +22,8 @@ fn its_attributes_describe_its_own_stack() {
         }
     };
     let len = run(1, || gmp::Builder::new().stack_size(3 << 20).spawn(bounds).unwrap().join().unwrap());
-    assert!((3 << 20..4 << 20).contains(&len), "{len}");
+    // glibc may give a real thread a larger stack that it has cached.
+    assert!(len >= 3 << 20 && (len < 4 << 20 || run(1, on_real_threads)), "{len}");
 }
 
 #[test]

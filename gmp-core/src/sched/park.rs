@@ -12,7 +12,7 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The runtime of a caller that can be parked.
-pub(crate) fn parking_scheduler() -> Option<&'static Scheduler> {
+fn parking_scheduler() -> Option<&'static Scheduler> {
     switchable().and_then(|_| context::current().scheduler())
 }
 

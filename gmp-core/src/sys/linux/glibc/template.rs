@@ -63,6 +63,8 @@ struct Job<'a> {
     fresh: Vec<usize>,
     used: Vec<usize>,
     has_own_id: bool,
+    /// Gets the thread's id, as the last thing that it does with the job.
+    done: &'a AtomicI32,
 }
 
 extern "C" fn observe(job: *mut c_void) -> *mut c_void {
@@ -76,8 +78,9 @@ extern "C" fn observe(job: *mut c_void) -> *mut c_void {
         (symbols.getrandom)([0u8; 8].as_mut_ptr().cast(), 8, libc::GRND_NONBLOCK);
         *libc::__errno_location() = 0;
         copy_words(symbols, &mut job.used);
-        let id = at::<i32>(thread_pointer::get(), symbols.thread_id).read();
-        job.has_own_id = i64::from(id) == libc::syscall(libc::SYS_gettid);
+        let (id, done) = (libc::syscall(libc::SYS_gettid) as i32, job.done);
+        job.has_own_id = at::<i32>(thread_pointer::get(), symbols.thread_id).read() == id;
+        done.store(id, Ordering::Release);
     }
     ptr::null_mut()
 }
@@ -85,8 +88,8 @@ extern "C" fn observe(job: *mut c_void) -> *mut c_void {
 impl Sample {
     /// `None` if the thread's id is not where glibc says.
     pub(super) fn take(symbols: &Symbols) -> io::Result<Option<Self>> {
-        let blank = vec![0; words(symbols).count()];
-        let mut job = Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false };
+        let (blank, done) = (vec![0; words(symbols).count()], AtomicI32::new(0));
+        let mut job = Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false, done: &done };
         let size = (STACK + 2 * symbols.extent.len()).next_multiple_of(memory::page_size());
         let (stack, mut thread) = (super::storage::map(size)?, 0);
         // SAFETY: the stack is never unmapped, and `job` is left alone until the thread has ended.
@@ -99,9 +102,8 @@ impl Sample {
             if status != 0 {
                 return Err(io::Error::from_raw_os_error(status));
             }
-            let base = (thread as usize).wrapping_add_signed(-symbols.descriptor.start);
-            await_end(AtomicI32::from_ptr(at(base, symbols.thread_id)));
-            base
+            await_end(&done);
+            (thread as usize).wrapping_add_signed(-symbols.descriptor.start)
         };
         let image = |part: &Range<isize>| {
             let of_part = words(symbols)
@@ -125,10 +127,11 @@ impl Sample {
     }
 }
 
-/// As `pthread_join` does: the kernel clears a thread's id as the thread ends, and wakes whoever waits on it.
-fn await_end(id: &AtomicI32) {
-    while let running @ 1.. = id.load(Ordering::Acquire) {
-        // SAFETY: a live word, and no timeout.
-        unsafe { libc::syscall(libc::SYS_futex, id.as_ptr(), libc::FUTEX_WAIT, running, 0usize) };
+/// Joining would take the thread off the list. It lives for some microseconds.
+fn await_end(done: &AtomicI32) {
+    // SAFETY: calls without pointers. Signal 0 only asks whether the thread exists.
+    let exists = |id: i32| id == 0 || unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), id, 0) } == 0;
+    while exists(done.load(Ordering::Acquire)) {
+        std::thread::sleep(std::time::Duration::from_micros(20));
     }
 }
