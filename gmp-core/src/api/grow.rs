@@ -60,9 +60,11 @@ fn take_segment(bytes: usize) -> io::Result<Stack> {
     let size = bytes.max(SMALLEST_SEGMENT).checked_next_power_of_two().filter(|&size| size < 1 << 47);
     let segment = pool::take(size.ok_or(io::ErrorKind::OutOfMemory)?, 0, &mut Vec::new())?;
     let limit = segment.range().start;
-    // SAFETY: the segment is ours.
-    let guard =
-        || if segment.is_guarded() { Ok(()) } else { unsafe { stack::set_temporary_guard(limit, true) } };
+    let guard = || match segment.is_guarded() {
+        true => Ok(()),
+        // SAFETY: the segment is ours.
+        false => unsafe { stack::set_temporary_guard(limit, true) },
+    };
     if let Err(error) = segment.commit_below(limit).and_then(|()| guard()) {
         pool::release(segment);
         return Err(error);

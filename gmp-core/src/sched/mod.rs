@@ -41,8 +41,7 @@ pub(crate) use blocking::announced;
 pub(crate) use deferred::SLOW_POINTS;
 pub(crate) use idle::IdleSnapshot;
 pub(crate) use park::{
-    can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index,
-    yield_now, yield_point,
+    can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index, yield_now, yield_point,
 };
 pub(crate) use queues::BATCH;
 pub(crate) use spawn::{launch, refuse};

@@ -46,8 +46,8 @@ impl Stack {
 
     /// Makes it usable some way below `address`, for code whose faults would not be traced to this stack.
     pub(crate) fn commit_below(&self, address: usize) -> io::Result<()> {
-        // SAFETY: by the invariant.
         if self.guard == Guard::Growing {
+            // SAFETY: by the invariant.
             unsafe { commit(self.range(), address) }.map_err(explain)
         } else {
             Ok(())

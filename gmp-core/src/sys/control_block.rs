@@ -5,7 +5,7 @@ use std::ops::Range;
 
 pub(crate) enum ControlBlock {}
 
-pub(crate) enum Finished {}
+pub(crate) struct Finished;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Support {
@@ -39,7 +39,7 @@ impl ControlBlock {
     }
 
     pub(crate) fn finish(self) -> Finished {
-        match self {}
+        Finished
     }
 }
 

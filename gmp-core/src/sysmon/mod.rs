@@ -195,7 +195,7 @@ impl<'a> Sysmon<'a> {
         let slice_end = watch.since.saturating_add(self.scheduler.settings.time_slice);
         match blocked_for {
             Some((lasted, quiet)) if lasted >= quiet || lasted >= PAUSES.0 && work_waits => {
-                let is_guess = watch.guessed && watch.announced.0 % 2 == 0;
+                let is_guess = watch.guessed && watch.announced.0.is_multiple_of(2);
                 self.take(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
             }
             Some(_) if work_waits => self.look_by(now + 2 * PAUSES.0),

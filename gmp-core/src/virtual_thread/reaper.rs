@@ -28,7 +28,7 @@ fn reap(blocks: Vec<ControlBlock>) {
     let mut finished = std::mem::take(&mut *lock(&LEFT_OVER));
     for block in blocks {
         finished.push(block.finish());
-        if finished.len() % FREED_TOGETHER == 0 {
+        if finished.len().is_multiple_of(FREED_TOGETHER) {
             control_block::free(&mut finished);
         }
     }

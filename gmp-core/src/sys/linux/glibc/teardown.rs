@@ -74,7 +74,7 @@ unsafe fn destroy_key_values(symbols: &Symbols) -> bool {
         // SAFETY: an entry of glibc's table. It has a value here only if this block has seen it made.
         unsafe {
             let key = at::<Key>(first, 0).add(index);
-            if crate::sys::arch::peek(key.addr()) % 2 == 0 {
+            if crate::sys::arch::peek(key.addr()).is_multiple_of(2) {
                 continue;
             }
             let value = libc::pthread_getspecific(index as libc::pthread_key_t);
