@@ -5,7 +5,7 @@ use super::slot::{Segment, Slot};
 use crate::protocol::park::Round;
 use crate::stack::{self, GUARD_SIZE, Stack};
 use crate::sys::arch;
-use std::cell::Cell;
+use core::cell::Cell; // not the models' stand-in, since the switch writes it
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};

@@ -10,9 +10,9 @@ use crate::shim::{Condvar, Mutex};
 use crate::stack::{self, SIZE_UNIT};
 use crate::sys::arch;
 use crate::sys::control_block::ControlBlock;
+use core::cell::Cell; // not the models' stand-in, since the switch writes it
 use crossbeam_utils::atomic::AtomicCell;
 use std::any::Any;
-use std::cell::Cell;
 use std::cell::UnsafeCell;
 use std::num::NonZeroUsize;
 use std::ops::Range;

@@ -39,7 +39,15 @@ impl Host for NoScheduler {
 /// A goroutine on a real stack. `body` is given its own slot.
 fn goroutine<T: Send>(body: impl FnOnce(&'static Slot) -> T + Send + 'static) -> (Runnable, Join<T>) {
     let (stack_size, site) = (64 << 10, std::panic::Location::caller());
-    let plan = Plan { runtime: 1, stack_size, priority: Priority::Normal, name: None, children: None, site };
+    let plan = Plan {
+        runtime: 1,
+        kind: Default::default(),
+        stack_size,
+        priority: Priority::Normal,
+        name: None,
+        children: None,
+        site,
+    };
     let slot = shared::<OnceLock<&'static Slot>>();
     // SAFETY: nothing is borrowed.
     let (mut goroutine, join) = unsafe { goroutine::create(plan, || body(slot.get().unwrap())) };

@@ -113,6 +113,15 @@ impl<In: Copy, Out: Copy> Coroutine<In, Out> {
         &mut self.stack
     }
 
+    /// Treats it as having returned, so that a model can reuse its stack.
+    ///
+    /// # Safety
+    /// Nothing refers to its frames.
+    #[cfg(loom)]
+    pub(crate) unsafe fn force_reset(&mut self) {
+        self.stack_pointer = 0;
+    }
+
     /// # Panics
     /// Unless the function has returned.
     #[inline]

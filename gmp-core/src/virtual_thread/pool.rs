@@ -4,7 +4,7 @@ use super::{reaper, support};
 use crate::shim::{Mutex, lock};
 use crate::sys::control_block::ControlBlock;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 const CACHED: usize = 64;
 
@@ -51,7 +51,10 @@ impl BlockPool {
 
 impl Drop for BlockPool {
     fn drop(&mut self) {
-        self.sweep(true);
+        let mut blocks =
+            std::mem::take(&mut self.shelf).into_inner().unwrap_or_else(PoisonError::into_inner).blocks;
+        blocks.append(self.stale.get_mut().unwrap_or_else(PoisonError::into_inner));
+        _ = reaper::destroy(blocks);
     }
 }
 

@@ -93,11 +93,7 @@ impl Model {
                 unsafe { libc::_exit(101) }
             }));
         });
-        let (started, first) = (std::time::Instant::now(), EXECUTION.load(Relaxed));
-        let mut builder = loom::model::Builder::new();
-        builder.preemption_bound = builder.preemption_bound.or(self.preemptions);
-        builder.max_branches = 20_000;
-        builder.check(move || {
+        let execution = std::sync::Arc::new(move || {
             EXECUTION.fetch_add(1, Relaxed);
             drop(OBJECTS.take());
             atomic::reset(self.atomics);
@@ -105,6 +101,18 @@ impl Model {
             crate::util::activity::report(); // later reports then only read
             thread::run_main(&body);
         });
+        let explore = |max_permutations| {
+            let mut builder = loom::model::Builder::new();
+            builder.preemption_bound = builder.preemption_bound.or(self.preemptions);
+            builder.max_branches = 20_000;
+            (builder.max_permutations, builder.checkpoint_interval) = (max_permutations, 1);
+            let execution = std::sync::Arc::clone(&execution);
+            builder.check(move || execution());
+        };
+        // loom replays the start of each execution, so what the process sets up only once must be done beforehand.
+        explore(Some(2));
+        let (started, first) = (std::time::Instant::now(), EXECUTION.load(Relaxed));
+        explore(None);
         let executions = EXECUTION.fetch_add(1, Relaxed) - first;
         drop(OBJECTS.take());
         print!("{executions} executions in {:.1?} ... ", started.elapsed());

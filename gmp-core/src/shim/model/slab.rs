@@ -1,4 +1,4 @@
-//! In place of `task/slab.rs`: fresh slots for each execution, which must all start alike.
+//! In place of `goroutine/slab.rs`: fresh slots for each execution, which must all start alike.
 
 use super::Slot;
 use crate::shim::model::{PerExecution, keep};

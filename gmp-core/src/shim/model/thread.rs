@@ -193,9 +193,19 @@ impl<T> std::ops::Deref for LocalKey<T> {
     }
 }
 
-impl<T: Copy> LocalKey<super::cell::Cell<T>> {
-    pub fn get(&self) -> T {
+impl<T> LocalKey<super::cell::Cell<T>> {
+    pub fn get(&self) -> T
+    where
+        T: Copy,
+    {
         self.0.with(|cell| cell.get())
+    }
+
+    pub fn take(&self) -> T
+    where
+        T: Default,
+    {
+        self.0.with(|cell| cell.take())
     }
 
     pub fn set(&self, value: T) {
