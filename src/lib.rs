@@ -84,10 +84,12 @@ where_supported! {
 
     #[doc(inline)]
     pub use gmp_core::{
-        Dump, Goroutine, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Stats, VirtualThreads, block_on,
+        Dump, Goroutine, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Stats, VirtualThreads, block_on,
         blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, park,
         park_timeout, pinned, procs, scope, set_procs, sleep, sleep_until, stats, trace, yield_now,
     };
+    #[doc(inline)]
+    pub use gmp_intercept::intercept;
     #[doc(inline)]
     pub use gmp_net::{net, signal};
     #[doc(inline)]

@@ -150,6 +150,19 @@ impl RuntimeBuilder {
         Self(Config { virtual_threads: Some(virtual_threads), ..self.0 })
     }
 
+    /// Whether the blocking calls of std and other libraries park its virtual threads, in a program that has
+    /// [`#[gmp::main]`](crate::main) or [`intercept!`](crate::intercept). They do unless `GMP_INTERCEPT` is 0.
+    ///
+    /// ```
+    /// gmp::intercept!();
+    /// let runtime = gmp::Runtime::builder().virtual_threads(true).intercept(false).build()?;
+    /// assert_eq!(runtime.stats().interception, gmp::Interception::Off);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn intercept(self, intercept: bool) -> Self {
+        Self(Config { intercept: Some(intercept), ..self.0 })
+    }
+
     /// What a goroutine's panic does.
     pub fn on_panic(self, on_panic: OnPanic) -> Self {
         Self(Config { on_panic, ..self.0 })

@@ -39,6 +39,7 @@ mod allocator;
 pub mod parking;
 mod tracing;
 
+pub mod intercept;
 pub mod io;
 
 mod diagnostics;
@@ -69,5 +70,6 @@ pub use api::trace;
 pub use diagnostics::dump::Dump;
 pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
 pub use goroutine::{FinishHook, Priority};
+pub use intercept::Interception;
 pub use runtime::RawRuntime;
 pub use settings::{Config, OnPanic};

@@ -258,6 +258,13 @@ impl Ticket {
 /// A waiter whose wait has been claimed. Dropping this lets it run, so do that outside any lock.
 pub struct Woken(Claim);
 
+impl Woken {
+    /// Whether the waiter has left its stack, and so stays as it is until this is dropped.
+    pub(crate) fn is_parked(&self) -> bool {
+        matches!(self.0, Claim::Parked(_))
+    }
+}
+
 impl Drop for Woken {
     #[inline]
     fn drop(&mut self) {

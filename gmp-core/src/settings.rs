@@ -39,6 +39,7 @@ pub struct Config {
     pub time_slice: Duration,
     pub migrate: bool,
     pub virtual_threads: Option<bool>,
+    pub intercept: Option<bool>,
     pub on_panic: OnPanic,
 }
 
@@ -51,6 +52,7 @@ impl Default for Config {
             time_slice: Duration::from_millis(10),
             migrate: true,
             virtual_threads: None,
+            intercept: None,
             on_panic: OnPanic::Report,
         }
     }
@@ -72,6 +74,7 @@ impl Config {
             time_slice: clock::span(self.time_slice),
             migrate: self.migrate,
             virtual_threads: self.virtual_threads.map_or_else(default_virtual_threads, Ok)?,
+            intercept: self.intercept.map_or_else(|| switch("GMP_INTERCEPT", true), Ok)?,
             on_panic: self.on_panic,
             debug: DebugFlags::from_env()?,
         })
@@ -88,6 +91,7 @@ pub(crate) struct Settings {
     pub time_slice: Nanos,
     pub migrate: bool,
     pub virtual_threads: bool,
+    pub intercept: bool,
     pub on_panic: OnPanic,
     pub debug: DebugFlags,
 }
@@ -154,10 +158,15 @@ pub(crate) fn default_stack_size() -> io::Result<usize> {
 
 /// `GMP_VIRTUAL_THREADS`, or else no.
 pub(crate) fn default_virtual_threads() -> io::Result<bool> {
-    match variable("GMP_VIRTUAL_THREADS")?.as_deref().map(str::trim) {
+    switch("GMP_VIRTUAL_THREADS", false)
+}
+
+fn switch(name: &str, default: bool) -> io::Result<bool> {
+    match variable(name)?.as_deref().map(str::trim) {
+        None => Ok(default),
         Some("1" | "true") => Ok(true),
-        Some("0" | "false") | None => Ok(false),
-        Some(text) => Err(invalid("GMP_VIRTUAL_THREADS", text, "1 or true, and 0 or false")),
+        Some("0" | "false") => Ok(false),
+        Some(text) => Err(invalid(name, text, "1 or true, and 0 or false")),
     }
 }
 

@@ -6,8 +6,13 @@ pub use std::hint::spin_loop;
 pub use std::sync::atomic::{
     self, AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence,
 };
-pub use std::sync::{Condvar, Mutex, MutexGuard};
-pub use std::thread::yield_now as yield_thread;
+pub use std::sync::{Condvar, Mutex};
+
+mod locks;
+mod unintercepted;
+
+pub use locks::{Guard, MutexGuard, lock, read, try_lock, wait, write, yield_thread};
+pub use unintercepted::Unintercepted;
 
 pub use crate::sys::fork::abort_if_left_alone;
 
@@ -18,12 +23,6 @@ pub(crate) use model::{heavy_fence, light_fence};
 
 #[cfg(loom)]
 pub mod model;
-
-/// Locks one of the runtime's own mutexes. No user code runs under them, so poison means nothing.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
 
 /// A value that a protocol, not the type system, keeps to one thread at a time.
 #[derive(Debug, Default)]

@@ -92,6 +92,6 @@ fn builder(settings: &Settings) -> TokenStream {
 fn interception(settings: &Settings) -> TokenStream {
     match settings.is_false("intercept") {
         true => TokenStream::new(),
-        false => TokenStream::new(),
+        false => fill("$::intercept!();", [settings.gmp()]),
     }
 }

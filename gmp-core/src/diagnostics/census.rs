@@ -8,6 +8,7 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::sched::{self, Scheduler, context};
+use crate::shim;
 use std::backtrace::Backtrace;
 use std::collections::{HashMap, HashSet};
 use std::panic::Location;
@@ -24,6 +25,8 @@ pub(super) enum State {
     /// Inside `blocking`, or else just asleep in the kernel.
     InCall {
         announced: bool,
+        /// The intercepted call, if it is one.
+        call: Option<Reason>,
     },
     Parked {
         reason: Reason,
@@ -134,7 +137,7 @@ impl<'a> Census<'a> {
             let is_caller = context::existing().and_then(|context| context.existing_waiter());
             let announced = machine.is_announced() && !is_caller.is_some_and(|caller| ptr::eq(caller, slot));
             let state = match announced || machine.is_asleep() {
-                true => State::InCall { announced },
+                true => State::InCall { announced, call: machine.hot.call.load() },
                 false => State::Running { processor: scheduler.processor_of(machine) },
             };
             occupants.insert(ptr::from_ref(slot), (machine.index, state));
@@ -205,7 +208,7 @@ fn hold_still(slot: &'static Slot) -> (Seen, Option<Inspection>) {
         let seen = slot.park.look();
         let Seen::Parked(round) = seen else { return (seen, None) };
         match Inspection::begin(slot, round) {
-            None => std::thread::yield_now(), // it has just been woken, or somebody else is looking
+            None => shim::yield_thread(), // it has just been woken, or somebody else is looking
             inspection => return (seen, inspection),
         }
     }

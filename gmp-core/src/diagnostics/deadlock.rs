@@ -21,7 +21,7 @@ use crate::goroutine::{Kind, Slot, slab};
 use crate::protocol::park::{Round, Seen};
 use crate::sched::{IdleSnapshot, registry};
 use crate::util::observer;
-use crate::{io, sys};
+use crate::{intercept, io, sys};
 use std::collections::HashSet;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
@@ -104,8 +104,9 @@ impl Standstill {
                 return (!can_run || stranded.contains(&ptr::from_ref(slot))).then_some(());
             }
         };
-        let for_io =
-            slot.reason.load().is_some_and(|reason| io::REASONS.iter().any(|io| ptr::eq(io, reason)));
+        let for_io = slot.reason.load().is_some_and(|reason| {
+            io::REASONS.iter().any(|io| ptr::eq(io, reason)) || intercept::may_end_from_outside(reason)
+        });
         if for_io || slot.deadline.load(Relaxed) != NEVER {
             return None;
         }

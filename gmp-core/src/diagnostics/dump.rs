@@ -188,8 +188,9 @@ impl fmt::Display for State {
             Self::Runnable => f.write_str("runnable"),
             Self::Running { processor: Some(processor) } => write!(f, "running on P{processor}"),
             Self::Running { processor: None } => f.write_str("running without a P"),
-            Self::InCall { announced: true } => f.write_str("in blocking()"),
-            Self::InCall { announced: false } => f.write_str("blocked in a system call"),
+            Self::InCall { call: Some(call), .. } => write!(f, "{call}, holding its thread"),
+            Self::InCall { announced: true, .. } => f.write_str("in blocking()"),
+            Self::InCall { announced: false, .. } => f.write_str("blocked in a system call"),
             Self::Parked { reason, timed } => write!(f, "{reason}{}", limit(timed && *reason != "sleep")),
             Self::Blocked { reason, timed } => write!(f, "{reason}{}, holding its thread", limit(timed)),
         }

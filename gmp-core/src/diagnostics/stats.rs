@@ -1,5 +1,6 @@
 //! A runtime's counters. Each P and M keeps its own, and they are added up only when asked for.
 
+use crate::intercept::Interception;
 use crate::machine::Machine;
 use crate::processor::Processor;
 use crate::sched::Scheduler;
@@ -43,6 +44,11 @@ pub struct Stats {
     pub idle_procs: u64,
     /// What its virtual threads are made of.
     pub virtual_threads: VirtualThreads,
+    /// Whether the blocking calls of other libraries park its virtual threads.
+    pub interception: Interception,
+    /// Intercepted calls that could not park, such as `fsync` or a name lookup, and held a thread for longer than
+    /// about 0.2 ms. A dump shows those that are under way.
+    pub held_calls: u64,
     /// Each P's own figures.
     pub per_proc: Vec<ProcStats>,
 }
@@ -121,6 +127,8 @@ impl Stats {
             queued: over_procs(|p| p.queued) + scheduler.shared_queued() as u64,
             timers: over_procs(|p| p.timers),
             idle_procs: scheduler.idle_counts.idle() as u64,
+            interception: Interception::of(scheduler),
+            held_calls: over_machines(|machine| machine.hot.held_calls.get()),
             virtual_threads: match scheduler.control_blocks.get() {
                 None => VirtualThreads::Unused,
                 Some(Ok(())) => VirtualThreads::ControlBlocks,

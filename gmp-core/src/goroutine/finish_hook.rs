@@ -10,10 +10,11 @@
 use super::payload::contain;
 use super::reference::SlotRef;
 use super::slot::Slot;
+use crate::shim::{self, MutexGuard};
 use crossbeam_utils::CachePadded;
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// What is told of a goroutine's end.
 pub trait FinishHook: Any + Send + Sync {
@@ -27,7 +28,7 @@ static SHARDS: [CachePadded<Mutex<Hooks>>; 64] =
     [const { CachePadded::new(Mutex::new(BTreeMap::new())) }; 64];
 
 fn shard(id: u64) -> MutexGuard<'static, Hooks> {
-    SHARDS[id as usize % SHARDS.len()].lock().unwrap_or_else(PoisonError::into_inner)
+    shim::lock(&SHARDS[id as usize % SHARDS.len()])
 }
 
 impl SlotRef {

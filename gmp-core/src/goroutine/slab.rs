@@ -1,13 +1,14 @@
 //! Where slots and goroutine ids come from. Each thread draws both in batches.
 
 use super::slot::Slot;
+use crate::shim::{self, MutexGuard};
 use crate::sys::fork::OnlyThread;
 use crate::util::inherited;
 use std::cell::RefCell;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const BATCH: usize = 128;
 const ID_BATCH: u64 = 1024;
@@ -31,7 +32,7 @@ struct Cache {
 crate::util::per_thread::per_thread!(RefCell<Cache>, |_| ());
 
 fn slab() -> MutexGuard<'static, Slab> {
-    SLAB.lock().unwrap_or_else(PoisonError::into_inner)
+    shim::lock(&SLAB)
 }
 
 /// An empty slot and a new id.
@@ -53,14 +54,14 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Slot> {
 
 /// The lists may be half changed if the fork has come while they were locked.
 pub(crate) fn enter_child(only_thread: &OnlyThread) {
-    if SLAB.try_lock().is_err() {
+    if shim::try_lock(&SLAB).is_none() {
         only_thread.reset(&SLAB, Mutex::new(Slab { blocks: Vec::new(), free: Vec::new() }));
     }
 }
 
 /// Like [`all`], for a signal handler. It visits none if the slab stays locked.
 pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
-    if let Some(slab) = (0..100_000).find_map(|_| SLAB.try_lock().ok()) {
+    if let Some(slab) = (0..100_000).find_map(|_| shim::try_lock(&SLAB)) {
         slab.blocks.iter().copied().flatten().for_each(visit);
     }
 }

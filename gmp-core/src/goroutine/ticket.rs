@@ -6,7 +6,6 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::protocol::park::{UNCLAIMED, WakeAction};
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::lock;
-use std::sync::PoisonError;
 
 /// A won claim: the waiter, as far as the winner still has to wake it.
 #[must_use]
@@ -47,15 +46,12 @@ impl Ticket {
         }
         let mut guard = lock(&self.slot.park_token.waiter);
         while self.slot.park.is_open(self.round) {
-            let signal = &self.slot.sleep_signal;
-            guard = match (deadline != NEVER).then(|| clock::until(deadline)) {
-                None => signal.wait(guard).unwrap_or_else(PoisonError::into_inner),
-                Some(left) if left.is_zero() => {
-                    self.slot.park.claim(self.round, UNCLAIMED);
-                    return;
-                }
-                Some(left) => signal.wait_timeout(guard, left).unwrap_or_else(PoisonError::into_inner).0,
-            };
+            let left = (deadline != NEVER).then(|| clock::until(deadline));
+            if left.is_some_and(|left| left.is_zero()) {
+                self.slot.park.claim(self.round, UNCLAIMED);
+                return;
+            }
+            guard = crate::shim::wait(&self.slot.sleep_signal, guard, left);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What other threads see of an M.
 
 use crate::clock::Nanos;
-use crate::goroutine::{Request, Slot};
+use crate::goroutine::{Reason, Request, Slot};
 use crate::machine::recorder::{Event, EventBuffer, Label, Stop};
 use crate::processor::Local;
 use crate::protocol::lease::{Inside, Lease};
@@ -71,6 +71,9 @@ pub(crate) struct Hot {
     pub finished: Counter,
     pub migrations: Counter,
     pub held_back: Counter,
+    /// The intercepted call that holds its thread, and how many of those have been slow.
+    pub(crate) call: AtomicCell<Option<Reason>>,
+    pub(crate) held_calls: Counter,
 }
 
 impl Drop for Machine {
@@ -95,6 +98,8 @@ impl Machine {
             finished: Counter::default(),
             migrations: Counter::default(),
             held_back: Counter::default(),
+            call: AtomicCell::new(None),
+            held_calls: Counter::default(),
         };
         Box::new(Self {
             index,

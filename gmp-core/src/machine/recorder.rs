@@ -6,8 +6,9 @@
 
 use crate::clock::{self, Nanos};
 use crate::goroutine::{Reason, Slot};
+use crate::shim::{self, MutexGuard};
 use std::panic::Location;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 /// The most that a buffer holds, names included. Beyond that, events are counted and dropped.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -99,6 +100,6 @@ impl EventBuffer {
     }
 
     fn lock(&self) -> MutexGuard<'_, Backlog> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        shim::lock(&self.0)
     }
 }

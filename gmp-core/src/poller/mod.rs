@@ -11,6 +11,7 @@
 //! Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
 
 mod members;
+pub(crate) mod one_shot;
 mod shard;
 mod waiter;
 
@@ -18,7 +19,7 @@ pub(crate) use members::Membership;
 pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, join_batch};
 
 use crate::clock::{self, MILLI, NEVER, Nanos};
-use crate::goroutine::Runnable;
+use crate::goroutine::{Claim, Runnable, Ticket};
 use crate::shim::{Mutex, lock};
 use crate::sys::fork::Process;
 use crate::sys::{self, Alarm};
@@ -27,7 +28,7 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use shard::{Selector, Shard, broken};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -91,6 +92,20 @@ impl Poller {
         }
         let index = processor % self.shards.len();
         self.shards[index].add(index, fd, record)
+    }
+
+    /// Lists an intercepted call's wait. With `moves`, its descriptor may follow it to the shard of `processor`.
+    pub(crate) fn enlist_once(
+        &self,
+        (processor, moves): (usize, bool),
+        waiter: (RawFd, one_shot::Want, Ticket),
+        claims: &mut Vec<Claim>,
+    ) -> io::Result<()> {
+        if !self.is_in_use() {
+            self.in_use.store(true, Relaxed);
+        }
+        let set = |index: usize| self.shards[index % self.shards.len()].one_shots();
+        one_shot::enlist(set, (processor % self.shards.len(), moves), waiter, claims)
     }
 
     pub(crate) fn deregister(&self, fd: BorrowedFd<'_>, membership: &Membership) {

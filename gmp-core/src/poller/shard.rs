@@ -1,18 +1,20 @@
 //! One set of descriptors, which one P (or a few) polls.
 
 use super::members::{Members, Membership};
+use super::one_shot;
 use super::waiter::{self, Record};
 use crate::clock::Nanos;
 use crate::goroutine::Runnable;
-use crate::shim::{Mutex, lock};
+use crate::shim::{Mutex, lock, try_lock};
 use crate::sys::fault;
+use crate::sys::one_shot::OneShotSet;
 use mio::Interest;
 use mio::unix::SourceFd;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 /// An epoll set or a kqueue, with room for its events.
@@ -50,6 +52,7 @@ pub(super) struct Shard {
     pub cpu: AtomicUsize,
     /// Each `Membership` holds a clone.
     pub members: Arc<Members>,
+    one_shots: OnceLock<OneShotSet>,
 }
 
 impl Shard {
@@ -62,6 +65,7 @@ impl Shard {
             polled_at: AtomicU64::new(0),
             cpu,
             members: Arc::default(),
+            one_shots: OnceLock::new(),
         })
     }
 
@@ -92,6 +96,22 @@ impl Shard {
         Ok(membership)
     }
 
+    /// The nested set for intercepted calls, which the first of them opens.
+    pub(super) fn one_shots(&self) -> io::Result<&OneShotSet> {
+        if let Some(set) = self.one_shots.get() {
+            return Ok(set);
+        }
+        let (set, selector) = (OneShotSet::new()?, lock(&self.selector));
+        if self.one_shots.get().is_none() {
+            selector.poll.registry().register(
+                &mut SourceFd(&set.as_raw_fd()),
+                one_shot::TOKEN,
+                Interest::READABLE,
+            )?;
+        }
+        Ok(self.one_shots.get_or_init(|| set))
+    }
+
     pub(super) fn remove(&self, fd: BorrowedFd<'_>) {
         _ = lock(&self.selector).poll.registry().deregister(&mut SourceFd(&fd.as_raw_fd()));
     }
@@ -99,12 +119,17 @@ impl Shard {
     /// Collects what is ready. Unless it `insists`, it gives way to somebody who is using the set.
     pub(super) fn poll(&self, now: Nanos, insists: bool, woken: &mut Vec<Runnable>) {
         if let Some(mut selector) =
-            if insists { Some(lock(&self.selector)) } else { self.selector.try_lock().ok() }
+            if insists { Some(lock(&self.selector)) } else { try_lock(&self.selector) }
         {
             self.polled_at.store(now, Relaxed);
             let events = selector.ready();
             if events.is_empty() {
                 return;
+            }
+            if let Some(set) = self.one_shots.get()
+                && events.iter().any(|event| event.token() == one_shot::TOKEN)
+            {
+                one_shot::dispatch(set, woken);
             }
             let mut wakers = Vec::new();
             self.members.dispatch(events, woken, &mut wakers);

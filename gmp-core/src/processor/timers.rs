@@ -6,10 +6,11 @@
 use crate::clock::{MICRO, NEVER, Nanos};
 use crate::goroutine::{Runnable, Ticket};
 use crate::protocol::park::UNCLAIMED;
+use crate::shim::{self, MutexGuard};
 use crate::util::wheel::Wheel;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// Timers that come closer together than this cost more to wake up for than to run.
 const DENSE: Nanos = 20 * MICRO;
@@ -97,6 +98,6 @@ impl Timers {
     }
 
     fn lock(&self) -> MutexGuard<'_, Wheel<Ticket>> {
-        self.wheel.lock().unwrap_or_else(PoisonError::into_inner)
+        shim::lock(&self.wheel)
     }
 }

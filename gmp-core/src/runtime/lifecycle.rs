@@ -4,7 +4,7 @@ use crate::machine::ThreadState;
 use crate::poller::Poller;
 use crate::sched::{Scheduler, registry};
 use crate::settings::{self, Settings};
-use crate::shim::lock;
+use crate::shim::{self, lock};
 use crate::{sysmon, worker};
 use std::io::{self};
 use std::sync::Arc;
@@ -44,7 +44,7 @@ impl Scheduler {
         // caller is in a library's constructor, since it needs the lock that `dlopen` holds.
         let began = Instant::now();
         while !scheduler.machines[0].polling.load(SeqCst) && began.elapsed() < FIRST_THREAD_WAIT {
-            if began.elapsed() < POLL_EVERY { thread::yield_now() } else { thread::sleep(POLL_EVERY) }
+            if began.elapsed() < POLL_EVERY { shim::yield_thread() } else { thread::sleep(POLL_EVERY) }
         }
         registry::add(Arc::clone(&scheduler));
         Ok(scheduler)

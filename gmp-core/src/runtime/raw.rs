@@ -7,7 +7,7 @@ use crate::scan::scrub::far_out_of_line;
 use crate::sched::{self, Scheduler};
 use crate::settings::{self, Config};
 use crate::util::inherited;
-use crate::{stack, sys};
+use crate::{intercept, stack, sys};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::{fmt, io};
@@ -41,6 +41,9 @@ impl Config {
         sys::process::prepare();
         overflow::install_handler();
         super::fork::watch();
+        if settings.intercept {
+            intercept::start()?;
+        }
         let scavenger = scavenger::KeepAlive::new()?;
         let runtime = RawRuntime { scheduler: Scheduler::start(settings)?, _scavenger: scavenger };
         diagnostics::switches::apply(&runtime.scheduler)?;

@@ -1,11 +1,12 @@
 //! Where goroutines wait for the one M that may run them.
 
 use crate::goroutine::{Runnable, Slot};
+use crate::shim::{self, MutexGuard};
 use crate::util::counter::Counter;
 use std::collections::VecDeque;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// The goroutines that only one M may run.
 #[derive(Default)]
@@ -79,6 +80,6 @@ impl Inbox {
     }
 
     fn lock(&self) -> MutexGuard<'_, Mail> {
-        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+        shim::lock(&self.mail)
     }
 }

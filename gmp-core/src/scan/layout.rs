@@ -1,11 +1,12 @@
 //! Where an M's thread-local memory is, and whether a goroutine points into it.
 
 use crate::goroutine::Runnable;
+use crate::shim;
 use crate::sys::tls;
 use std::ops::Range;
+use std::sync::RwLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{PoisonError, RwLock};
 
 /// One M's thread-local memory, as other Ms see it. It is unknown until the first [`Survey`].
 #[derive(Default)]
@@ -25,7 +26,7 @@ impl ThreadLocals {
         self.main[0].store(layout.main.start, Relaxed);
         self.main[1].store(layout.main.len(), Relaxed);
         self.has_others.store(!layout.others.is_empty(), Relaxed);
-        *self.others.write().unwrap_or_else(PoisonError::into_inner) = layout.others;
+        *shim::write(&self.others) = layout.others;
         layout.stamp
     }
 
@@ -36,7 +37,7 @@ impl ThreadLocals {
             return true;
         }
         self.has_others.load(Relaxed) && {
-            let others = self.others.read().unwrap_or_else(PoisonError::into_inner);
+            let others = shim::read(&self.others);
             goroutine.any_word(|word| others.iter().any(|block| block.contains(&word)))
         }
     }

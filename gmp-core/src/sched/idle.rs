@@ -18,8 +18,8 @@ use crate::clock::NEVER;
 use crate::goroutine::NOBODY;
 use crate::machine::{Grant, Machine, ThreadState};
 use crate::processor::Local;
+use crate::shim::{self, MutexGuard};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{MutexGuard, PoisonError};
 
 /// How far a runtime's Ms are at rest.
 #[derive(PartialEq, Eq)]
@@ -61,7 +61,7 @@ impl Drop for PendingWakes<'_> {
 
 impl Scheduler {
     pub(crate) fn lock_idle(&self) -> IdleGuard<'_> {
-        let lists = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let lists = shim::lock(&self.idle);
         IdleGuard {
             scheduler: self,
             lists,

@@ -8,6 +8,7 @@ use crate::clock::{NEVER, Nanos};
 use crate::goroutine::{self, Kind, Reason, Request, Ticket, UndoFn};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
+use crate::shim;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -57,7 +58,7 @@ pub(crate) fn yield_now() {
     scrub::after_call();
     if !try_suspend(Request::Yield) {
         real_thread::halt_if_stopped();
-        std::thread::yield_now();
+        shim::yield_thread();
     }
 }
 

@@ -5,12 +5,13 @@
 //! [`remove`] returns, none of them can add a goroutine any more.
 
 use super::state::Scheduler;
+use crate::shim;
 use crate::sys::fork::OnlyThread;
 use crate::util::inherited;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, RwLock};
 
 type Shard = RwLock<Vec<Arc<Scheduler>>>;
 
@@ -27,21 +28,21 @@ pub(crate) fn new_id() -> u32 {
 }
 
 pub(crate) fn add(scheduler: Arc<Scheduler>) {
-    shard(scheduler.id).write().unwrap_or_else(PoisonError::into_inner).push(scheduler);
+    shim::write(shard(scheduler.id)).push(scheduler);
 }
 
 pub(crate) fn remove(id: u32) {
-    shard(id).write().unwrap_or_else(PoisonError::into_inner).retain(|scheduler| scheduler.id != id);
+    shim::write(shard(id)).retain(|scheduler| scheduler.id != id);
 }
 
 /// Shows `visit` the runtime, or `None` if it has been dropped. `visit` must not run user code.
 pub(crate) fn with<R>(id: u32, visit: impl FnOnce(Option<&Scheduler>) -> R) -> R {
-    let shard = shard(id).read().unwrap_or_else(PoisonError::into_inner);
+    let shard = shim::read(shard(id));
     visit(shard.iter().find(|scheduler| scheduler.id == id).map(Arc::as_ref))
 }
 
 pub(crate) fn all() -> Vec<Arc<Scheduler>> {
-    SHARDS.iter().flat_map(|shard| shard.read().unwrap_or_else(PoisonError::into_inner).clone()).collect()
+    SHARDS.iter().flat_map(|shard| shim::read(shard).clone()).collect()
 }
 
 /// Like [`all`], for a signal handler. It skips those whose entry is being changed.

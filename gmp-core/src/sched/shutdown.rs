@@ -4,9 +4,8 @@ use super::state::Scheduler;
 use super::wake::abandon;
 use crate::goroutine::{Runnable, Slot, slab};
 use crate::protocol::park::Seen;
-use crate::shim::{MutexGuard, lock};
+use crate::shim::{self, MutexGuard, lock};
 use crate::util::steal::retry_steal;
-use std::thread;
 
 impl Scheduler {
     /// Abandons every goroutine that is parked or queued. No M may park or start one any more.
@@ -24,7 +23,7 @@ impl Scheduler {
                 return None;
             }
             match Runnable::seize(slot, round) {
-                None => thread::yield_now(), // it is being inspected, or has just been woken
+                None => shim::yield_thread(), // it is being inspected, or has just been woken
                 seized => return seized,
             }
         }

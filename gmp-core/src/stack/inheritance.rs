@@ -12,10 +12,11 @@
 
 use super::commit;
 use super::pool::{self, Pool};
+use crate::shim::MutexGuard;
 use crate::sys::{arch, fork, memory};
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::sync::{MutexGuard, RwLock};
+use std::sync::RwLock;
 
 /// So many stacks are copied in some 20 ms, and a child gets them all.
 const COPIED_FREELY: usize = 1024;

@@ -7,9 +7,10 @@
 use super::chunk::{Chunk, Held, Layout};
 use super::guard;
 use super::layout::Stack;
+use crate::shim::{MutexGuard, lock};
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 const FIRST_CHUNK: usize = 16;
 const LARGEST_CHUNK: usize = 2048;
@@ -45,10 +46,6 @@ struct FreeList {
     stacks: Vec<Stack>,
     /// How many at the bottom have not moved since the last sweep.
     unused: usize,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Keeps every stack where it is, and every chunk mapped.

@@ -5,6 +5,7 @@ pub(crate) mod barrier;
 pub(crate) mod fault;
 pub(crate) mod fork;
 pub(crate) mod memory;
+pub(crate) mod one_shot;
 pub(crate) mod poll;
 pub(crate) mod process;
 pub(crate) mod sanitizer;

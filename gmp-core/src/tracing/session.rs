@@ -8,6 +8,7 @@ use super::timeline::Timeline;
 use crate::clock::{self, NEVER, Nanos};
 use crate::machine::recorder::Event;
 use crate::sched::{Scheduler, registry};
+use crate::shim::lock;
 use crate::sys;
 use crate::sys::fork::{self, Process};
 use crate::util::observer;
@@ -15,7 +16,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -55,10 +56,6 @@ struct Source {
     timeline: Timeline,
     /// With their buffers. Between two passes, those that another buffer may yet have earlier ones than.
     events: Vec<(Nanos, u32, Event)>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Adds a runtime to the one trace that `GMP_DEBUG` asks for, which lasts as long as the process.

@@ -1,9 +1,10 @@
 //! Messages to one of the runtime's own threads.
 
 use crate::clock::{self, NEVER, Nanos};
+use crate::shim;
 use crossbeam_channel::{Receiver, Sender};
+use std::sync::RwLock;
 use std::sync::atomic::{Ordering::SeqCst, fence};
-use std::sync::{PoisonError, RwLock};
 use std::thread::{self, Thread};
 
 /// Posting and waking are apart, so that the system call can be made outside a lock. The owner sleeps
@@ -23,7 +24,7 @@ impl<T> Mailbox<T> {
     /// Makes the calling thread the owner. It must look for news before it first sleeps.
     pub(crate) fn set_owner(&self) {
         let owner = thread::current();
-        *self.owner.write().unwrap_or_else(PoisonError::into_inner) = Some(owner);
+        *shim::write(&self.owner) = Some(owner);
         fence(SeqCst); // with the one in `wake`: the owner is woken, or sees what it was woken for
     }
 
@@ -34,7 +35,7 @@ impl<T> Mailbox<T> {
     /// Ends the owner's current or next [`sleep`](Self::sleep).
     pub(crate) fn wake(&self) {
         fence(SeqCst);
-        let owner = self.owner.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let owner = shim::read(&self.owner).clone();
         if let Some(owner) = owner {
             owner.unpark();
         }

@@ -3,6 +3,7 @@
 pub(crate) mod abort;
 pub(crate) mod activity;
 pub(crate) mod counter;
+pub(crate) mod fd_table;
 pub(crate) mod inherited;
 pub(crate) mod mailbox;
 pub(crate) mod observer;

@@ -4,9 +4,11 @@ use std::io;
 
 /// Runs code that makes system calls or reads a thread-local, and does not switch goroutines.
 ///
-/// Were it inlined, the compiler could keep errno's address across the caller's next park.
+/// Were it inlined, the compiler could keep errno's address across the caller's next park. The calls are libc's own, even
+/// in a program that intercepts them.
 #[inline(never)]
 pub(crate) fn unswitched<R>(call: impl FnOnce() -> R) -> R {
+    let _unintercepted = gmp_core::shim::Unintercepted::enter();
     call()
 }
 

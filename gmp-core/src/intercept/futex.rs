@@ -1,0 +1,112 @@
+//! Private futexes, shared by goroutines, which park in a `futex_queue`, and threads, which sleep in the kernel.
+//!
+//! A wake-up goes to both, each up to its full count. It must not be spent on a goroutine alone: the word may be the
+//! lock of the program's allocator, on which the Ms that would run that goroutine are asleep.
+//!
+//! Queueing a goroutine to run takes gmp's locks and may allocate. Only an intercepted [`Call`] is known to hold
+//! none of those and not to be a signal handler. Every other waker leaves that to the *relay*, one thread for the
+//! process.
+
+use super::call::Call;
+use super::futex_queue::{Backlog, Claimed, Queue};
+use crate::parking::{self, UndoHook};
+use crate::shim::Ordering::Relaxed;
+use crate::shim::{AtomicU32, Mutex, lock};
+use crate::util::observer;
+use std::io;
+use std::sync::OnceLock;
+use std::thread::{self, Thread};
+use std::time::Instant;
+
+pub use super::futex_queue::Key;
+
+/// What dumps show for such a wait.
+pub static REASON: &str = "futex()";
+
+const BUCKET_BITS: u32 = if cfg!(loom) { 1 } else { 14 };
+
+#[repr(align(32))]
+struct Bucket {
+    queue: Queue,
+    /// How many threads sleep in the kernel on these words. It may be too high.
+    in_kernel: AtomicU32,
+}
+
+static BUCKETS: [Bucket; 1 << BUCKET_BITS] =
+    [const { Bucket { queue: Queue::new(), in_kernel: AtomicU32::new(0) } }; 1 << BUCKET_BITS];
+static BACKLOG: Backlog = Backlog::new();
+static RELAY: OnceLock<Thread> = OnceLock::new();
+
+#[inline]
+fn bucket(address: usize) -> &'static Bucket {
+    &BUCKETS[((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKET_BITS)) as usize]
+}
+
+pub(super) fn start_relay() -> io::Result<()> {
+    static STARTING: Mutex<()> = Mutex::new(());
+    let _turn = lock(&STARTING);
+    if RELAY.get().is_none() {
+        // To the deadlock report it only watches: what it is given has been claimed, and so counts as running.
+        let relay = observer::spawn("gmp-futex", || {
+            loop {
+                thread::park();
+                BACKLOG.flush();
+            }
+        })?;
+        _ = RELAY.set(relay.thread().clone());
+    }
+    Ok(())
+}
+
+/// `unpark` is an atomic swap and a futex wake, which a signal handler may do.
+fn relay(claimed: Claimed) {
+    if !claimed.is_empty() {
+        BACKLOG.push(claimed);
+        RELAY.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+/// Parks if `is_unchanged`, and returns whether a wake-up came before `deadline`; else returns `None`.
+///
+/// If the goroutine's runtime is dropped between the wake-up and its next run, `wake_another` is called.
+pub fn wait(
+    call: &Call,
+    key: Key,
+    is_unchanged: impl FnOnce() -> bool,
+    deadline: Option<Instant>,
+    wake_another: impl Fn() + Sync,
+) -> Option<bool> {
+    let undo = UndoHook::new(|_| wake_another());
+    bucket(key.address).queue.wait(key, is_unchanged, |wait| wait.park_or(&undo, call.name, deadline), relay)
+}
+
+/// Counts the caller as asleep in the kernel during `wait`, so that wakers do not pass it over for goroutines.
+#[inline]
+pub fn wait_in_kernel<T>(address: usize, wait: impl FnOnce() -> T) -> T {
+    let count = &bucket(address).in_kernel;
+    count.fetch_add(1, crate::shim::Ordering::SeqCst);
+    let result = wait();
+    count.fetch_sub(1, Relaxed);
+    result
+}
+
+/// Whether a goroutine may be parked on this word, which the caller has changed.
+#[inline]
+pub fn may_have_goroutines(address: usize) -> bool {
+    bucket(address).queue.has_waiters()
+}
+
+/// Wakes up to `most` goroutines. Returns how many, and whether the kernel's waiters must be woken too.
+///
+/// Without a `call` it is async-signal-safe.
+#[inline(never)]
+pub fn wake(call: Option<&Call>, key: Key, most: usize) -> (usize, bool) {
+    let bucket = bucket(key.address);
+    let (count, claimed) = bucket.queue.claim(key, most);
+    match call {
+        // The caller may be an allocator that is unlocking. To that, its M is another thread.
+        Some(_) if !claimed.is_empty() => parking::on_host_thread(|| drop(claimed)),
+        _ => relay(claimed),
+    }
+    (count, count < most || bucket.in_kernel.load(Relaxed) > 0)
+}

@@ -1,0 +1,19 @@
+//! What `gmp-intercept` is built on: the runtime's side of parking a goroutine inside a call to libc.
+//!
+//! | file | job |
+//! |---|---|
+//! | `state` | whether the program has the definitions, and what `stats()` says of that |
+//! | `call` | deciding that a call may park, and holding the thread for one that cannot |
+//! | `descriptor` | waiting for descriptors, also when they are closed meanwhile |
+//! | `futex_queue`, `futex` | the goroutines that wait on a futex, and waking them from any context |
+
+mod call;
+mod descriptor;
+pub mod futex;
+pub(crate) mod futex_queue;
+mod state;
+
+pub use call::Call;
+pub use descriptor::{Descriptor, Interest, Woke, before_close, is_waited_for};
+pub use state::{Interception, install, is_running, note_signal_handler};
+pub(crate) use state::{may_end_from_outside, start};

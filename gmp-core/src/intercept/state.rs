@@ -1,0 +1,89 @@
+//! Whether this process intercepts.
+
+use super::futex;
+use crate::goroutine::Reason;
+use crate::sched::Scheduler;
+use crate::shim::Unintercepted;
+use crate::sys::fork::Process;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+use std::io;
+use std::sync::OnceLock;
+
+/// Set before `main` in a program that has asked for interception: why it cannot work, if it cannot.
+static INSTALLED: OnceLock<Result<(), &'static str>> = OnceLock::new();
+/// The process whose runtimes intercept.
+static STARTED_IN: OnceLock<Process> = OnceLock::new();
+static HAS_SIGNAL_HANDLERS: AtomicBool = AtomicBool::new(false);
+
+/// Whether the blocking calls of std and other libraries park a runtime's virtual threads. The results are the
+/// same either way, but without it each such call holds a thread.
+///
+/// ```
+/// # use gmp_core::Interception;
+/// # use gmp_core as gmp;
+/// if let Interception::Unavailable { reason, .. } = gmp::stats().interception {
+///     eprintln!("each blocking call takes a thread, since {reason}");
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interception {
+    /// The program has neither `#[gmp::main]` nor `gmp::intercept!()`.
+    #[default]
+    Absent,
+    /// The builder or `GMP_INTERCEPT` has turned it off.
+    Off,
+    /// They park.
+    On,
+    /// The program has asked for it, but it cannot work here.
+    #[non_exhaustive]
+    Unavailable {
+        /// Why, for people to read.
+        reason: &'static str,
+    },
+}
+
+impl Interception {
+    pub(crate) fn of(scheduler: &Scheduler) -> Self {
+        let reason = match (INSTALLED.get(), scheduler.control_blocks.get()) {
+            _ if !scheduler.settings.intercept => return Self::Off,
+            (None, _) => return Self::Absent,
+            (Some(Err(reason)), _) => reason,
+            (_, Some(Err(_))) => "virtual threads are real threads",
+            _ if !is_running() => "the process was forked from one with a runtime",
+            _ => return Self::On,
+        };
+        Self::Unavailable { reason }
+    }
+}
+
+/// Records that the program has asked for interception, and whether it has got libc's calls.
+pub fn install(outcome: Result<(), &'static str>) {
+    _ = INSTALLED.set(outcome);
+}
+
+/// For each runtime that would intercept, before it starts.
+pub(crate) fn start() -> io::Result<()> {
+    if INSTALLED.get() == Some(&Ok(())) && STARTED_IN.get_or_init(Process::current).is_current() {
+        Unintercepted::start_counting();
+        futex::start_relay()?;
+    }
+    Ok(())
+}
+
+/// Whether a goroutine of this process could be parked in a call. It is false in a forked child.
+#[inline]
+pub fn is_running() -> bool {
+    STARTED_IN.get().is_some_and(|process| process.is_current())
+}
+
+/// Records that the program handles a signal that others can send. The handler may wake a futex.
+pub fn note_signal_handler() {
+    HAS_SIGNAL_HANDLERS.store(true, Relaxed);
+}
+
+/// Whether this is an intercepted call's wait that something other than a thread of this process could end.
+pub(crate) fn may_end_from_outside(reason: Reason) -> bool {
+    reason.ends_with("()") && (*reason != futex::REASON || HAS_SIGNAL_HANDLERS.load(Relaxed))
+}

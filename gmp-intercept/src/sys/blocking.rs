@@ -1,0 +1,225 @@
+//! Making calls that cannot block behave as one that does.
+//!
+//! A descriptor's flags are shared with its duplicates and with other processes, so they are left alone, and nothing
+//! is remembered about them. A call is first made with a flag of its own, such as `MSG_DONTWAIT`. Only if it would
+//! block is the descriptor asked for its mode and its timeout.
+
+use super::errno::{Outcome, check};
+use super::time::{self, Timeout};
+use gmp_core::intercept::{Call, Descriptor, Interest, Woke};
+use libc::{EAGAIN, POLLIN, POLLOUT, c_int, c_short};
+use std::mem::MaybeUninit;
+use std::time::Instant;
+
+/// The most that Linux moves in one call.
+const MOST_BYTES: usize = 0x7fff_f000;
+/// After so many wake-ups that found nothing, it is worth asking whether readiness means anything for this call.
+const FUTILE_WAKE_UPS: u32 = 3;
+
+/// How a call is to be made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// With the flag that keeps it from blocking.
+    Try,
+    /// As the caller made it.
+    Block,
+}
+
+/// One call on one descriptor, in one direction.
+pub(super) struct Blocking<'a> {
+    call: &'a Call,
+    interest: [Interest; 1],
+    is_socket: bool,
+    /// Whether the descriptor is in blocking mode, once it has been asked.
+    blocks: Option<bool>,
+    deadline: Option<Instant>,
+    /// It has been made in `Mode::Block`, and so has done all that it would.
+    was_held: bool,
+}
+
+impl<'a> Blocking<'a> {
+    /// `events` is `POLLIN` or `POLLOUT`.
+    #[inline]
+    pub(super) fn new(call: &'a Call, fd: c_int, events: c_short) -> Self {
+        let interest = [Interest { descriptor: Descriptor::new(fd), events }];
+        Self { call, interest, is_socket: false, blocks: None, deadline: None, was_held: false }
+    }
+
+    /// Like [`new`](Self::new), with the socket's timeout. As gmp's own sockets do, it first lets others have a turn.
+    #[inline]
+    pub(super) fn on_socket(call: &'a Call, fd: c_int, events: c_short) -> Self {
+        gmp_core::parking::yield_point();
+        Self { is_socket: true, ..Self::new(call, fd, events) }
+    }
+
+    /// The descriptor's number, which changes if the caller's is closed.
+    pub(super) fn fd(&mut self) -> c_int {
+        self.interest[0].descriptor.number()
+    }
+
+    fn events(&self) -> c_short {
+        self.interest[0].events
+    }
+
+    /// False too if the descriptor is not open for this direction, which the call itself then reports.
+    pub(super) fn blocks(&mut self) -> bool {
+        self.blocks.unwrap_or_else(|| {
+            let wrong_way = if self.events() == POLLIN { libc::O_WRONLY } else { libc::O_RDONLY };
+            let blocks = flags(self.fd()).is_some_and(|flags| {
+                flags & (libc::O_NONBLOCK | libc::O_PATH) == 0 && flags & libc::O_ACCMODE != wrong_way
+            });
+            if blocks {
+                self.interest[0].descriptor.retain();
+                self.restart_timeout();
+            }
+            *self.blocks.insert(blocks)
+        })
+    }
+
+    fn restart_timeout(&mut self) {
+        let name = if self.events() == POLLIN { libc::SO_RCVTIMEO } else { libc::SO_SNDTIMEO };
+        let timeout = self.is_socket.then(|| option(self.fd(), name)).flatten();
+        let timeout =
+            timeout.as_ref().and_then(time::duration_of_timeval).filter(|timeout| !timeout.is_zero());
+        self.deadline = timeout.map_or(Timeout::Never, Timeout::After).deadline();
+    }
+
+    pub(super) fn is_ready(&mut self) -> bool {
+        poll_now(self.fd(), self.events()) != 0
+    }
+
+    /// Only once it [`blocks`](Self::blocks).
+    pub(super) fn wait(&mut self) -> Woke {
+        self.call.wait(&mut self.interest, true, self.deadline)
+    }
+
+    #[inline]
+    pub(super) fn attempt(&mut self, call: impl FnOnce(c_int) -> Outcome) -> Outcome {
+        self.interest[0].descriptor.attempt(call)
+    }
+
+    /// Makes the call as the caller did, with the thread.
+    pub(super) fn hold(&mut self, call: impl FnOnce(c_int) -> Outcome) -> Outcome {
+        let fd = self.fd();
+        self.was_held = true;
+        self.call.hold(|| call(fd))
+    }
+
+    /// Makes `call` until it does not fail with `EAGAIN`, waiting in between.
+    #[inline]
+    pub(super) fn retry(&mut self, mut call: impl FnMut(c_int, Mode) -> Outcome) -> Outcome {
+        let (mut wake_ups, mut is_last) = (0, false);
+        loop {
+            let seemed_ready = wake_ups >= FUTILE_WAKE_UPS && self.is_ready();
+            let outcome = self.attempt(|fd| call(fd, Mode::Try));
+            if outcome != Err(EAGAIN) || is_last || !self.blocks() {
+                return outcome;
+            }
+            // A datagram socket is writable however full its recipient is, and one with a queued error is readable.
+            let woke = if seemed_ready && self.is_ready() { Woke::Unwatchable } else { self.wait() };
+            match woke {
+                Woke::Ready => wake_ups += 1,
+                // What came before the deadline counts, even if the timer was seen first.
+                Woke::TimedOut => is_last = true,
+                Woke::Unwatchable => return self.hold(|fd| call(fd, Mode::Block)),
+            }
+        }
+    }
+
+    /// Like [`retry`](Self::retry), and goes on until `total` bytes have been moved. `call` is told how many have.
+    #[inline]
+    pub(super) fn whole(
+        &mut self,
+        total: impl FnOnce() -> usize,
+        mut call: impl FnMut(c_int, usize, Mode) -> Outcome,
+    ) -> Outcome {
+        let done = self.retry(|fd, mode| call(fd, 0, mode))?;
+        let total = total().min(MOST_BYTES);
+        if done == 0 || done >= total { Ok(done) } else { Ok(self.finish(done, total, &mut call)) }
+    }
+
+    /// A failure now is the next call's to report.
+    #[inline(never)]
+    fn finish(
+        &mut self,
+        mut done: usize,
+        total: usize,
+        call: &mut dyn FnMut(c_int, usize, Mode) -> Outcome,
+    ) -> usize {
+        let (is_socket, events) = (self.is_socket, self.events());
+        while done < total && !self.was_held && self.blocks() {
+            // A Unix socket's timeout is for each buffer that it sends.
+            if self.deadline.is_some()
+                && events == POLLOUT
+                && option(self.fd(), libc::SO_DOMAIN) == Some(libc::AF_UNIX)
+            {
+                self.restart_timeout();
+            }
+            match self.retry(
+                |fd, mode| if is_socket && would_fail(fd, events) { Ok(0) } else { call(fd, done, mode) },
+            ) {
+                Ok(0) | Err(_) => break,
+                Ok(more) => done += more,
+            }
+        }
+        done
+    }
+
+    /// Parks until the descriptor is ready, if it blocks. Fails at a socket's timeout.
+    pub(super) fn until_ready(&mut self) -> Result<(), c_int> {
+        while self.blocks() && !self.is_ready() {
+            match self.wait() {
+                Woke::TimedOut if !self.is_ready() => return Err(EAGAIN),
+                Woke::Unwatchable => break,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// For a call that has no flag to keep it from blocking. If another takes what was ready, it holds the thread.
+    pub(super) fn once_ready(&mut self, call: impl FnOnce(c_int) -> Outcome) -> Outcome {
+        self.until_ready()?;
+        if self.blocks() { self.hold(call) } else { call(self.fd()) }
+    }
+}
+
+/// Whether the next transfer would report the socket's error, and so clear it.
+fn would_fail(fd: c_int, events: c_short) -> bool {
+    let happened = poll_now(fd, 0);
+    let has_data = || {
+        let mut bytes: c_int = 0;
+        // SAFETY: it writes that number.
+        unsafe { libc::ioctl(fd, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 }
+    };
+    // Without a hang-up it may be only a message in the error queue.
+    happened & libc::POLLERR != 0 && happened & libc::POLLHUP != 0 && !(events == POLLIN && has_data())
+}
+
+pub(super) fn poll_now(fd: c_int, events: c_short) -> c_short {
+    let mut entry = libc::pollfd { fd, events, revents: 0 };
+    // SAFETY: it is one live entry.
+    unsafe { libc::poll(&mut entry, 1, 0) };
+    if fd < 0 { libc::POLLNVAL } else { entry.revents }
+}
+
+/// The open file's status flags.
+pub(super) fn flags(fd: c_int) -> Option<c_int> {
+    // SAFETY: it takes no pointer.
+    check(unsafe { libc::fcntl(fd, libc::F_GETFL) }).ok().map(|flags| flags as c_int)
+}
+
+/// Made of numbers, so that any bytes are one.
+pub(super) trait Plain {}
+impl Plain for c_int {}
+impl Plain for libc::timeval {}
+
+/// An option at `SOL_SOCKET`.
+pub(super) fn option<T: Plain>(fd: c_int, name: c_int) -> Option<T> {
+    let (mut value, mut size) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: it writes at most `size` bytes, and `T` is plain.
+    unsafe {
+        let result = libc::getsockopt(fd, libc::SOL_SOCKET, name, value.as_mut_ptr().cast(), &mut size);
+        (result == 0).then(|| value.assume_init())
+    }
+}

@@ -1,0 +1,46 @@
+//! Deciding whose call is taken over, and returning from it as libc would.
+
+use super::errno::{self, Outcome};
+use super::{forks, signals};
+use gmp_core::intercept::Call;
+use gmp_core::parking;
+
+/// All that a plain thread's call costs.
+#[inline(always)]
+pub(super) fn may_be_parked() -> bool {
+    parking::on_virtual_thread()
+}
+
+/// Only after [`may_be_parked`].
+#[inline]
+pub(super) fn begin(name: &'static &'static str) -> Option<Call> {
+    Call::begin(name).filter(|_| !signals::is_in_handler() && forks::has_scheduler())
+}
+
+/// The call's return value, or `None` if it is libc's to make. Only a failure changes `errno`.
+#[inline(never)]
+pub(super) fn run(name: &'static &'static str, body: impl FnOnce(&Call) -> Outcome) -> Option<isize> {
+    let call = begin(name)?;
+    let before = errno::get();
+    let outcome = body(&call);
+    errno::set(outcome.err().unwrap_or(before));
+    Some(outcome.map_or(-1, |result| result as isize))
+}
+
+/// Makes `function`, announced if the caller is one that could be parked.
+#[inline(never)]
+pub(super) fn hold<T>(name: &'static &'static str, function: impl FnOnce() -> T) -> T {
+    let Some(call) = begin(name) else { return function() };
+    let before = errno::get();
+    let (result, after) = call.hold(|| {
+        errno::set(before);
+        (function(), errno::get())
+    });
+    errno::set(after);
+    result
+}
+
+/// Whether the caller may take gmp's locks, as far as can be told.
+pub(super) fn is_ordinary() -> bool {
+    forks::has_scheduler() && !signals::is_in_handler()
+}

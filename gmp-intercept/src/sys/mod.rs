@@ -1,0 +1,45 @@
+//! libc's blocking functions, for Linux and glibc. Each row uses only those above it.
+//!
+//! | file | job |
+//! |---|---|
+//! | `arch`, `errno`, `link` | assembly; results; defining libc's symbols and finding glibc's own |
+//! | `signals`, `forks`, `caller` | telling who may be parked |
+//! | `time`, `futex` | deadlines and sleeps; futexes |
+//! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
+//! | `socket`, `file`, `splice`, `multiplex`, `children` | the calls, by kind |
+//! | `entry_points` | **the list of all that is intercepted** |
+//!
+//! # Invariants
+//!
+//! 1. Every pointer is the caller's, and is used as the function that the caller named would use it, or less.
+//!    An `unsafe fn` here has the contract of that function.
+//! 2. While a `Call` lives, a call to `libc::anything` is glibc's own.
+#![allow(clippy::missing_safety_doc, reason = "invariant 1")]
+
+mod arch;
+mod errno;
+mod link;
+
+mod forks;
+mod signals;
+
+mod caller;
+
+mod time;
+
+mod futex;
+
+mod blocking;
+mod buffers;
+
+mod socket;
+
+mod file;
+
+mod children;
+mod multiplex;
+mod splice;
+
+mod entry_points;
+
+pub use entry_points::TABLE;
