@@ -80,13 +80,13 @@ where_supported! {
     pub use attributes::main;
     pub use join_handle::{JoinFuture, JoinHandle};
     pub use runtime::{Runtime, RuntimeBuilder};
-    pub use spawn::{Builder, spawn};
+    pub use spawn::{Builder, spawn, spawn_future};
 
     #[doc(inline)]
     pub use gmp_core::{
-        Dump, Goroutine, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Stats, VirtualThreads, block_on,
+        Dump, Goroutine, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads, block_on,
         blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, park,
-        park_timeout, pinned, procs, scope, set_procs, sleep, sleep_until, stats, trace, yield_now,
+        park_timeout, pinned, procs, scope, set_procs, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
     };
     #[doc(inline)]
     pub use gmp_intercept::intercept;

@@ -58,6 +58,16 @@ impl Runtime {
         JoinHandle(self.0.spawn(f))
     }
 
+    /// Like [`spawn_future`](crate::spawn_future), on this runtime.
+    #[track_caller]
+    pub fn spawn_future<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send,
+    {
+        JoinHandle(self.0.spawn_future(future))
+    }
+
     /// How many goroutines may run at once.
     pub fn procs(&self) -> usize {
         self.0.procs()

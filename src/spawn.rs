@@ -40,6 +40,43 @@ where
     JoinHandle(gmp_core::spawn(f))
 }
 
+/// Runs a future on the caller's runtime, or else on the default one. It has a stack only while it is polled.
+///
+/// Each poll runs as a goroutine of the runtime's default kind would, so it may block or park, and holds up nobody
+/// else. Thread-locals and goroutine-locals are its own for that one poll. In dumps and stats the future is one
+/// goroutine. If its runtime is dropped while it waits, it is dropped too, and `join` says so.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let answer = gmp::spawn_future(async {
+///     gmp::sleep_async(Duration::from_millis(1)).await;
+///     6 * 7
+/// });
+/// assert_eq!(answer.join().unwrap(), 42);
+/// ```
+///
+/// This is no tokio runtime. A crate that uses tokio's own sockets, timers or `spawn` needs one beside gmp, and a
+/// goroutine can wait for its tasks:
+///
+/// ```
+/// let tokio = tokio::runtime::Runtime::new()?;
+/// let task = tokio.spawn(async { tokio::time::sleep(std::time::Duration::from_millis(1)).await });
+/// gmp::spawn(|| gmp::block_on(task)).join().unwrap()?;
+/// # std::io::Result::Ok(())
+/// ```
+///
+/// # Panics
+/// If the default runtime cannot start. [`Builder::spawn_future`] returns that as an error.
+#[track_caller]
+pub fn spawn_future<F>(future: F) -> JoinHandle<F::Output>
+where
+    F: Future + Send + 'static,
+    F::Output: Send,
+{
+    JoinHandle(gmp_core::spawn_future(future))
+}
+
 /// Starts a goroutine with a name, a stack size or a priority.
 ///
 /// ```
@@ -97,6 +134,19 @@ impl Builder {
         T: Send + 'static,
     {
         self.0.spawn(f).map(JoinHandle)
+    }
+
+    /// Like [`spawn_future`].
+    ///
+    /// # Errors
+    /// As for [`spawn`](Self::spawn).
+    #[track_caller]
+    pub fn spawn_future<F>(self, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send,
+    {
+        self.0.spawn_future(future).map(JoinHandle)
     }
 
     /// Like [`Scope::spawn`].

@@ -53,7 +53,7 @@ mod models;
 
 pub use allocator::Allocator;
 pub use api::dump::dump;
-pub use api::future::block_on;
+pub use api::future::{block_on, spawn_future};
 pub use api::goroutine::{
     Goroutine, blocking, checkpoint, current, in_goroutine, is_virtual_thread, park, park_timeout, sleep,
     sleep_until, yield_now,
@@ -63,6 +63,7 @@ pub use api::join::RawJoinHandle;
 pub use api::local::LocalKey;
 pub use api::runtime::{procs, set_procs, stats};
 pub use api::scope::{Scope, ScopedJoinHandle, scope};
+pub use api::sleep::{Sleep, sleep_async, sleep_until_async};
 pub use api::spawn::{SpawnOptions, spawn};
 pub use api::spawner::Spawner;
 pub use api::threads::{lock_os_thread, pinned};

@@ -88,7 +88,7 @@ impl DeadlineTimer {
         // A timer that is too early costs one wake-up. Moving it would cost a lock for each request.
         self.0.take_if(|(set_for, _)| deadline.is_none_or(|deadline| deadline < *set_for));
         let Some(deadline) = deadline else { return Poll::Pending };
-        let sleep = async move { _ = gmp_sync::chan::at(deadline).recv_async().await };
+        let sleep = gmp_core::sleep_until_async(deadline);
         let poll = self.0.get_or_insert_with(|| (deadline, Box::pin(sleep))).1.as_mut().poll(context);
         self.0.take_if(|_| poll.is_ready());
         poll

@@ -36,6 +36,8 @@ const CASES: &[Case] = cases! {
     a_pinned_goroutine_is_shut_out => ["[runnable]", "(it is pinned), which goroutine"],
     timers_sockets_and_signals_are_over => ["thread \"main\" [chan receive"],
     observers_are_no_way_out "schedtrace=50,sigquit=dump,trace=/dev/null" => ["thread \"main\" [chan receive"],
+    futures_wait_for_each_other => ["thread \"main\" [join", "[future"],
+    a_future_sleeps => [],
     a_goroutine_sleeps => [],
     main_has_a_timeout => [],
     a_timer_channel_will_fire => [],
@@ -207,6 +209,20 @@ fn timers_sockets_and_signals_are_over() {
 
 fn observers_are_no_way_out() {
     await_message(drop);
+}
+
+fn futures_wait_for_each_other() {
+    let ((_to_first, first), (_to_second, second)) = (chan::bounded::<()>(0), chan::bounded::<()>(0));
+    gmp::spawn_future(async move { first.recv_async().await });
+    let sleep_then_wait = async move {
+        gmp::sleep_async(Duration::from_millis(10)).await;
+        second.recv_async().await
+    };
+    _ = gmp::spawn_future(sleep_then_wait).join();
+}
+
+fn a_future_sleeps() {
+    gmp::spawn_future(gmp::sleep_async(A_WHILE)).join().unwrap();
 }
 
 fn a_goroutine_sleeps() {

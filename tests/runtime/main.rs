@@ -11,6 +11,7 @@ mod done;
 mod dropping;
 mod exhaustion;
 mod fairness;
+mod futures;
 mod go_macro;
 mod goroutines;
 mod idle;

@@ -107,6 +107,15 @@ pub(super) unsafe fn try_start<T: Send>(
     (RawJoinHandle(join), sched::launch(goroutine))
 }
 
+/// [`try_start`] for a goroutine that borrows nothing.
+pub(super) fn start_owned<T: Send + 'static>(
+    plan: Plan,
+    f: impl FnOnce() -> T + Send + 'static,
+) -> (RawJoinHandle<T>, io::Result<()>) {
+    // SAFETY: nothing is borrowed.
+    unsafe { try_start(plan, f) }
+}
+
 impl RawRuntime {
     /// Runs `f` as a goroutine, waits for it, and passes its panic on.
     #[track_caller]

@@ -161,7 +161,7 @@ impl<'a> Census<'a> {
             (Seen::Parked(_), _) => (State::Parked { reason, timed }, None),
             (Seen::Blocked(_), _) => (State::Blocked { reason, timed }, Some(home)),
             (Seen::Awake, Some(&(machine, state))) => (state, Some(machine)),
-            (Seen::Awake, None) if home == NOBODY => (State::Unstarted, None),
+            (Seen::Awake, None) if home == NOBODY && !slot.is_between_polls() => (State::Unstarted, None),
             (Seen::Awake, None) => (State::Runnable, None),
         };
         let stack = inspection.as_ref().map(Inspection::goroutine);

@@ -73,7 +73,7 @@ impl Standstill {
     fn observe() -> Option<Self> {
         let mut standstill = Self::default();
         let schedulers = registry::all();
-        if schedulers.iter().any(|scheduler| scheduler.poller.has_waiting_task()) {
+        if schedulers.iter().any(|scheduler| scheduler.poller.has_waiting_task() || scheduler.has_timers()) {
             return None;
         }
         let (mut asleep, mut stranded) = (Vec::new(), HashSet::new());

@@ -80,10 +80,11 @@ impl Slot {
 }
 
 impl Runnable {
-    /// The parts of a goroutine that has started, innermost first, if it uses no other stack.
+    /// The parts of a goroutine, innermost first, if it uses no other stack.
     fn claimed_parts(&self) -> impl Iterator<Item = Part> {
         let slot = self.slot();
-        let mut next = Some((slot.stack_pointer.load(Relaxed), slot.segment.load(Relaxed)));
+        let mut next =
+            self.has_started().then(|| (slot.stack_pointer.load(Relaxed), slot.segment.load(Relaxed)));
         std::iter::from_fn(move || {
             let (frames, segment) = next.take()?;
             // SAFETY: invariant 2. The goroutine is suspended, so the frames that hold its segments stay.
@@ -157,10 +158,10 @@ impl Inspection {
     }
 
     /// Calls `callback` on this thread's stack, but with the goroutine's frames as its callers, so that
-    /// it can take their backtrace. It must not wait, or panic.
+    /// it can take their backtrace. It must not wait, or panic. A future between polls has no frames: no call is made.
     pub(crate) fn run_inside(&mut self, mut callback: &mut (dyn FnMut() + Send)) {
         let callback = NonNull::from(&mut callback).cast();
-        let coroutine = self.goroutine.coroutine().as_mut().expect("a parked goroutine has a stack");
+        let Some(coroutine) = self.goroutine.coroutine().as_mut() else { return };
         let innermost = coroutine.stack_pointer();
         if coroutine.stack().commit_below(innermost).is_ok() {
             self.goroutine.switch(Some(callback));

@@ -1,8 +1,9 @@
 //! The steps of a goroutine's state: it is created, bound to a stack, and then either finishes or is abandoned.
 
+use super::future::Wakeups;
 use super::join::Join;
 use super::kind::Kind;
-use super::payload::{self, Panic, contain};
+use super::payload::{self, Panic, Payload, contain};
 use super::priority::Priority;
 use super::reference::SlotRef;
 use super::runnable::{Runnable, Yielder};
@@ -48,6 +49,24 @@ where
     F: FnOnce() -> T + Send,
     T: Send,
 {
+    // SAFETY: the caller's promise, and the result is a `T`.
+    unsafe { create_with(plan, |payload| payload.fill(closure)) }
+}
+
+/// Makes a goroutine whose body is a future. It must not be a real thread.
+pub(crate) fn create_future<F>(plan: Plan, future: F, wakeups: Wakeups) -> (Runnable, Join<F::Output>)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    assert!(plan.kind != Kind::RealThread);
+    // SAFETY: nothing is borrowed, and the result is the future's output.
+    unsafe { create_with(plan, |payload| payload.fill_with_future(future, wakeups)) }
+}
+
+/// # Safety
+/// As for [`create`], and `fill` stores a body that is `Send` and gives a `T`.
+#[inline(always)]
+unsafe fn create_with<T: Send>(plan: Plan, fill: impl FnOnce(&mut Payload)) -> (Runnable, Join<T>) {
     let (slot, id) = slab::take();
     slot.runtime.store(plan.runtime, Relaxed);
     slot.home.store(NOBODY, Relaxed);
@@ -65,7 +84,7 @@ where
             children.enter();
             *slot.children.get() = Some(children);
         }
-        (*slot.payload.get()).fill(closure);
+        fill(&mut *slot.payload.get());
         slot.state.begin(2);
         (Runnable::assume(slot), Join::assume(SlotRef(slot)))
     }
@@ -87,8 +106,12 @@ impl Runnable {
         slot.stack_limit.store(limit, Relaxed);
         let coroutine = Coroutine::with_stack(stack, move |yielder: &Yielder, _| {
             slot.yielder.store(ptr::from_ref(yielder).cast_mut().cast(), Relaxed);
-            // SAFETY: this is the goroutine, and it starts once.
-            unsafe { conclude::<H>(slot, None) }
+            // SAFETY: this is the goroutine, and no coroutine is made for it after one has concluded.
+            unsafe {
+                if !slot.pauses() {
+                    conclude::<H>(slot, None);
+                }
+            }
         });
         assert!(self.coroutine().replace(coroutine).is_none());
         Ok(())
@@ -124,7 +147,7 @@ impl Runnable {
     }
 
     /// Ends a goroutine that will never run (again). One that has started is leaked with its stack.
-    /// One that has not drops its closure, here.
+    /// One that has not drops its closure, here, and so does a future between two polls.
     pub(crate) fn abandon<H: Host>(self, why: String) {
         if self.has_started() {
             if let Some((hook, token)) = self.undo_hook() {
@@ -134,8 +157,10 @@ impl Runnable {
             }
             mark_abandoned::<H>(self.slot());
         } else {
+            self.slot().between_polls.store(None);
             // SAFETY: invariant 3. It has not started, and now never will.
             unsafe { conclude::<H>(self.slot(), Some(Box::new(why))) };
+            self.slot().park.end_abandoned();
             drop(SlotRef(self.slot()));
         }
     }

@@ -10,7 +10,7 @@
 //!    [`Inspection`], or rests in the park word while that says `PARKED`. Its holder alone touches the
 //!    coroutine and the control block, and owns one reference.
 //! 3. Until `FINISHED`, the payload and the scope belong to the goroutine, or to its `Runnable` if it
-//!    has not started. After that the result belongs to the [`Join`], unless that has detached.
+//!    has not started or is a future between two polls. After that the result belongs to the [`Join`], unless that has detached.
 //! 4. The joiner's cell changes hands as `protocol::join` describes.
 //! 5. The name does not change while there is a reference.
 //! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
@@ -20,6 +20,7 @@
 mod extent;
 mod finish_hook;
 mod frames;
+mod future;
 mod join;
 mod kind;
 mod lifecycle;
@@ -35,9 +36,10 @@ mod ticket;
 
 pub use finish_hook::FinishHook;
 pub(crate) use frames::{Inspection, on_segment};
+pub(crate) use future::{FUTURE_REASON, Wakeups};
 pub(crate) use join::Join;
 pub(crate) use kind::Kind;
-pub(crate) use lifecycle::{Host, Plan, create};
+pub(crate) use lifecycle::{Host, Plan, create, create_future};
 pub(crate) use payload::panic_message;
 pub use priority::Priority;
 pub(crate) use reference::SlotRef;

@@ -5,12 +5,12 @@ use std::mem::{self, ManuallyDrop, MaybeUninit};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub(super) type Panic = Box<dyn Any + Send>;
-type Space = [MaybeUninit<usize>; 6];
+pub(super) type Space = [MaybeUninit<usize>; 6];
 
 /// Holds a [`Stage`] in place if it fits, so that most goroutines need no allocation, or else boxed.
 pub(super) struct Payload {
     pub operations: Option<&'static Operations>,
-    space: Space,
+    pub space: Space,
 }
 
 impl Default for Payload {
@@ -41,20 +41,26 @@ union Stage<F, T> {
     result: ManuallyDrop<Result<T, Panic>>,
 }
 
-/// A [`Stage`] with its types erased. All three need the right stage, and the right to it (invariant 3).
+/// A [`Stage`] with its types erased. All need the right stage, and the right to it (invariant 3).
 pub(super) struct Operations {
+    /// Only for a future, which is polled to its end before `call`. While it is pending, gives its `ParkToken`.
+    pub poll: Option<unsafe fn(*mut Space) -> Option<*const ()>>,
     /// Calls the closure, or drops it in favour of a given failure. Returns the failure, if any.
     pub call: unsafe fn(*mut Space, Option<Panic>) -> Option<*const (dyn Any + Send)>,
     /// Moves the result to where the second pointer points.
-    take_result: unsafe fn(*mut Space, *mut ()),
+    pub take_result: unsafe fn(*mut Space, *mut ()),
     pub drop_result: unsafe fn(*mut Space),
 }
 
 impl<F: FnOnce() -> T, T> Stage<F, T> {
     const IN_PLACE: bool =
         size_of::<Self>() <= size_of::<Space>() && align_of::<Self>() <= align_of::<Space>();
-    const OPERATIONS: Operations =
-        Operations { call: Self::call, take_result: Self::take_result, drop_result: Self::drop_result };
+    const OPERATIONS: Operations = Operations {
+        poll: None,
+        call: Self::call,
+        take_result: Self::take_result,
+        drop_result: Self::drop_result,
+    };
 
     unsafe fn locate(space: *mut Space) -> *mut Self {
         // SAFETY: `fill` stored the box's pointer there.

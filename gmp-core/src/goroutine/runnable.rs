@@ -93,9 +93,16 @@ impl Runnable {
     /// After [`Request::Exit`]: lets go of the slot, and returns the stack.
     #[inline]
     pub(crate) fn retire(mut self) -> Stack {
+        let stack = self.unbind();
+        drop(SlotRef(self.0));
+        stack
+    }
+
+    /// After [`Request::Exit`]: takes the stack away, which leaves a goroutine that has not started.
+    #[inline]
+    pub(crate) fn unbind(&mut self) -> Stack {
         let stack = self.coroutine().take().expect("a goroutine with a stack").into_stack();
         self.0.yielder.store(ptr::null_mut(), Relaxed);
-        drop(SlotRef(self.0));
         stack
     }
 

@@ -50,6 +50,8 @@ pub(crate) struct Slot {
     pub(super) kind: AtomicCell<Kind>,
     /// How often in a row it has been sent home without a scan, because its stack is deep.
     pub skipped_scans: AtomicU8,
+    /// While a future has no stack: how its last poll asked to be scheduled.
+    pub between_polls: AtomicCell<Option<Request>>,
 
     pub(super) yielder: AtomicPtr<()>,
     /// Where its live frames begin, while it is suspended.

@@ -147,7 +147,10 @@ impl Machine {
             Request::Yield => Stop::Yield,
             Request::Overrun => Stop::Overrun,
             Request::Park => Stop::Wait(slot.reason.load().unwrap_or(&"wait")),
-            Request::Exit => Stop::Exit,
+            Request::Exit => match slot.between_polls.load() {
+                Some(request) => return self.record_stop(slot, request),
+                None => Stop::Exit,
+            },
         };
         self.events.record(|| Some(Event::Stop(stop)));
     }

@@ -16,7 +16,7 @@ mod shard;
 mod waiter;
 
 pub(crate) use members::Membership;
-pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, join_batch};
+pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, call_wakers, join_batch};
 
 use crate::clock::{self, MILLI, NEVER, Nanos};
 use crate::goroutine::{Claim, Runnable, Ticket};

@@ -57,7 +57,7 @@ crate::util::per_thread::per_thread!(Batch, |_| ());
 
 /// Calls `wakers`, and adds the goroutines that they make runnable to `woken`. Not for a goroutine's stack.
 #[inline(never)]
-pub(super) fn call_wakers(wakers: Vec<Waker>, woken: &mut Vec<Runnable>) {
+pub(crate) fn call_wakers(wakers: Vec<Waker>, woken: &mut Vec<Runnable>) {
     let batch = peek().unwrap_or_else(create);
     batch.is_open.set(true);
     for waker in wakers {

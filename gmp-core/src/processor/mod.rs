@@ -11,9 +11,11 @@ mod local;
 mod lookahead;
 pub(crate) mod pace;
 mod shared;
+mod task_timer;
 mod timers;
 mod turns;
 
 pub(crate) use local::Local;
 pub(crate) use shared::Processor;
-pub(crate) use timers::GATHER;
+pub(crate) use task_timer::TaskTimer;
+pub(crate) use timers::{GATHER, Timer};

@@ -3,14 +3,16 @@
 //! A busy P fires its own during housekeeping. The poller's alarm covers those of Ps without an M,
 //! and sysmon those of Ps that are stuck.
 
+use super::task_timer::TaskTimer;
 use crate::clock::{MICRO, NEVER, Nanos};
 use crate::goroutine::{Runnable, Ticket};
 use crate::protocol::park::UNCLAIMED;
 use crate::shim::{self, MutexGuard};
 use crate::util::wheel::Wheel;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::task::Waker;
 
 /// Timers that come closer together than this cost more to wake up for than to run.
 const DENSE: Nanos = 20 * MICRO;
@@ -19,8 +21,25 @@ pub(crate) const GATHER: Nanos = 400 * MICRO;
 /// A P that has not run dry for this long needs help, whatever its work.
 pub(crate) const SATURATED: Nanos = 4000 * MICRO;
 
+/// What a deadline ends.
+pub(crate) enum Timer {
+    Wait(Ticket),
+    Task(Arc<TaskTimer>),
+}
+
+impl PartialEq for Timer {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Wait(one), Self::Wait(other)) => one == other,
+            (Self::Task(one), Self::Task(other)) => Arc::ptr_eq(one, other),
+            _ => false,
+        }
+    }
+}
+
 pub(crate) struct Timers {
-    wheel: Mutex<Wheel<Ticket>>,
+    wheel: Mutex<Wheel<Timer>>,
     earliest: AtomicU64,
     /// Nobody wakes up for these timers before then.
     pub(crate) quiet_until: AtomicU64,
@@ -76,28 +95,42 @@ impl Timers {
 
     /// Ends the waits that are due. Returns how many there were.
     pub(crate) fn fire(&self, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
-        let before = woken.len();
+        let (before, mut tasks) = (woken.len(), Vec::new());
         self.change(|wheel| {
             // Each claim would wait for its slot's cache miss in turn, so ask for all the slots first.
             let mut due = Vec::new();
-            wheel.advance(now, |ticket| {
-                ticket.slot.prefetch();
-                due.push(ticket);
+            wheel.advance(now, |timer| match timer {
+                Timer::Wait(ticket) => {
+                    ticket.slot.prefetch();
+                    due.push(ticket);
+                }
+                Timer::Task(task) => tasks.push(Waker::from(task)),
             });
             woken.extend(due.into_iter().filter_map(|ticket| ticket.claim(UNCLAIMED)?.settle()));
         });
+        if !tasks.is_empty() {
+            crate::poller::call_wakers(tasks, woken);
+        }
         woken.len() - before
     }
 
+    /// Removes every timer, and returns the wakers of those that futures have set.
+    pub(crate) fn clear(&self) -> Vec<Waker> {
+        let mut timers = Vec::new();
+        self.change(|wheel| wheel.advance(NEVER, |timer| timers.push(timer)));
+        let waker = |timer| if let Timer::Task(task) = timer { Some(task.into()) } else { None };
+        timers.into_iter().filter_map(waker).collect()
+    }
+
     #[inline]
-    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Wheel<Ticket>) -> R) -> R {
+    pub(crate) fn change<R>(&self, change: impl FnOnce(&mut Wheel<Timer>) -> R) -> R {
         let mut wheel = self.lock();
         let result = change(&mut wheel);
         self.earliest.store(wheel.earliest(), Relaxed);
         result
     }
 
-    fn lock(&self) -> MutexGuard<'_, Wheel<Ticket>> {
+    fn lock(&self) -> MutexGuard<'_, Wheel<Timer>> {
         shim::lock(&self.wheel)
     }
 }

@@ -20,7 +20,8 @@
 //!
 //! The scheduler commits only after the goroutine has left its stack, so nobody resumes a live one.
 //! Claiming and waking are one step, which costs a waker a single atomic operation. A stale round
-//! never matches, so wakers need no reference count. `ABANDONED` is final, and refuses every claim.
+//! never matches, so wakers need no reference count. `ABANDONED` refuses every claim, and is final for a
+//! waiter that has a stack.
 
 use crate::shim::AtomicU64;
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -142,6 +143,11 @@ impl ParkWord {
     /// For a goroutine that is a real thread, in a stopped runtime. False if it was claimed.
     pub(crate) fn abandon_blocked(&self, round: Round) -> bool {
         self.step(round, BLOCKED, ABANDONED)
+    }
+
+    /// Ends the wait of an abandoned waiter that has left no frames, so that another can have this word.
+    pub(crate) fn end_abandoned(&self) {
+        self.step(self.round(), ABANDONED, u64::from(UNCLAIMED) << TOKEN_SHIFT | ENDED);
     }
 
     pub(crate) fn look(&self) -> Seen {

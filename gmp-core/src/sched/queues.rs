@@ -24,6 +24,7 @@ impl Scheduler {
             None => self.idle_counts.try_add_spinner_after_swap(),
             Some(displaced) => {
                 if !displaced.has_started()
+                    && !displaced.slot().is_between_polls()
                     && (!local.spawn_queue.is_empty() || local.queue.len() >= SPAWN_QUEUE_FROM)
                 {
                     push(&local.spawn_queue, displaced);

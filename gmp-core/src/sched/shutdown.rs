@@ -10,10 +10,13 @@ use crate::util::steal::retry_steal;
 impl Scheduler {
     /// Abandons every goroutine that is parked or queued. No M may park or start one any more.
     pub(crate) fn abandon_all(&self, settling: MutexGuard<'_, ()>) {
-        let parked: Vec<_> = slab::all().filter_map(|slot| self.seize(slot)).collect();
+        let (parked, futures): (Vec<_>, Vec<_>) =
+            slab::all().filter_map(|slot| self.seize(slot)).partition(Runnable::has_started);
         parked.into_iter().for_each(abandon);
         self.abandon_real_threads();
         self.abandon_queued(settling);
+        futures.into_iter().for_each(abandon);
+        self.release_task_timers();
     }
 
     fn seize(&self, slot: &'static Slot) -> Option<Runnable> {

@@ -4,7 +4,7 @@ use super::state::Scheduler;
 use crate::clock::Nanos;
 use crate::goroutine::{Runnable, Ticket};
 use crate::machine::Machine;
-use crate::processor::{GATHER, Local, Processor};
+use crate::processor::{GATHER, Local, Processor, Timer};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,17 +12,30 @@ impl Scheduler {
     /// Sets the timer of a goroutine that is about to be parked.
     #[inline(never)]
     pub(crate) fn add_timer(&self, local: Option<&Local>, ticket: Ticket, deadline: Nanos) {
+        let (processor, key) = self.insert_timer(local, Timer::Wait(ticket), deadline);
+        ticket.slot.timer.store(u64::from(processor) << 32 | u64::from(key), Relaxed);
+    }
+
+    /// Returns the number of the P whose wheel has it, and its key there.
+    #[inline]
+    pub(super) fn insert_timer(&self, local: Option<&Local>, timer: Timer, deadline: Nanos) -> (u32, u32) {
         let processor = local.map_or_else(|| &self.processors[0], |local| &local.shared);
-        let key = processor.timers.change(|wheel| wheel.add(deadline, ticket));
-        ticket.slot.timer.store((processor.index as u64) << 32 | u64::from(key), Relaxed);
+        let key = processor.timers.change(|wheel| wheel.add(deadline, timer));
         if local.is_none() {
             self.poller.advance_alarm(deadline);
         }
+        (processor.index as u32, key)
+    }
+
+    pub(crate) fn has_timers(&self) -> bool {
+        self.processors.iter().any(|processor| processor.timers.len() > 0)
     }
 
     pub(crate) fn cancel_timer(&self, ticket: Ticket) {
         let timer = ticket.slot.timer.load(Relaxed);
-        self.processors[(timer >> 32) as usize].timers.change(|wheel| wheel.cancel(timer as u32, &ticket));
+        self.processors[(timer >> 32) as usize]
+            .timers
+            .change(|wheel| wheel.cancel(timer as u32, &Timer::Wait(ticket)));
     }
 
     /// Sees to the due timers of the Ps that no M has. Returns how many it fired itself.

@@ -51,9 +51,19 @@ fn schedule_from_outside(goroutine: Runnable) {
         }
         None => Some(goroutine),
     });
-    if let Some(orphan) = orphan {
-        abandon(orphan);
+    match orphan {
+        Some(future) if future.slot().is_between_polls() => abandon_on_new_thread(future),
+        Some(orphan) => abandon(orphan),
+        None => {}
     }
+}
+
+/// The caller of a waker may hold a lock that the future's destructor takes. This is needed only in the moment
+/// between a runtime's leaving the registry and its abandoning the goroutines that are parked.
+fn abandon_on_new_thread(future: Runnable) {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    _ = std::thread::Builder::new().spawn(move || receiver.recv().map(abandon));
+    _ = sender.send(future).map_err(|no_thread| abandon(no_thread.0));
 }
 
 /// Adds one to this M's count if it is of the goroutine's runtime, else to that runtime's own.
@@ -92,7 +102,9 @@ fn abandon_and_undo(goroutine: Runnable) {
 }
 
 fn abandon_now(goroutine: Runnable) {
-    goroutine.abandon::<SchedulerHost>("the goroutine never ran: its runtime was dropped".into());
+    let what =
+        if goroutine.slot().is_between_polls() { "future did not finish" } else { "goroutine never ran" };
+    goroutine.abandon::<SchedulerHost>(format!("the {what}: its runtime was dropped"));
 }
 
 /// The scheduler's part in a goroutine's end.

@@ -2,7 +2,7 @@
 
 use super::state::Worker;
 use crate::clock::NEVER;
-use crate::goroutine::{Kind, Priority, Request, Runnable, Ticket};
+use crate::goroutine::{Kind, NOBODY, Priority, Request, Runnable, Ticket};
 use crate::machine::{Grant, Held, Machine};
 use crate::processor::Local;
 use crate::scan::{Admission, Survey};
@@ -168,7 +168,10 @@ impl Worker<'_> {
             Request::Park => return self.park(goroutine, held),
             Request::Exit => {
                 let block = (slot.kind() == Kind::Virtual).then(|| goroutine.block().take()).flatten();
-                let mut stack = goroutine.retire();
+                let (mut stack, paused) = match slot.between_polls.load() {
+                    None => (goroutine.retire(), None),
+                    Some(request) => (goroutine.unbind(), Some((goroutine, request))),
+                };
                 let fast_switching =
                     held.as_ref().is_some_and(|local| local.shared.fast_switching.load(Relaxed));
                 self.scheduler.scan.finished(&context.borrowers, &mut stack, fast_switching);
@@ -181,10 +184,23 @@ impl Worker<'_> {
                     (Some(block), None) => self.scheduler.block_pool.keep([block]),
                     (None, _) => {}
                 }
+                if let Some((future, request)) = paused {
+                    self.pause(future, request, held);
+                }
             }
             Request::Yield | Request::Overrun => self.requeue(goroutine, request, held),
         }
         None
+    }
+
+    /// Parks or queues a future that has given its stack back.
+    #[inline(never)]
+    fn pause(&mut self, future: Runnable, request: Request, held: &mut Held<'_>) {
+        future.slot().home.store(NOBODY, Relaxed);
+        let runnable = if request == Request::Park { self.park(future, held) } else { Some(future) };
+        if let Some(future) = runnable {
+            self.requeue(future, Request::Yield, held);
+        }
     }
 
     /// sysmon has taken this M's P. Takes an idle one, if there is any.
@@ -230,7 +246,7 @@ impl Worker<'_> {
         if !ticket.slot.park.abandon_open(ticket.round) {
             return Some(goroutine);
         }
-        held.outside(|| goroutine.abandon::<SchedulerHost>(String::new()));
+        held.outside(|| sched::abandon(goroutine));
         None
     }
 
