@@ -88,6 +88,9 @@ where_supported! {
         blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, park,
         park_timeout, pinned, procs, scope, set_procs, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
     };
+    #[cfg(feature = "http")]
+    #[doc(inline)]
+    pub use gmp_http as http;
     #[doc(inline)]
     pub use gmp_intercept::intercept;
     #[doc(inline)]

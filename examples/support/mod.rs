@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each example uses a part")]
 
+#[cfg(feature = "http")]
+pub mod http;
+
 use gmp::net::{TcpListener, TcpStream};
 use std::fmt::Display;
 use std::io::{self, ErrorKind};

@@ -137,6 +137,14 @@ impl<S: AsyncStream> Async<S> {
         }))
     }
 
+    /// Not public API. Ready once the peer has closed its side, though input may be left. It shares the waker of reads.
+    #[doc(hidden)]
+    #[inline]
+    pub fn poll_hang_up(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (descriptor, polling) = self.parts();
+        polling.hang_up(descriptor, cx)
+    }
+
     #[inline]
     fn parts(&mut self) -> (&Descriptor<impl Stream>, &mut Polling) {
         (self.stream.as_ref().expect("the stream is present until the end").descriptor(), &mut self.polling)

@@ -17,6 +17,8 @@ const BUDGET: u8 = 128;
 #[derive(Default)]
 pub(crate) struct Polling {
     directions: [Pending; 2],
+    /// Waits for a hang-up while there may be input that nobody has read.
+    hang_up: Option<Box<Pending>>,
     ready_in_a_row: u8,
 }
 
@@ -95,9 +97,30 @@ impl Polling {
         }
     }
 
+    /// Ready once the poller has seen a hang-up, an error or urgent data. It makes no system call.
+    #[inline]
+    pub fn hang_up<T: Stream>(&mut self, descriptor: &Descriptor<T>, context: &mut Context<'_>) -> Poll<()> {
+        let gate = descriptor.gate();
+        loop {
+            let seen = gate.readiness().snapshot(Direction::Read);
+            if seen.is_exceptional() || gate.register(descriptor.fd()).is_err() {
+                return Poll::Ready(());
+            }
+            // With no input left, this is the very wait that the next read would begin.
+            let pending = match descriptor.is_known_empty(seen) {
+                true => &mut self.directions[Direction::Read as usize],
+                false => self.hang_up.get_or_insert_default(),
+            };
+            if pending.watch(gate, Direction::Read, seen, context.waker()) {
+                return Poll::Pending;
+            }
+        }
+    }
+
     /// Takes the wakers out of the descriptor, which may outlive the future.
     pub fn stop(&mut self, gate: &Gate) {
-        for (_, key) in self.directions.iter_mut().filter_map(|pending| pending.listed.take()) {
+        let waits = self.directions.iter_mut().chain(self.hang_up.as_deref_mut());
+        for (_, key) in waits.filter_map(|pending| pending.listed.take()) {
             gate.readiness().unwatch(key);
         }
     }

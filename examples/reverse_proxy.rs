@@ -1,0 +1,240 @@
+//! An HTTP reverse proxy for one backend.
+
+mod support;
+
+use gmp::http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use gmp::http::uri::{Authority, Scheme};
+use gmp::http::{
+    Body, Client, Method, Request, Response, Server, StatusCode, Upgrade, Upgraded, Uri, Version,
+};
+use gmp::sync::Context;
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+use support::or_exit;
+
+const USAGE: &str = "\
+Usage: reverse_proxy [OPTIONS] LISTEN BACKEND
+
+Forwards HTTP/1.0, 1.1 and 2 requests, and upgrades such as WebSocket, to one backend. Bodies stream both ways.
+LISTEN is HOST:PORT, or a port on loopback. BACKEND is a URL, such as http://127.0.0.1:8080 or https://host/prefix.
+A backend that fails gives a 502, and one that does not answer in time a 504.
+
+  --timeout SECONDS          for the backend to begin its response (default 30)
+  --idle-timeout SECONDS     ends a response or a tunnel in which nothing moves (default 300)
+  --cert FILE --key FILE     speak TLS to clients, with this PEM certificate chain and key
+  --drain-timeout SECONDS    how long requests may take after SIGTERM (default 30)
+
+SIGTERM and SIGINT stop accepting and finish the requests under way; a second one ends the process at once.";
+
+/// These describe one connection, and so are not passed on. Nor are those that `Connection` names.
+const HOP_BY_HOP: [&str; 8] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+struct Proxy {
+    client: Client,
+    scheme: Scheme,
+    authority: Authority,
+    /// Goes before each request's path.
+    prefix: String,
+    /// What clients speak to this proxy.
+    own_scheme: &'static str,
+    idle_timeout: Duration,
+}
+
+#[gmp::main]
+fn main() {
+    let mut args = support::Args::new(USAGE);
+    let (timeout, idle_timeout) = (args.seconds("--timeout", 30.0), args.seconds("--idle-timeout", 300.0));
+    let options = support::http::Options::take(&mut args);
+    let operands = args.operands(2..=2);
+    let (scheme, authority, prefix) =
+        or_exit(format!("use the backend {}", operands[1]), parse_backend(&operands[1]));
+    let client = Client::builder().response_timeout(timeout).read_timeout(idle_timeout).build();
+    let own_scheme = if options.has_tls() { "https" } else { "http" };
+    let proxy = Proxy { client, scheme, authority, prefix, own_scheme, idle_timeout };
+    options.serve(Server::new(move |request| proxy.forward(request)), &operands[0]);
+}
+
+fn parse_backend(url: &str) -> Result<(Scheme, Authority, String), Box<dyn std::error::Error>> {
+    let url: Uri = url.parse()?;
+    match (url.scheme(), url.authority(), url.query()) {
+        (Some(scheme), Some(authority), None) if [Scheme::HTTP, Scheme::HTTPS].contains(scheme) => {
+            Ok((scheme.clone(), authority.clone(), url.path().trim_end_matches('/').into()))
+        }
+        _ => Err("it must be http://HOST[:PORT][/PREFIX], or the same with https".into()),
+    }
+}
+
+impl Proxy {
+    fn forward(&self, mut request: Request<Body>) -> Response<Body> {
+        let Some(target) = self.target(&request) else { return refuse(StatusCode::BAD_REQUEST) };
+        let protocol = requested_upgrade(request.headers());
+        let from_client = protocol.as_ref().and_then(|_| Upgrade::take(request.extensions_mut()));
+        self.rewrite_headers(&mut request);
+        if let Some(protocol) = protocol.filter(|_| from_client.is_some()) {
+            ask_for_upgrade(request.headers_mut(), protocol);
+        }
+        (*request.uri_mut(), *request.version_mut()) = (target, Version::HTTP_11);
+
+        // The request still carries its context, so the backend's call ends when the client leaves.
+        let context = request.extensions().get::<Context>().cloned().unwrap_or_default();
+        let mut response = match self.client.send(request) {
+            Ok(response) => response,
+            Err(error) => {
+                if context.err().is_none() {
+                    _ = writeln!(io::stderr(), "{}: {error}", self.authority);
+                }
+                let is_late = error.kind() == ErrorKind::TimedOut;
+                return refuse(if is_late { StatusCode::GATEWAY_TIMEOUT } else { StatusCode::BAD_GATEWAY });
+            }
+        };
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            remove_hop_by_hop(response.headers_mut());
+            return response;
+        }
+        let protocol = response.headers().get(header::UPGRADE).cloned();
+        let (Some(protocol), Some(client), Some(backend)) =
+            (protocol, from_client, Upgrade::take(response.extensions_mut()))
+        else {
+            return refuse(StatusCode::BAD_GATEWAY);
+        };
+        remove_hop_by_hop(response.headers_mut());
+        ask_for_upgrade(response.headers_mut(), protocol);
+        let idle_timeout = self.idle_timeout;
+        gmp::spawn(move || io::Result::Ok(tunnel(&client.wait()?, &backend.wait()?, idle_timeout)));
+        response
+    }
+
+    /// The request's path on the backend. Whatever host the client named, it goes to no other.
+    fn target(&self, request: &Request<Body>) -> Option<Uri> {
+        let path = request.uri().path_and_query().filter(|_| request.method() != Method::CONNECT)?;
+        let path = match (&*self.prefix, path.path()) {
+            ("", _) | (_, "*") => path.clone(),
+            (_, segments) if segments.split('/').any(leaves_folder) => return None,
+            (prefix, _) => format!("{prefix}{path}").try_into().ok()?,
+        };
+        Uri::builder()
+            .scheme(self.scheme.clone())
+            .authority(self.authority.clone())
+            .path_and_query(path)
+            .build()
+            .ok()
+    }
+
+    fn rewrite_headers(&self, request: &mut Request<Body>) {
+        let peer =
+            request.extensions().get::<SocketAddr>().expect("the server gives the peer").ip().to_canonical();
+        // HTTP/2 has the host in the URI.
+        let host = request.uri().authority().and_then(|host| HeaderValue::try_from(host.as_str()).ok());
+        let is_http2 = request.version() == Version::HTTP_2;
+        let headers = request.headers_mut();
+        let takes_trailers = tokens(headers, header::TE).any(|token| token.eq_ignore_ascii_case("trailers"));
+        let host = host.or_else(|| headers.get(header::HOST).cloned());
+        remove_hop_by_hop(headers);
+        headers.remove(header::EXPECT); // this proxy has answered it
+        if takes_trailers {
+            headers.insert(header::TE, HeaderValue::from_static("trailers"));
+        }
+        if is_http2 {
+            join(headers, header::COOKIE, "; ", None);
+        }
+        join(headers, X_FORWARDED_FOR, ", ", Some(peer.to_string().as_bytes()));
+        headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(self.own_scheme));
+        headers.remove(X_FORWARDED_HOST);
+        if let Some(host) = host {
+            headers.insert(X_FORWARDED_HOST, host.clone());
+            headers.insert(header::HOST, host);
+        }
+    }
+}
+
+/// Whether a backend could take this segment of a path for `..`, and so serve something outside the prefix.
+fn leaves_folder(segment: &str) -> bool {
+    let decoded = segment.to_ascii_lowercase().replace("%2e", ".").replace("%2f", "/").replace("%5c", "/");
+    decoded.split(['/', '\\', ';']).any(|part| part == "..")
+}
+
+fn refuse(status: StatusCode) -> Response<Body> {
+    let response = Response::builder().status(status).header(header::CONTENT_TYPE, "text/plain");
+    response.body(format!("{status}\n").into()).expect("the header is valid")
+}
+
+/// The comma-separated words in all the fields of one name.
+fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let words =
+        headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    words.filter_map(|word| str::from_utf8(word.trim_ascii()).ok())
+}
+
+fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    if !headers.keys().any(|name| HOP_BY_HOP.contains(&name.as_str())) {
+        return;
+    }
+    // Beside `Transfer-Encoding` a length means nothing, and must not come to mean something at the next hop.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    let named: Vec<String> = tokens(headers, header::CONNECTION).map(String::from).collect();
+    for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+/// Makes all the fields of one name, and `last`, into a single field.
+fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&[u8]>) {
+    let values: Vec<&[u8]> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).chain(last).collect();
+    if !values.is_empty() {
+        let joined = HeaderValue::try_from(values.join(separator.as_bytes()));
+        headers.insert(name, joined.expect("each part is a valid value"));
+    }
+}
+
+/// The protocol that the client wants to switch to. Not `h2c`: later requests would pass unseen through the tunnel.
+fn requested_upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
+    let protocol = headers.get(header::UPGRADE)?;
+    let is_asked = tokens(headers, header::CONNECTION).any(|token| token.eq_ignore_ascii_case("upgrade"));
+    let is_http2 = tokens(headers, header::UPGRADE).any(|token| token.eq_ignore_ascii_case("h2c"));
+    (is_asked && !is_http2).then(|| protocol.clone())
+}
+
+fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
+    headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
+    headers.insert(header::UPGRADE, protocol);
+}
+
+/// Copies both ways until each side has ended, or nothing has moved for a whole `idle_timeout`.
+fn tunnel(client: &Upgraded, backend: &Upgraded, idle_timeout: Duration) {
+    let moved_at = gmp::sync::Mutex::new(std::time::Instant::now());
+    let copy = |mut from: &Upgraded, mut to: &Upgraded| {
+        from.set_read_timeout(Some(idle_timeout));
+        to.set_write_timeout(Some(idle_timeout));
+        let mut buffer = vec![0; 16 << 10];
+        loop {
+            match io::Read::read(&mut from, &mut buffer) {
+                Ok(count @ 1..) if to.write_all(&buffer[..count]).is_ok() => {
+                    *moved_at.lock().unwrap() = std::time::Instant::now();
+                }
+                Err(error)
+                    if error.kind() == ErrorKind::TimedOut
+                        && moved_at.lock().unwrap().elapsed() < idle_timeout => {}
+                _ => break drop(to.shutdown()),
+            }
+        }
+    };
+    gmp::scope(|scope| {
+        scope.spawn(|| copy(client, backend));
+        copy(backend, client);
+    });
+}

@@ -1,0 +1,137 @@
+//! What one connection is doing, as its socket, its requests and their bodies report it.
+//!
+//! The reporters may run in other goroutines than the supervisor, and do not wake it. They leave the time of what
+//! they did, and the supervisor looks at least once in its shortest timeout, so no deadline is late. Each stores
+//! the time before it changes a count, and the supervisor reads them in the other order, so none is early.
+
+use crate::runtime;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
+
+/// A fact about a connection. Only the connection's own task acts on it.
+#[derive(Default)]
+pub(super) struct Flag(AtomicBool);
+
+impl Flag {
+    pub(super) fn get(&self) -> bool {
+        self.0.load(Acquire)
+    }
+
+    pub(super) fn set(&self, value: bool) {
+        self.0.store(value, Release);
+    }
+}
+
+/// One place among a limited number. Dropping it frees the place.
+pub(super) struct Permit(Arc<AtomicUsize>);
+
+impl Permit {
+    pub(super) fn try_take(taken: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
+        let (before, permit) = (taken.fetch_add(1, Relaxed), Self(Arc::clone(taken)));
+        (before < limit).then_some(permit)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(super) struct Activity {
+    pub accepted_at: Instant,
+    /// Nanoseconds from `accepted_at` to the last progress.
+    progress: AtomicU64,
+    /// By [`Work`].
+    counts: [AtomicU32; 2],
+    /// A request has begun, or the client has opened HTTP/2.
+    pub established: Flag,
+    /// Bytes have arrived since the last request ended. With none under way, they are the next one's head.
+    pub has_input: Flag,
+    /// The kernel refused the last write.
+    pub write_blocked: Flag,
+    /// The client has closed its side.
+    pub hung_up: Flag,
+    /// A request's body was dropped before its end, so the client may still be sending.
+    pub body_abandoned: Flag,
+    /// An HTTP/1.0 client takes the connection's end for the end of the response.
+    pub is_http10: Flag,
+    _place: Permit,
+}
+
+/// What keeps a connection from being idle.
+#[derive(Clone, Copy)]
+pub(super) enum Work {
+    /// A request whose response is not complete, or whose body is still being read.
+    Request,
+    /// A piece of an HTTP/2 response that waits for the client to make room.
+    UnsentData,
+}
+
+impl Activity {
+    pub(super) fn new(place: Permit) -> Self {
+        Self {
+            accepted_at: runtime::now(),
+            progress: AtomicU64::new(0),
+            counts: Default::default(),
+            established: Flag::default(),
+            has_input: Flag::default(),
+            write_blocked: Flag::default(),
+            hung_up: Flag::default(),
+            body_abandoned: Flag::default(),
+            is_http10: Flag::default(),
+            _place: place,
+        }
+    }
+
+    pub(super) fn has(&self, work: Work) -> bool {
+        self.counts[work as usize].load(Acquire) > 0
+    }
+
+    /// Whether there are bytes that the client has yet to take.
+    pub(super) fn awaits_client(&self) -> bool {
+        self.write_blocked.get() || self.has(Work::UnsentData)
+    }
+
+    pub(super) fn last_progress(&self) -> Instant {
+        self.accepted_at + Duration::from_nanos(self.progress.load(Relaxed))
+    }
+
+    pub(super) fn note_progress(&self) {
+        let elapsed = runtime::now().saturating_duration_since(self.accepted_at);
+        self.progress.store(elapsed.as_nanos() as u64, Relaxed);
+    }
+
+    /// Records a write that went through, or that has to wait. The usual one needs no look at the clock.
+    pub(super) fn note_write(&self, blocked: bool) {
+        let was_waiting = self.awaits_client();
+        if if blocked { !was_waiting } else { was_waiting || self.hung_up.get() } {
+            self.note_progress();
+        }
+        self.write_blocked.set(blocked);
+    }
+
+    pub(super) fn begin(self: &Arc<Self>, work: Work) -> Working {
+        if matches!(work, Work::UnsentData) && !self.awaits_client() {
+            self.note_progress();
+        }
+        self.counts[work as usize].fetch_add(1, AcqRel);
+        Working { activity: Arc::clone(self), work }
+    }
+}
+
+/// Counts one piece of [`Work`] for as long as it lives.
+pub(super) struct Working {
+    pub activity: Arc<Activity>,
+    work: Work,
+}
+
+impl Drop for Working {
+    fn drop(&mut self) {
+        self.activity.note_progress();
+        self.activity.has_input.set(false);
+        self.activity.counts[self.work as usize].fetch_sub(1, AcqRel);
+    }
+}

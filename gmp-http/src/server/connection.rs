@@ -1,0 +1,85 @@
+//! One connection, from its first byte to its close. It is a future, so it has no stack while it waits.
+
+use super::exchange::Service;
+use super::handler::Peer;
+use super::socket::Socket;
+use super::supervisor::{Protocol, Supervisor};
+use crate::error;
+use crate::transport::Transport;
+use hyper_util::rt::TokioIo;
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use tokio::io::{AsyncRead, ReadBuf};
+
+/// What a client sends first if it knows that the server speaks HTTP/2.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+pub(super) async fn serve(peer: Arc<Peer>, socket: Socket) {
+    if let Err(error) = converse(&peer, &socket).await {
+        peer.server.settings.report(Some(peer.address), &error);
+    }
+}
+
+async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
+    let (settings, activity) = (&peer.server.settings, &socket.activity);
+    let mut supervisor = Supervisor::new(&peer.server, socket);
+    let opened = supervisor.run(Protocol::Undecided, pin!(open(peer, socket.clone())), |_| {}).await??;
+    let Some((transport, protocol)) = opened else { return Ok(()) };
+    let (io, service) = (TokioIo::new(transport), Service(Arc::clone(peer)));
+
+    if protocol == Protocol::Http2 {
+        activity.established.set(true);
+        let mut connection = Box::pin(settings.http2().serve_connection(io, service));
+        let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await?;
+        drop(connection);
+        // A client acknowledges what it reads, so there is input for as long as output is on its way.
+        socket.linger().await;
+        return result.map_err(error::into_io);
+    }
+
+    let mut connection = Box::pin(settings.http1().serve_connection(io, service).with_upgrades());
+    let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await;
+    // hyper keeps nothing of a connection that it has handed over for an upgrade.
+    let is_upgraded = Pin::into_inner(connection).into_parts().is_none();
+    let is_whole = match &result {
+        Ok(Ok(())) => true,
+        Ok(Err(error)) => error.is_parse(), // hyper has answered it
+        Err(_) => false,
+    };
+    if !is_whole && activity.is_http10.get() {
+        socket.reset_on_close();
+    } else if is_whole && !is_upgraded && (activity.body_abandoned.get() || matches!(result, Ok(Err(_)))) {
+        socket.linger().await;
+    }
+    result?.map_err(error::into_io)
+}
+
+/// Shakes hands, and finds out the protocol. `None` if the client closes without a request.
+async fn open(peer: &Peer, socket: Socket) -> io::Result<Option<(Transport<Socket>, Protocol)>> {
+    let mut transport = match &peer.server.settings.tls {
+        Some(acceptor) => Transport::tls(Box::pin(acceptor.accept(socket)).await?),
+        None => Transport::plain(socket),
+    };
+    let mut start = Vec::new();
+    // The buffer is on the stack of one poll, so a silent connection has none.
+    let read_more = poll_fn(|cx| {
+        while start.len() < HTTP2_PREFACE.len() && HTTP2_PREFACE.starts_with(&start) {
+            let mut space = [MaybeUninit::uninit(); 2048];
+            let mut buf = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut transport).poll_read(cx, &mut buf))?;
+            if buf.filled().is_empty() {
+                break;
+            }
+            start.extend(buf.filled());
+        }
+        Poll::Ready(io::Result::Ok(()))
+    });
+    read_more.await?;
+    let is_http2 = transport.negotiated_http2() || start.starts_with(HTTP2_PREFACE);
+    let protocol = if is_http2 { Protocol::Http2 } else { Protocol::Http1 };
+    Ok((!start.is_empty()).then(|| (transport.after(start), protocol)))
+}

@@ -1,0 +1,93 @@
+//! An accepted socket, which records its reads and writes in the connection's [`Activity`].
+
+use super::activity::Activity;
+use super::settings::GRACE;
+use crate::runtime::{self, lock};
+use gmp_net::compat::Async;
+use gmp_net::net::TcpStream;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// hyper has one clone and the supervisor another. They run in one task, so nobody waits for the mutex.
+#[derive(Clone)]
+pub(super) struct Socket {
+    stream: Arc<Mutex<Async<TcpStream>>>,
+    pub activity: Arc<Activity>,
+}
+
+impl Socket {
+    pub(super) fn new(stream: TcpStream, activity: Activity) -> Self {
+        Self { stream: Arc::new(Mutex::new(Async::new(stream))), activity: Arc::new(activity) }
+    }
+
+    /// Ready once the client has closed its side, whether or not all that it sent has been read.
+    pub(super) fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
+        lock(&self.stream).poll_hang_up(cx)
+    }
+
+    /// Has the close discard what is unsent, and reach the client as an error.
+    pub(super) fn reset_on_close(&self) {
+        _ = socket2::SockRef::from(lock(&self.stream).get_ref()).set_linger(Some(Duration::ZERO));
+    }
+
+    /// Sends `response`, and closes. A client rejects a response that comes before its request, so this gives the
+    /// request a moment to begin.
+    pub(super) async fn refuse(self, response: &[u8]) {
+        runtime::timeout(GRACE, poll_fn(|cx| lock(&self.stream).poll_read(cx, &mut [0]))).await;
+        _ = poll_fn(|cx| lock(&self.stream).poll_write(cx, response)).await;
+        self.linger().await;
+    }
+
+    /// Ends the output, and then discards input for a moment. Closing with input unread sends a reset, which can
+    /// destroy a response that the client has not yet read.
+    pub(super) async fn linger(&self) {
+        _ = poll_fn(|cx| lock(&self.stream).poll_shutdown(cx)).await;
+        let discard = poll_fn(|cx| {
+            let (mut stream, mut scratch) = (lock(&self.stream), [0; 8192]);
+            while let Ok(1..) = ready!(stream.poll_read(cx, &mut scratch)) {}
+            Poll::Ready(())
+        });
+        runtime::timeout(GRACE, discard).await;
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut *lock(&self.stream)).poll_read(cx, buf))?;
+        self.activity.has_input.set(true);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = lock(&self.stream).poll_write_vectored(cx, bufs);
+        self.activity.note_write(written.is_pending());
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        lock(&self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,13 @@
+//! The server and the client as their users see them, against each other and against raw sockets.
+
+#[path = "../../../tests/support/mod.rs"]
+mod support;
+
+mod util;
+
+mod bodies;
+mod client;
+mod limits;
+mod server;
+mod shutdown;
+mod tower;
