@@ -177,5 +177,3 @@ impl<S: AsyncStream + fmt::Debug> fmt::Debug for Async<S> {
 
 #[cfg(feature = "futures-io")]
 mod futures_io;
-#[cfg(feature = "tokio")]
-mod tokio;

@@ -12,6 +12,7 @@
 
 use crate::sys::signal::{self as os, Handlers};
 use crate::sys::{PerProcess, unswitched};
+use crate::tuning::SIGNAL_BACKLOG;
 use gmp_core::io::Process;
 use gmp_core::shim::{Mutex, MutexGuard, lock};
 use gmp_sync::chan::{Receiver, Sender};
@@ -43,9 +44,6 @@ signals! {
 /// These cannot be caught, or are faults that would only repeat when the handler returned.
 const UNCATCHABLE: [i32; 6] =
     [libc::SIGKILL, libc::SIGSTOP, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
-
-/// With this many signals unread, a repeat of one that is still in the channel is dropped.
-const BACKLOG: usize = 64;
 
 fn registry() -> MutexGuard<'static, Registry> {
     static REGISTRY: PerProcess<Mutex<Registry>> = PerProcess::new();
@@ -104,7 +102,8 @@ pub fn notify(signals: &[i32]) -> io::Result<Receiver<i32>> {
             unswitched(|| unsubscribe(id));
         }
     };
-    let (sender, receiver) = gmp_sync::__private::bounded_with_drop_hook(BACKLOG + signals.len(), on_drop);
+    let (sender, receiver) =
+        gmp_sync::__private::bounded_with_drop_hook(SIGNAL_BACKLOG + signals.len(), on_drop);
     let subscriber = Arc::new(Subscriber { signals: signals.to_vec(), sender, recent: Mutex::default() });
     // On an error, dropping the receiver undoes whatever was done.
     unswitched(|| registry().subscribe(id, subscriber)).map(|()| receiver)
@@ -176,7 +175,7 @@ impl Subscriber {
         let mut recent = lock(&self.recent);
         let read = recent.len().saturating_sub(self.sender.len());
         recent.drain(..read);
-        let is_surplus = recent.len() >= BACKLOG && recent.contains(&signal);
+        let is_surplus = recent.len() >= SIGNAL_BACKLOG && recent.contains(&signal);
         if self.signals.contains(&signal) && !is_surplus && self.sender.try_send(signal).is_ok() {
             recent.push(signal);
         }

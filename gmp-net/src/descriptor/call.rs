@@ -54,7 +54,7 @@ impl<'a> Call<'a> {
             let seen = self.prepare()?;
             match attempt() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                result => return result.map_err(|error| self.gate.blame(error)),
+                result => return result.map_err(|error| self.gate.closed_or(error)),
             }
             if !self.wait(fd, seen)? {
                 return Err(sys::would_block());
@@ -70,7 +70,7 @@ impl<'a> Call<'a> {
         let (gate, direction) = (self.gate, self.direction);
         let Some(until) = self.next_wait_ends() else { return Ok(false) };
         let wakeup = gate.sleep(|| gate.readiness().wait(fd, direction, seen, until));
-        self.wakeup = wakeup.map_err(|error| gate.blame(error))?;
+        self.wakeup = wakeup.map_err(|error| gate.closed_or(error))?;
         Ok(true)
     }
 

@@ -197,9 +197,10 @@ impl Gate {
         self.context().and_then(|context| context.0.err()).map_or(Ok(()), |error| Err(error.into()))
     }
 
-    /// A call that raced with `close` met the dead socket, whose errors mean nothing to the user.
+    /// The error of `close` if the descriptor is closed, and otherwise `error`. A call that raced with `close` ran on
+    /// the socket that was put in its place, whose errors mean nothing to the user.
     #[cold]
-    pub fn blame(&self, error: io::Error) -> io::Error {
+    pub fn closed_or(&self, error: io::Error) -> io::Error {
         self.check_open().err().unwrap_or(error)
     }
 
@@ -234,7 +235,7 @@ impl Gate {
     /// Has a poller report events to wakers: that of the caller's runtime, or else of the default one.
     #[inline]
     pub(super) fn register(&self, fd: BorrowedFd<'_>) -> io::Result<()> {
-        self.readiness.register(fd, default_runtime).map_err(|error| self.blame(error))
+        self.readiness.register(fd, default_runtime).map_err(|error| self.closed_or(error))
     }
 }
 
@@ -257,7 +258,7 @@ impl Drop for Listener<'_> {
     }
 }
 
-/// Starts the default runtime, and with the goroutine a thread that goes on to sleep in its poller.
+/// Starts the default runtime. It runs one goroutine there, since that starts a thread which then waits in the poller.
 fn default_runtime() -> io::Result<RuntimeId> {
     static DEFAULT: PerProcess<RuntimeId> = PerProcess::new();
     if let Some(id) = DEFAULT.get() {

@@ -129,7 +129,7 @@ impl<T: Io> Descriptor<T> {
     /// Makes a call that never waits, such as setting an option.
     pub fn with<R>(&self, mut call: impl FnMut(&T) -> io::Result<R>) -> io::Result<R> {
         self.gate().check_open()?;
-        sys::call(|| call(self.io())).map_err(|error| self.gate().blame(error))
+        sys::call(|| call(self.io())).map_err(|error| self.gate().closed_or(error))
     }
 
     /// Repeats `call` until it gives something other than `WouldBlock`, waiting in between.

@@ -6,12 +6,10 @@ use super::gate::Gate;
 use super::handle::Descriptor;
 use super::stream::{Received, Stream};
 use crate::clock::DeadlineTimer;
+use crate::tuning::POLL_BUDGET;
 use gmp_core::io::{Direction, Snapshot, WatchKey};
 use std::io::{self, ErrorKind};
 use std::task::{Context, Poll, Waker};
-
-/// After this many calls in a row that were ready, a future lets its executor run others.
-const BUDGET: u8 = 128;
 
 /// What a future's calls on one descriptor remember from one poll to the next.
 #[derive(Default)]
@@ -70,7 +68,7 @@ impl Polling {
         mut attempt: impl FnMut(Snapshot) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         let (gate, pending) = (descriptor.gate(), &mut self.directions[direction as usize]);
-        if self.ready_in_a_row == BUDGET {
+        if self.ready_in_a_row == POLL_BUDGET {
             self.ready_in_a_row = 0;
             context.waker().wake_by_ref();
             return Poll::Pending;
@@ -83,7 +81,7 @@ impl Polling {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                     result => {
                         self.ready_in_a_row += 1;
-                        return Poll::Ready(result.map_err(|error| gate.blame(error)));
+                        return Poll::Ready(result.map_err(|error| gate.closed_or(error)));
                     }
                 }
             }

@@ -33,7 +33,7 @@ impl Readable {
     /// Never switches goroutines, and never leads to a call of its own waker.
     pub fn update(&mut self, gate: &Gate, fd: BorrowedFd<'_>) {
         loop {
-            // First, because a look at an expired context wakes whoever is listed.
+            // This comes first: `check` on an expired context calls the listed wakers, and ours would re-enter here.
             self.listed.take().inspect(|&key| gate.readiness().unwatch(key));
             let seen = gate.readiness().snapshot(Read);
             if self.is_unwatchable || gate.check(Read).is_err() || sys::is_ready(fd, Read).unwrap_or(true) {

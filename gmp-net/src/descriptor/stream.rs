@@ -148,7 +148,7 @@ impl<T: Stream> Descriptor<T> {
             if !skipped {
                 match self.try_read(seen, &mut receive) {
                     Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                    result => return result.map_err(|error| self.gate().blame(error)),
+                    result => return result.map_err(|error| self.gate().closed_or(error)),
                 }
             }
             if !call.wait(self.fd(), seen)? && !skipped {

@@ -5,11 +5,12 @@
 //! them at once, so this takes no goroutine.
 //!
 //! Success is asked of the socket itself and never inferred from an event, so no stale or spurious
-//! wake-up can fake it. The first look comes before any wait: on loopback the handshake is usually over
+//! wake-up can fake it. The first check comes before any wait: on loopback the handshake is usually over
 //! by the time `connect(2)` returns.
 
 use super::resolve::no_address;
 use crate::descriptor::{Descriptor, Flags};
+use crate::tuning::{ADDRESS_LOOKAHEAD, CONNECT_DELAY, MIN_CONNECT_DELAY};
 use crate::{clock, sys};
 use gmp_core::io::{Direction, Interest, Snapshot, wait_any};
 use gmp_core::parking;
@@ -18,14 +19,9 @@ use socket2::{Domain, Type};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 type Connection = Descriptor<TcpStream>;
-
-/// The least and the usual time between two attempts, as RFC 8305 recommends them.
-const DELAY: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
-/// How many addresses are taken ahead of their turn, to find one of the other family.
-const LOOKAHEAD: usize = 32;
 
 /// Gives the last address's error if none answers, and `TimedOut` at `deadline`.
 pub(super) fn connect(
@@ -37,10 +33,10 @@ pub(super) fn connect(
     let (mut addresses, mut race) = (addresses.enumerate().fuse(), Race::default());
     let end = clock::earlier(deadline, context.and_then(Context::deadline));
     loop {
-        if let Some(connection) = race.look() {
+        if let Some(connection) = race.take_connected() {
             return Ok(connection);
         }
-        race.untried.extend(addresses.by_ref().take(LOOKAHEAD - race.untried.len()));
+        race.untried.extend(addresses.by_ref().take(ADDRESS_LOOKAHEAD - race.untried.len()));
         if race.attempts.is_empty() && race.untried.is_empty() {
             return Err(race.error.map_or_else(no_address, |(_, error)| error));
         }
@@ -77,14 +73,14 @@ struct Attempt {
     place: usize,
     is_ipv4: bool,
     connection: Connection,
-    /// From before the last look.
+    /// Taken before the socket was last asked whether it is connected.
     seen: Snapshot,
     on_cancel: Option<CancelWaker>,
 }
 
 impl Race {
     /// Returns the oldest attempt that has succeeded, and forgets those that have failed.
-    fn look(&mut self) -> Option<Connection> {
+    fn take_connected(&mut self) -> Option<Connection> {
         for _ in 0..self.attempts.len() {
             let mut attempt = self.attempts.pop_front()?;
             attempt.seen = snapshot(&attempt.connection);
@@ -104,7 +100,8 @@ impl Race {
         }
     }
 
-    /// Returns false if no address is left. Beside a silent address, one of the other family is the best bet.
+    /// Returns false if no address is left. If the latest attempt is still silent, its whole address family may be
+    /// unreachable, so an address of the other family goes first.
     fn start_next(&mut self, end: Option<Instant>) -> bool {
         let other_family = self.attempts.back().and_then(|silent| {
             self.untried.iter().position(|(_, address)| address.is_ipv4() != silent.is_ipv4)
@@ -130,7 +127,7 @@ impl Race {
     fn next_start(&self, end: Option<Instant>) -> Instant {
         let now = clock::now();
         let share = end.map(|end| end.saturating_duration_since(now) / (self.untried.len() as u32 + 1));
-        now + share.map_or(DELAY.1, |share| share.clamp(DELAY.0, DELAY.1))
+        now + share.map_or(CONNECT_DELAY, |share| share.clamp(MIN_CONNECT_DELAY, CONNECT_DELAY))
     }
 
     fn wait(&mut self, until: Option<Instant>, context: Option<&Context>) -> io::Result<()> {

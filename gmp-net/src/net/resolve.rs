@@ -5,6 +5,7 @@
 
 use crate::descriptor::Gate;
 use crate::sys;
+use crate::tuning::MAX_LOOKUPS;
 use gmp_core::io::Direction;
 use gmp_sync::chan::{self, Receiver, Sender};
 use gmp_sync::sync::{Context, Semaphore};
@@ -12,9 +13,6 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::task::Wake;
-
-/// Each lookup holds a thread, even once it has been given up. This bounds what a silent name server can cost.
-const MAX_LOOKUPS: usize = 256;
 
 static LOOKUPS: sys::PerProcess<Semaphore> = sys::PerProcess::new();
 

@@ -2,6 +2,7 @@
 
 use super::file::{has_event, is_ready, status_flags};
 use super::wrapper::{checked, unswitched};
+use crate::tuning::PIPE_CAPACITY;
 use gmp_core::io::Direction;
 use libc::{c_int, c_long, c_void};
 use socket2::{Domain, Protocol, SockAddr, SockRef, Socket, Type};
@@ -199,8 +200,6 @@ pub(crate) fn watch_full_receiver(address: &SocketAddr) -> io::Result<Option<Uni
 pub(crate) struct Pipe(PipeReader, PipeWriter);
 
 impl Pipe {
-    const CAPACITY: c_int = 256 << 10;
-
     /// `splice` has no `MSG_NOSIGNAL`, so it is harmless only while SIGPIPE is ignored, as Rust arranges.
     pub fn new() -> io::Result<Self> {
         if !super::signal::is_ignored(libc::SIGPIPE) {
@@ -208,13 +207,13 @@ impl Pipe {
         }
         let (reader, writer) = io::pipe()?;
         // SAFETY: invariant 2.
-        checked(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETPIPE_SZ, Self::CAPACITY) } as isize)?;
+        checked(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_CAPACITY) } as isize)?;
         Ok(Self(reader, writer))
     }
 
     /// Moves what `socket` has received into this empty pipe. The socket must have `O_NONBLOCK`.
     pub fn fill_from(&self, socket: BorrowedFd<'_>) -> io::Result<usize> {
-        splice(socket, self.1.as_fd(), Self::CAPACITY as usize)
+        splice(socket, self.1.as_fd(), PIPE_CAPACITY as usize)
     }
 
     /// Sends up to `count` bytes from this pipe. The socket must have `O_NONBLOCK`.

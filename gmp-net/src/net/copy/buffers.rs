@@ -1,23 +1,20 @@
 //! The buffers and pipes that a copy holds only while it has bytes to move.
 
 use crate::sys::{self, Pipe};
+use crate::tuning::{COPY_BUFFER_SIZE, MAX_PIPES, SPARE_BUFFERS};
 use crossbeam_utils::CachePadded;
 use gmp_core::shim::Mutex;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub(super) const BUFFER_SIZE: usize = 64 << 10;
-
-/// Pipes cost two descriptors each, and an unprivileged user's may hold 64 MiB in all.
-const MAX_PIPES: usize = 64;
-
 /// One spare for each P. A thread-local would keep one for each virtual thread.
-static SPARES: [CachePadded<Mutex<Vec<u8>>>; 64] = [const { CachePadded::new(Mutex::new(Vec::new())) }; 64];
+static SPARES: [CachePadded<Mutex<Vec<u8>>>; SPARE_BUFFERS] =
+    [const { CachePadded::new(Mutex::new(Vec::new())) }; SPARE_BUFFERS];
 
 /// It changes only when a pipe is opened or closed, not with each burst.
 static OPEN_PIPES: AtomicUsize = AtomicUsize::new(0);
 
-/// Room for `BUFFER_SIZE` bytes, which becomes the P's spare when it is dropped.
+/// Room for `COPY_BUFFER_SIZE` bytes, which becomes the P's spare when it is dropped.
 pub(super) struct Buffer(Vec<u8>);
 
 impl Buffer {
@@ -25,7 +22,7 @@ impl Buffer {
         let mut bytes = Vec::new();
         swap_with_spare(&mut bytes);
         bytes.clear();
-        bytes.reserve_exact(BUFFER_SIZE);
+        bytes.reserve_exact(COPY_BUFFER_SIZE);
         Self(bytes)
     }
 }

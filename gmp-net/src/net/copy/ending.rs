@@ -13,6 +13,7 @@
 use super::pump::{self, Failure, Pump};
 use super::side::{Activity, Input, Side, is_broken};
 use crate::descriptor::Stream;
+use crate::tuning::{DELIVERY_TIMEOUT, FIRST_DELIVERY_INTERVAL, MAX_DELIVERY_INTERVAL};
 use crate::{clock, sys};
 use gmp_core::io::Direction;
 use gmp_core::shim::{Mutex, lock};
@@ -20,12 +21,6 @@ use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
-
-/// How long a peer may take nothing, once the other connection is broken. On a direct connection it would have lost at
-/// once whatever did not fit in its receive buffer.
-const PATIENCE: Duration = Duration::from_secs(3);
-/// The first and the longest interval between two looks at what is still to be delivered.
-const INTERVALS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(50));
 
 #[derive(Default)]
 pub(super) struct Ending {
@@ -104,7 +99,7 @@ impl Ending {
     /// Waits until `other`'s peer has all that came from `broken`, or will not get it. Returns false if that peer has
     /// seen both streams end, and has nothing to learn from a reset.
     fn deliver<D: Stream>(&self, broken: &Side<'_, impl Stream>, other: &Side<'_, D>) -> bool {
-        let (mut interval, mut peer_has_ended) = (INTERVALS.0, false);
+        let (mut interval, mut peer_has_ended) = (FIRST_DELIVERY_INTERVAL, false);
         let (mut progress, mut give_up_at) = (None, None);
         while !self.is_over.load(SeqCst) {
             let input = broken.input();
@@ -120,12 +115,12 @@ impl Ending {
             if std::mem::replace(&mut progress, now) != now
                 || !sys::has_event(broken.socket.fd(), libc::POLLHUP)
             {
-                give_up_at = clock::after(PATIENCE);
+                give_up_at = clock::after(DELIVERY_TIMEOUT);
             } else if clock::has_passed(give_up_at) {
                 break;
             }
             match discard(other, &mut peer_has_ended, interval) {
-                Ok(()) => interval = (interval * 2).min(INTERVALS.1),
+                Ok(()) => interval = (interval * 2).min(MAX_DELIVERY_INTERVAL),
                 Err(_) => break,
             }
         }

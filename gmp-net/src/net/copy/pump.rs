@@ -6,16 +6,14 @@
 //!
 //! A sandbox or a kind of socket may refuse `splice` at any call. The direction then goes on through its buffer.
 
-use super::buffers::{BUFFER_SIZE, Buffer, CountedPipe};
+use super::buffers::{Buffer, CountedPipe};
 use super::side::{Activity, Side, is_broken};
 use crate::descriptor::{Descriptor, Flags, Gate, Limit, Received, Stream};
+use crate::tuning::{COPY_BUFFER_SIZE, PIPE_IDLE_TIMEOUT};
 use crate::{clock, sys};
 use gmp_core::io::Direction;
 use std::io::{self, ErrorKind};
-use std::time::{Duration, Instant};
-
-/// A direction closes its pipe when it has carried no bulk for this long.
-const PIPE_KEPT: Duration = Duration::from_millis(100);
+use std::time::Instant;
 
 /// Which socket an error came from.
 pub(super) enum Failure {
@@ -45,7 +43,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
             self.send_buffer(buffer)?;
             match count {
                 0 => return Ok(()),
-                BUFFER_SIZE => self.splice_burst()?,
+                COPY_BUFFER_SIZE => self.splice_burst()?,
                 _ => {}
             }
         }
@@ -108,7 +106,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
                 return self.empty_through_buffer(&pipe, end);
             }
         }
-        self.pipe = Some((pipe, clock::now() + PIPE_KEPT));
+        self.pipe = Some((pipe, clock::now() + PIPE_IDLE_TIMEOUT));
         Ok(())
     }
 
@@ -147,7 +145,7 @@ pub(super) fn receive(from: &Descriptor<impl Stream>, until: Option<Instant>) ->
         let mut buffer = Buffer::take();
         let count = sys::recv_into_vec(from.fd(), &mut buffer)?;
         received = Some(buffer);
-        Ok(Received::new(count, BUFFER_SIZE))
+        Ok(Received::new(count, COPY_BUFFER_SIZE))
     })?;
     Ok(received.expect("a read that succeeds has a buffer"))
 }

@@ -92,7 +92,7 @@ impl UnixDatagram {
             let seen = call.prepare()?;
             match self.0.attempt(Write, |io| io.send_to_addr(buf, socket_addr)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock && !gate.has(Flags::NONBLOCKING) => {}
-                result => return result.map_err(|error| gate.blame(error)),
+                result => return result.map_err(|error| gate.closed_or(error)),
             }
             // Either the receiver's queue is full, or our own buffer, or by now neither.
             let may_go_on = match sys::call(|| sys::watch_full_receiver(socket_addr))? {

@@ -1,5 +1,6 @@
 use crate::descriptor::{Descriptor, Flags, Io, Stream};
 use crate::sys;
+use crate::tuning::{FIRST_BACKLOG_PAUSE, MAX_BACKLOG_PAUSE};
 use gmp_sync::sync::Context;
 use socket2::{Domain, SockAddr, Type};
 use std::ffi::OsStr;
@@ -8,10 +9,6 @@ use std::net::Shutdown;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{self, SocketAddr};
 use std::path::Path;
-use std::time::Duration;
-
-/// The first and the longest pause between two tries at a listener whose backlog is full.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(32));
 
 /// A connection between processes on one host, like [`std::os::unix::net::UnixStream`].
 ///
@@ -68,14 +65,14 @@ impl UnixStream {
         };
         gmp_core::parking::yield_point();
         let socket = sys::call(|| sys::nonblocking_socket(Domain::UNIX, Type::STREAM))?;
-        let mut pause = PAUSES.0;
+        let mut pause = FIRST_BACKLOG_PAUSE;
         loop {
             context.err().map_or(Ok(()), Err)?;
             match sys::call(|| socket.connect(&address)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => _ = context.done().recv_timeout(pause),
                 result => return result.map(|()| Self(Descriptor::new(socket.into(), Flags::NONE))),
             }
-            pause = (pause * 2).min(PAUSES.1);
+            pause = (pause * 2).min(MAX_BACKLOG_PAUSE);
         }
     }
 

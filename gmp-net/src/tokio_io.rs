@@ -1,6 +1,6 @@
-//! tokio's I/O traits.
+//! tokio's I/O traits for `Async`. Reading into a `ReadBuf` without zeroing it first needs `unsafe`.
 
-use super::{Async, AsyncStream};
+use crate::compat::{Async, AsyncStream};
 use std::io::{IoSlice, Result};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
