@@ -2,7 +2,7 @@
 //! and with more Ps than CPUs: `cargo bench --bench scaling [WORKLOAD...]`.
 
 use gmp::chan::bounded;
-use gmp::net::{TcpListener, TcpStream};
+use gmp::net::{TcpListener, TcpStream, UdpSocket};
 use gmp::{Runtime, go};
 use std::io::{Read, Write};
 use std::time::{Duration, Instant};
@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 /// A name, the usual size, and a function from the size to nanoseconds per operation.
 type Workload = (&'static str, usize, fn(usize) -> f64);
 
-const WORKLOADS: [Workload; 5] = [
+const WORKLOADS: [Workload; 7] = [
     ("spawn", 1000, spawn),
     ("yield", 100, yields),
     ("ring", 1000, ring),
     ("timers", 10_000, timers),
     ("echo", 100, echo),
+    ("timed_reads", 8000, timed_reads),
+    ("datagrams", 200, datagrams),
 ];
 
 fn main() {
@@ -47,6 +49,19 @@ fn time(operations: usize, body: impl FnOnce()) -> f64 {
     start.elapsed().as_nanos() as f64 / operations as f64
 }
 
+/// Like `time`, in the process's CPU time, for workloads that mostly wait.
+fn cpu_time(operations: usize, body: impl FnOnce()) -> f64 {
+    let now = || {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: a valid out-pointer.
+        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+        time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
+    };
+    let start = now();
+    body();
+    (now() - start) / operations as f64
+}
+
 fn fork(count: usize, body: impl Fn(usize) + Copy + Send + 'static) {
     let children: Vec<_> = (0..count).map(|index| go!(body(index))).collect();
     children.into_iter().for_each(|child| child.join().unwrap());
@@ -74,16 +89,8 @@ fn ring(size: usize) -> f64 {
 
 /// In CPU time, and with naps that grow with the size, so that timers fire at the same rate.
 fn timers(size: usize) -> f64 {
-    fn cpu_time() -> f64 {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: a valid out-pointer.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-        time.tv_sec as f64 * 1e9 + time.tv_nsec as f64
-    }
     let nap = move |step: usize| gmp::sleep(Duration::from_micros(((1 + step % 10) * size / 10) as u64));
-    let before = cpu_time();
-    fork(size, move |index| (index..index + 40).for_each(nap));
-    (cpu_time() - before) / (40 * size) as f64
+    cpu_time(40 * size, || fork(size, move |index| (index..index + 40).for_each(nap)))
 }
 
 fn echo(size: usize) -> f64 {
@@ -100,4 +107,27 @@ fn echo(size: usize) -> f64 {
         }
     };
     time(100_000, || fork(size, client))
+}
+
+/// In CPU time. All readers wait on one socket at once, and all time out.
+fn timed_reads(size: usize) -> f64 {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let read = || socket.recv(&mut [0; 8]).unwrap_err();
+    cpu_time(size, || gmp::scope(|scope| (0..size).for_each(|_| _ = scope.spawn(read))))
+}
+
+/// All readers wait on one socket at once. Each datagram is sent when the last has been read.
+fn datagrams(size: usize) -> f64 {
+    let (socket, (report, reports)) = (UdpSocket::bind("127.0.0.1:0").unwrap(), bounded(0));
+    let address = socket.local_addr().unwrap();
+    let read = || while socket.recv(&mut [0; 8]).is_ok() && report.send(()).is_ok() {};
+    let exchange = |_| socket.send_to(b"!", address).map(|_| reports.recv().unwrap()).unwrap();
+    gmp::scope(|scope| {
+        (0..size).for_each(|_| _ = scope.spawn(read));
+        (0..size).for_each(exchange);
+        let cost = time(50_000, || (0..50_000).for_each(exchange));
+        socket.close().unwrap();
+        cost
+    })
 }
