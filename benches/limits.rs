@@ -10,6 +10,9 @@
 #[path = "limits/crowds.rs"]
 mod crowds;
 
+#[path = "limits/host.rs"]
+mod host;
+
 use gmp::sync::WaitGroup;
 use gmp::{Builder, Priority, Runtime, chan, go};
 use std::process::{Command, ExitCode};
@@ -26,10 +29,12 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 10] = [
+const CASES: [Case; 12] = [
     Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
     Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
     Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
+    Case { name: "survivors", debug: "", measure: host::survivors },
+    Case { name: "pre_exec", debug: "", measure: host::pre_exec },
     Case { name: "blockers", debug: "", measure: beside_blockers },
     Case { name: "spinners", debug: "", measure: beside_spinners },
     Case { name: "blocker-crowd", debug: "", measure: crowds::blockers },

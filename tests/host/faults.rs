@@ -126,3 +126,39 @@ fn a_later_handler_for_a_fatal_signal_may_call_the_one_before_it() {
         assert_eq!(CALLS.load(SeqCst), 1);
     });
 }
+
+#[test]
+fn without_sa_onstack_it_has_a_plain_threads_whole_stack() {
+    extern "C" fn go_deep(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+        // SAFETY: a call without pointers, for a signal that is handled.
+        descend(200 * KIB, || unsafe { libc::raise(libc::SIGUSR1) });
+        mend(signal, info, context);
+    }
+    extern "C" fn scribble(_: c_int, _: *mut siginfo_t, _: *mut c_void) {
+        descend(2 * KIB, || ());
+    }
+    let output = in_child(&[], || {
+        handle(libc::SIGSEGV, go_deep, 0, &[]);
+        handle(libc::SIGUSR1, scribble, libc::SA_ONSTACK, &[]);
+        let _runtime = runtime(1);
+        (fault(), fault(), eprintln!("mended {} times", CALLS.load(SeqCst)));
+        gmp::grow(16 * MIB, || descend(usize::MAX, || ())); // this is reported only on a signal stack
+    });
+    assert_killed_by(&output, libc::SIGABRT);
+    assert_mentions(stderr(&output), &["mended 2 times", "stack overflow"]);
+}
+
+#[test]
+fn an_overflow_is_reported_although_the_runtimes_starter_blocks_every_signal() {
+    let output = in_child(&[], || {
+        // SAFETY: a valid set.
+        unsafe {
+            let mut all = std::mem::zeroed();
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
+        }
+        runtime(1).run(|| descend(9 * MIB, || ()));
+    });
+    assert_killed_by(&output, libc::SIGABRT);
+    assert_mentions(stderr(&output), &["stack overflow"]);
+}

@@ -1,16 +1,15 @@
 //! The default runtime, which the first spawn from a plain thread starts.
 
+use super::fork::STARTING_DEFAULT;
 use super::raw::RawRuntime;
 use crate::sched::{Scheduler, context};
 use crate::settings::Config;
-use crate::shim::{Mutex, lock};
-use crate::sys::fork::OnlyThread;
+use crate::shim::lock;
 use crate::tracing;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
 static DEFAULT: OnceLock<RawRuntime> = OnceLock::new();
-static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 
 impl Config {
     /// Starts the runtime as the default one, which lasts as long as the process.
@@ -36,10 +35,6 @@ impl Config {
             }),
         }
     }
-}
-
-pub(super) fn enter_child(only_thread: &OnlyThread) {
-    only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));
 }
 
 /// The caller's runtime, or else the default one if that has started.

@@ -10,15 +10,19 @@
 //! | a wait that only the parent's goroutines could end | an abort that says so |
 //! | a new runtime | works, since the process-wide state that it needs is made afresh |
 
-use super::{default, scavenger};
+use super::scavenger;
 use crate::goroutine::slab;
 use crate::sched::{context, registry};
+use crate::shim::Mutex;
 use crate::stack;
 use crate::sys::fork::{self, Handlers, OnlyThread};
 use crate::util::activity;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::ptr;
+
+/// Held while the default runtime starts. A child must find it free.
+pub(super) static STARTING_DEFAULT: Mutex<()> = Mutex::new(());
 
 /// Has the steps below taken at every fork from now on.
 pub(super) fn watch() {
@@ -41,7 +45,7 @@ impl Handlers for Fork {
         registry::enter_child(only_thread);
         activity::enter_child(only_thread);
         scavenger::enter_child(only_thread);
-        default::enter_child(only_thread);
+        only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));
         context::existing().inspect(|context| context.enter_child());
     }
 }

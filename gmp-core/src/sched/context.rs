@@ -207,8 +207,9 @@ impl Context {
 
     #[inline(never)]
     pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
-        // A forked child would share the descriptor with its parent, and take that one's wake-ups.
-        let own = self.thread_waker.take().filter(|(made_in, _)| made_in.is_current());
+        let mut own = self.thread_waker.take();
+        // A forked child would take its parent's wake-ups. It may also have closed the descriptor, and reused the number.
+        std::mem::forget(own.take_if(|(made_in, _)| !made_in.is_current()));
         let thread_waker = own.map_or_else(|| ThreadWaker::new().map(Arc::new), |(_, own)| Ok(own))?;
         self.thread_waker.set(Some((Process::current(), Arc::clone(&thread_waker))));
         Ok(thread_waker)

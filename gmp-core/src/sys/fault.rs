@@ -1,28 +1,18 @@
-//! Catching faults on a stack of their own, passing on those that are not ours, and seeing a core dump coming.
+//! Catching faults, passing on those that are not ours, and seeing a core dump coming.
 
-use super::{check, memory, os};
+use super::{os, signal_stack};
 use libc::{c_int, c_void, siginfo_t};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
 use std::{fmt, io, mem, ptr};
 
+pub(crate) use super::common::Fault;
+
 const FAULTS: [c_int; 2] = [libc::SIGSEGV, libc::SIGBUS];
 /// The other signals that dump core, and that a program may well die of.
 const FATAL: [c_int; 6] =
     [libc::SIGABRT, libc::SIGILL, libc::SIGTRAP, libc::SIGFPE, libc::SIGQUIT, libc::SIGSYS];
-/// std's signal stack is too small to format a message on, or for a second signal.
-const SIGNAL_STACK: usize = 128 << 10;
-
-/// Why the kernel has raised a fault.
-#[derive(Clone, Copy)]
-pub(crate) enum Fault {
-    /// An access to this address.
-    Access(usize),
-    /// It gives no address. One cause is that another signal's frame did not fit below this stack pointer.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    Unexplained { stack_pointer: usize },
-}
 
 /// What gmp does about signals. Both run in a signal handler.
 #[derive(Clone, Copy)]
@@ -92,23 +82,9 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
         _ if earlier.sa_flags & libc::SA_RESETHAND != 0 && chain.spent[index].swap(true, Relaxed) => {
             die_of(signal)
         }
-        handler => {
-            let pauses_watch =
-                WATCH_FATAL.is_completed() && has_small_signal_stack() && is_watched(libc::SIGABRT);
-            if pauses_watch {
-                // std's handler aborts, and there is no room here for SIGABRT's frame.
-                install(libc::SIGABRT, None, 0, action_of(libc::SIGABRT));
-            }
-            // SAFETY: the earlier handler is called with the signature that its flags declare.
-            unsafe {
-                match earlier.sa_flags & libc::SA_SIGINFO {
-                    0 => mem::transmute::<usize, extern "C" fn(c_int)>(handler)(signal),
-                    _ => mem::transmute::<usize, Handler>(handler)(signal, info, context),
-                }
-            }
-            if pauses_watch {
-                watch(libc::SIGABRT);
-            }
+        _ => {
+            // SAFETY: they are as the kernel passes them.
+            unsafe { call_earlier(earlier, signal, info, context) };
             // A handler declines a fault by restoring the default action, and letting it happen again.
             if fault.is_some()
                 && WATCH_FATAL.is_completed()
@@ -117,6 +93,32 @@ extern "C" fn on_fault(signal: c_int, info: *mut siginfo_t, context: *mut c_void
                 (chain.hooks.before_core_dump)();
             }
         }
+    }
+}
+
+/// # Safety
+/// `earlier` has a handler, and the rest are the arguments of the running one.
+unsafe fn call_earlier(earlier: &libc::sigaction, signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: the handler is called with the signature that its flags declare.
+    let mut call = || unsafe {
+        match earlier.sa_flags & libc::SA_SIGINFO {
+            0 => mem::transmute::<usize, extern "C" fn(c_int)>(earlier.sa_sigaction)(signal),
+            _ => mem::transmute::<usize, Handler>(earlier.sa_sigaction)(signal, info, context),
+        }
+    };
+    let Some(small) = signal_stack::current_if_small() else { return call() };
+    // SAFETY: the caller's promise.
+    let interrupted = unsafe { os::interrupted_stack_pointer(context) }.filter(|at| !small.contains(at));
+    if let (0, Some(interrupted)) = (earlier.sa_flags & libc::SA_ONSTACK, interrupted) {
+        // SAFETY: this is where the kernel would have run that handler, which has not asked for the signal stack.
+        unsafe { signal_stack::leave_for(interrupted, &mut call) }
+    } else if is_watched(libc::SIGABRT) {
+        // std's handler aborts, and there is no room here for SIGABRT's frame.
+        install(libc::SIGABRT, None, 0, action_of(libc::SIGABRT));
+        call();
+        watch(libc::SIGABRT);
+    } else {
+        call();
     }
 }
 
@@ -179,34 +181,4 @@ pub(crate) fn abort_with(message: fmt::Arguments<'_>) -> ! {
         restore_default(libc::SIGABRT); // the signal stack may have no room for another handler
     }
     std::process::abort()
-}
-
-fn has_small_signal_stack() -> bool {
-    let mut current = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
-    // SAFETY: a valid out-pointer.
-    unsafe { libc::sigaltstack(ptr::null(), &mut current) };
-    current.ss_flags & libc::SS_ONSTACK != 0 && current.ss_size < SIGNAL_STACK / 4
-}
-
-/// Runs `body` with the far end of the thread's own stack as its signal stack. That has a guard below it, and costs
-/// no mapping. It is for a thread that spends its time on other stacks, and never goes deep on its own.
-pub(crate) fn with_signal_stack(body: impl FnOnce()) {
-    struct Restore(libc::stack_t);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            // SAFETY: puts back what the thread had.
-            unsafe { libc::sigaltstack(&self.0, ptr::null_mut()) };
-        }
-    }
-    let here = super::arch::stack_pointer();
-    let bounds =
-        os::stack_bounds().filter(|stack| (stack.start + 2 * SIGNAL_STACK..stack.end).contains(&here));
-    let _restore = bounds.and_then(|stack| {
-        let start = stack.start + memory::page_size();
-        let ours = libc::stack_t { ss_sp: start as *mut _, ss_flags: 0, ss_size: SIGNAL_STACK };
-        let mut earlier = ours;
-        // SAFETY: the thread's frames lie far above, and `Restore` takes it out of use before the thread ends.
-        check(unsafe { libc::sigaltstack(&ours, &mut earlier) }).ok().map(|_| Restore(earlier))
-    });
-    body();
 }

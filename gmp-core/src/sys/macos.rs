@@ -1,7 +1,7 @@
 //! macOS.
 
 use super::check;
-use super::fault::Fault;
+use super::common::Fault;
 use crate::clock::Nanos;
 use libc::c_int;
 use std::fs::File;
@@ -13,7 +13,7 @@ use std::{io, mem, ptr};
 
 /// None of Linux's advice exists here, and none of its limits. Each contract is as on Linux.
 pub(super) mod memory {
-    use crate::sys::memory::Room;
+    use crate::sys::common::Room;
     use std::ops::Range;
 
     pub(in crate::sys) const MAP_STACK: libc::c_int = 0;
@@ -70,6 +70,14 @@ pub(super) mod memory {
 pub(super) unsafe fn fault_of(info: *mut libc::siginfo_t, _: *mut libc::c_void) -> Option<Fault> {
     // SAFETY: the caller's promise.
     unsafe { info.as_ref() }.map(|info| Fault::Access(info.si_addr.addr()))
+}
+
+/// std's signal stacks are large enough here, so nothing needs it.
+///
+/// # Safety
+/// As on Linux.
+pub(super) unsafe fn interrupted_stack_pointer(_: *mut libc::c_void) -> Option<usize> {
+    None
 }
 
 pub(super) fn register_process_barrier() -> bool {

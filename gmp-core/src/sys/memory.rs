@@ -5,24 +5,11 @@ use std::io;
 use std::ops::Range;
 use std::ptr;
 
+pub(crate) use super::common::page_size;
 pub(crate) use os::memory::{
     can_prepare_in_bulk, count_mappings, install_guard_marker, is_inaccessible, mapping_limit,
     prepare_in_bulk, room, set_dumped, set_inherited,
 };
-
-/// How many more bytes the host allows the process. `None` is no limit.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Room {
-    /// Of any mapping: `ulimit -v`.
-    pub address_space: Option<usize>,
-    /// Of writable mappings, touched or not: strict overcommit, or `ulimit -d`.
-    pub commit: Option<usize>,
-}
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: a query without pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
 
 /// Reserves `len` inaccessible bytes. Once [`protect`] allows access, they cost memory only as they are touched.
 pub(crate) fn reserve(len: usize) -> io::Result<Range<usize>> {

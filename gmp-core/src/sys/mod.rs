@@ -2,6 +2,7 @@
 
 pub(crate) mod arch;
 pub(crate) mod barrier;
+mod common;
 pub(crate) mod fault;
 pub(crate) mod fork;
 pub(crate) mod memory;
@@ -9,6 +10,7 @@ pub(crate) mod one_shot;
 pub(crate) mod poll;
 pub(crate) mod process;
 pub(crate) mod sanitizer;
+pub(crate) mod signal_stack;
 pub(crate) mod switch;
 pub(crate) mod thread;
 

@@ -4,7 +4,7 @@ use super::run::work;
 use crate::machine::{Grant, Machine, ThreadState};
 use crate::sched::{self, Scheduler, context};
 use crate::shim::lock;
-use crate::sys::fault;
+use crate::sys::signal_stack;
 use crate::sys::{ThreadProbe, arch};
 use crate::util::activity;
 use std::io::{self, Write};
@@ -31,7 +31,7 @@ pub(crate) fn start_thread(
     let spawned = super::mappings::take().and_then(|mappings| {
         thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
             let machine = &shared.machines[index];
-            fault::with_signal_stack(|| main(&shared, machine, machine.grants.take()));
+            signal_stack::cover(|| main(&shared, machine, machine.grants.take()));
             let state = machine.state.load();
             if state == ThreadState::AskedToEnd {
                 leave_record(&shared, machine);

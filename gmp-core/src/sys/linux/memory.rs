@@ -2,7 +2,7 @@
 
 use super::{proc, seccomp};
 use crate::sys::check;
-use crate::sys::memory::{Room, page_size};
+use crate::sys::common::{Room, page_size};
 use libc::c_int;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;

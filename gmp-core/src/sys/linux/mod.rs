@@ -12,7 +12,7 @@ pub(crate) use probe::{ThreadProbe, has_children};
 pub(crate) use seccomp::trust_filters;
 
 use super::check;
-use super::fault::Fault;
+use super::common::Fault;
 use libc::c_int;
 use mio::unix::SourceFd;
 use std::fs::File;
@@ -27,20 +27,25 @@ use std::{io, mem, ptr};
 /// The arguments are those of a handler with SA_SIGINFO.
 pub(super) unsafe fn fault_of(info: *mut libc::siginfo_t, context: *mut libc::c_void) -> Option<Fault> {
     // SAFETY: the caller's promise. A handler that passes a signal on may leave either out.
-    let (info, context) = unsafe { (info.as_ref()?, context.cast::<libc::ucontext_t>().as_ref()) };
-    match (info.si_code, context) {
+    let (info, stack_pointer) = unsafe { (info.as_ref()?, interrupted_stack_pointer(context)) };
+    match (info.si_code, stack_pointer) {
         (..=0, _) => None,
-        #[cfg(target_arch = "x86_64")]
-        (libc::SI_KERNEL, Some(context)) => Some(Fault::Unexplained {
-            stack_pointer: context.uc_mcontext.gregs[libc::REG_RSP as usize] as usize,
-        }),
-        #[cfg(target_arch = "aarch64")]
-        (libc::SI_KERNEL, Some(context)) => {
-            Some(Fault::Unexplained { stack_pointer: context.uc_mcontext.sp as usize })
-        }
+        (libc::SI_KERNEL, Some(stack_pointer)) => Some(Fault::Unexplained { stack_pointer }),
         // SAFETY: a fault has an address.
         _ => Some(Fault::Access(unsafe { info.si_addr() }.addr())),
     }
+}
+
+/// # Safety
+/// `context` is null, or that of a handler with SA_SIGINFO.
+pub(super) unsafe fn interrupted_stack_pointer(context: *mut libc::c_void) -> Option<usize> {
+    // SAFETY: the caller's promise.
+    let registers =
+        unsafe { &(*ptr::NonNull::new(context)?.cast::<libc::ucontext_t>().as_ptr()).uc_mcontext };
+    #[cfg(target_arch = "x86_64")]
+    return Some(registers.gregs[libc::REG_RSP as usize] as usize);
+    #[cfg(target_arch = "aarch64")]
+    return Some(registers.sp as usize);
 }
 
 /// Grows the table of descriptors ahead of need. Each time that a process with threads outgrows it, the
