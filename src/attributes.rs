@@ -39,3 +39,32 @@ pub mod expansion;
 ///
 /// If the runtime cannot start, as with `procs = 0`, the program says why and exits with code 1.
 pub use gmp_macros::main;
+
+/// Makes a test that runs as a goroutine on a runtime of its own, with virtual threads and interception.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// #[gmp::test(fake_time, no_leaks)]
+/// fn an_hour_takes_no_time() {
+///     let start = gmp::now();
+///     gmp::spawn(|| gmp::sleep(Duration::from_secs(3600))).join().unwrap();
+///     assert_eq!(gmp::now() - start, Duration::from_secs(3600));
+/// }
+/// ```
+///
+/// It may return what a `#[test]` may, and works with `#[should_panic]` and `#[ignore]`. It also fails, and says why
+/// and where, if it deadlocks or if a goroutine's panic is never joined. What its goroutines print is shown with it.
+///
+/// # Settings
+///
+/// It takes those of [`#[gmp::main]`](macro@crate::main), and these:
+///
+/// | setting | effect |
+/// |---|---|
+/// | `fake_time` | The clock stands still while any goroutine can run, and then jumps to the next deadline. See [`now`](crate::now) and [`settle`](crate::settle) |
+/// | `no_leaks` | Every goroutine must finish. The test fails, and names it, if one cannot, or has not after 5 s |
+/// | `schedules = N` | Runs the test N times on one P, and a seed decides at each call that may switch who goes on. A failure prints its seed, and `GMP_SEED` replays it |
+///
+/// `docs/testing.md` has the details.
+pub use gmp_macros::test;

@@ -77,7 +77,7 @@ where_supported! {
     #[doc(hidden)]
     pub use attributes::expansion as __private;
     #[doc(inline)]
-    pub use attributes::main;
+    pub use attributes::{main, test};
     pub use join_handle::{JoinFuture, JoinHandle};
     pub use runtime::{Runtime, RuntimeBuilder};
     pub use spawn::{Builder, spawn, spawn_future};
@@ -85,8 +85,8 @@ where_supported! {
     #[doc(inline)]
     pub use gmp_core::{
         Dump, Goroutine, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads, block_on,
-        blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, park,
-        park_timeout, pinned, procs, scope, set_procs, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
+        blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, now, park,
+        park_timeout, pinned, procs, scope, set_procs, settle, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
     };
     #[cfg(feature = "http")]
     #[doc(inline)]

@@ -107,7 +107,7 @@ impl fmt::Debug for Runtime {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "nothing starts before `build` or `install`"]
-pub struct RuntimeBuilder(Config);
+pub struct RuntimeBuilder(pub(crate) Config);
 
 impl RuntimeBuilder {
     /// How many goroutines may run at once, from 1 to 4096. The default is `GMP_PROCS`, or else the

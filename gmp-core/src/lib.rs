@@ -48,6 +48,8 @@ mod runtime;
 
 mod api;
 
+mod testing;
+
 #[cfg(all(test, loom))]
 mod models;
 
@@ -63,6 +65,7 @@ pub use api::join::RawJoinHandle;
 pub use api::local::LocalKey;
 pub use api::runtime::{procs, set_procs, stats};
 pub use api::scope::{Scope, ScopedJoinHandle, scope};
+pub use api::settle::{now, settle};
 pub use api::sleep::{Sleep, sleep_async, sleep_until_async};
 pub use api::spawn::{SpawnOptions, spawn};
 pub use api::spawner::Spawner;
@@ -73,4 +76,5 @@ pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
 pub use goroutine::{FinishHook, Priority};
 pub use intercept::Interception;
 pub use runtime::RawRuntime;
-pub use settings::{Config, OnPanic};
+pub use settings::{Config, OnPanic, TestRun};
+pub use testing::Test;

@@ -28,13 +28,15 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{self, Claim, ParkToken, Reason, UndoFn};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
-use crate::sched::{self, context};
+use crate::sched::{self, context, fake_time};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+
+pub use crate::sched::fake_time::FakeTimer;
 
 pub use crate::util::abort::AbortOnUnwind;
 
@@ -112,10 +114,32 @@ pub fn can_spin() -> bool {
     sched::can_spin()
 }
 
+/// The time on the clock that deadlines are on. Under fake time, `Instant::now` may be another.
+#[inline]
+pub fn now() -> Instant {
+    fake_time::current().map_or_else(Instant::now, |fake| clock::instant(fake.now()))
+}
+
+/// A moment that is past on every clock.
+#[inline]
+pub fn origin() -> Instant {
+    clock::instant(0)
+}
+
+/// Whether a wait that began at `since` has lasted `long`, for a choice that is right either way. Under a seeded
+/// schedule, the seed decides.
+#[inline(never)]
+pub fn has_lasted(since: Instant, long: Duration) -> bool {
+    match context::current().scheduler().and_then(|scheduler| scheduler.schedule()) {
+        Some(_) => random(4) == 0,
+        None => now().saturating_duration_since(since) >= long,
+    }
+}
+
 /// The moment `duration` from now, or `None` if that is too far off to represent.
 #[inline]
 pub fn deadline_after(duration: Duration) -> Option<Instant> {
-    Instant::now().checked_add(duration)
+    now().checked_add(duration)
 }
 
 /// One wait of the caller's. Exactly one of a claim, the timeout and cancellation ends it.

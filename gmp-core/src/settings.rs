@@ -41,6 +41,7 @@ pub struct Config {
     pub virtual_threads: Option<bool>,
     pub intercept: Option<bool>,
     pub on_panic: OnPanic,
+    pub test: Option<TestRun>,
 }
 
 impl Default for Config {
@@ -54,6 +55,7 @@ impl Default for Config {
             virtual_threads: None,
             intercept: None,
             on_panic: OnPanic::Report,
+            test: None,
         }
     }
 }
@@ -76,6 +78,7 @@ impl Config {
             virtual_threads: self.virtual_threads.map_or_else(default_virtual_threads, Ok)?,
             intercept: self.intercept.map_or_else(|| switch("GMP_INTERCEPT", true), Ok)?,
             on_panic: self.on_panic,
+            test: self.test,
             debug: DebugFlags::from_env()?,
         })
     }
@@ -93,7 +96,16 @@ pub(crate) struct Settings {
     pub virtual_threads: bool,
     pub intercept: bool,
     pub on_panic: OnPanic,
+    pub test: Option<TestRun>,
     pub debug: DebugFlags,
+}
+
+/// What sets the runtime of a `#[gmp::test]` apart.
+#[derive(Clone, Copy, Debug)]
+pub struct TestRun {
+    pub(crate) fake_time: bool,
+    /// Of its schedule, if that is seeded.
+    pub(crate) seed: Option<u64>,
 }
 
 /// The contents of `GMP_DEBUG`.
@@ -221,7 +233,7 @@ fn parse_size(text: &str) -> Option<usize> {
 }
 
 /// An environment variable. An empty one counts as unset.
-fn variable(name: &str) -> io::Result<Option<String>> {
+pub(crate) fn variable(name: &str) -> io::Result<Option<String>> {
     let value = std::env::var_os(name).filter(|value| !value.is_empty());
     value
         .map(|raw| raw.into_string().map_err(|raw| invalid(name, &raw.to_string_lossy(), "UTF-8 text")))

@@ -1,6 +1,6 @@
 //! The function under an attribute. The compiler has parsed it already, so only its outline is read here.
 
-use crate::Attribute;
+use crate::attribute::Attribute;
 use crate::tokens::{Error, inside, is_punct, is_word, stream};
 use proc_macro::{Delimiter, Span, TokenStream, TokenTree};
 

@@ -5,27 +5,16 @@
 
 #![forbid(unsafe_code)]
 
+mod attribute;
 mod function;
 mod settings;
 mod tokens;
 
+use attribute::Attribute;
 use function::Function;
 use proc_macro::TokenStream;
 use settings::{Settings, Target};
 use tokens::{Error, fill};
-
-/// Which attribute is being expanded.
-#[derive(Clone, Copy, PartialEq)]
-enum Attribute {
-    Main,
-    Test,
-}
-
-impl std::fmt::Display for Attribute {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Main { "`#[gmp::main]`" } else { "`#[gmp::test]`" })
-    }
-}
 
 #[expect(missing_docs, reason = "rustdoc would append this to what `gmp` says of it")]
 #[proc_macro_attribute]
@@ -71,10 +60,8 @@ fn expand_main(settings: &Settings, function: &Function) -> TokenStream {
 }
 
 fn expand_test(settings: &Settings, function: &Function) -> TokenStream {
-    let test = fill(
-        "$::__private::Test::new($)$",
-        [settings.gmp(), builder(settings), settings.calls(Target::Test)],
-    );
+    let test =
+        fill("$::__private::test($)$", [settings.gmp(), builder(settings), settings.calls(Target::Test)]);
     let run = tokens::fill_at(function.result_span(), "$.run($)", [test, function.as_argument()]);
     // `#[should_panic]` demands a function that returns `()`.
     let template = match function.returns_unit() {

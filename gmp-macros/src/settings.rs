@@ -1,7 +1,7 @@
 //! The settings between an attribute's parentheses. Each becomes a call of the method of the same name, so the
 //! compiler checks its value.
 
-use crate::Attribute;
+use crate::attribute::Attribute;
 use crate::tokens::{Error, fill, fill_at, is_punct, is_word, stream, unwrapped};
 use proc_macro::{Ident, TokenStream, TokenTree};
 

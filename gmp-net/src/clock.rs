@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// This crate reads the time nowhere else.
 pub(crate) fn now() -> Instant {
-    crate::sys::unswitched(Instant::now)
+    crate::sys::unswitched(gmp_core::now)
 }
 
 /// The moment `duration` from now, or `None` if that is too far off to represent.
@@ -47,7 +47,7 @@ impl AtomicDuration {
     }
 }
 
-static EPOCH: LazyLock<Instant> = LazyLock::new(now);
+static EPOCH: LazyLock<Instant> = LazyLock::new(gmp_core::parking::origin);
 
 /// Nanoseconds from `EPOCH`, with `i64::MAX` for none. Anything later (292 years) is as good as none.
 pub(crate) struct AtomicInstant(AtomicI64);

@@ -11,6 +11,11 @@ pub fn builder() -> RuntimeBuilder {
     Runtime::builder().virtual_threads(true)
 }
 
+/// The harness of `#[gmp::test]`.
+pub fn test(builder: RuntimeBuilder) -> gmp_core::Test {
+    gmp_core::Test::new(builder.0)
+}
+
 /// The body of `#[gmp::main]`. The result is reported inside the goroutine, so it need not be `Send`.
 #[track_caller]
 pub fn main<T: Termination + 'static>(builder: RuntimeBuilder, main: fn() -> T) -> ExitCode {

@@ -1,8 +1,9 @@
-//! `after`, `at`, `tick`, `Timer` and `Ticker`, and limits on waiting.
+//! `after`, `at`, `tick`, `Timer` and `Ticker`, and limits on waiting, on the real clock. Their logic is tested
+//! with exact times in `tests/testing`.
 
-use crate::helpers::{HOUR, ms, parked};
+use crate::helpers::{HOUR, ms};
 use crate::support::{passes_in_child, process_status, run, runtime, watchdog};
-use gmp::chan::{self, Receiver, RecvTimeoutError, Select, Sender, Ticker, Timer, TryRecvError};
+use gmp::chan::{self, Receiver, RecvTimeoutError, Select, Sender, Ticker, Timer};
 use gmp::{select, spawn};
 use std::time::{Duration, Instant};
 
@@ -90,68 +91,6 @@ fn one_of_many_receivers_gets_a_timers_message_and_not_early() {
         assert!(results.iter().all(|&(_, when)| when >= due));
         assert_eq!(results.iter().filter(|(result, _)| *result == Ok(due)).count(), 1);
         assert_eq!(results.iter().filter(|(result, _)| *result == Err(RecvTimeoutError::Timeout)).count(), 7);
-    });
-}
-
-#[test]
-fn ticks_do_not_pile_up() {
-    run(1, || {
-        let (period, start) = (ms(5), Instant::now());
-        let (spaced, ticker) = (chan::tick(period), Ticker::new(period));
-        gmp::sleep(4 * period + ms(2));
-        let late = Instant::now();
-        let [spaced, on_grid] = [&spaced, ticker.receiver()].map(|rx| [(); 2].map(|()| rx.recv().unwrap()));
-        assert!(spaced[0] >= start + period && spaced[0] < late && spaced[1] >= late + period);
-        assert!(on_grid[0] < late && on_grid[1] > late);
-        assert_eq!((on_grid[1] - on_grid[0]).as_nanos() % period.as_nanos(), 0);
-    });
-}
-
-#[test]
-fn stop_and_reset_leave_no_stale_tick() {
-    run(1, || {
-        let (timer, ticker) = (Timer::new(ms(1)), Ticker::new(ms(1)));
-        let ends: [&dyn Fn(); 2] =
-            [&|| _ = [timer.stop(), ticker.stop()], &|| _ = [timer.reset(HOUR), ticker.reset(HOUR)]];
-        for end in ends {
-            gmp::sleep(ms(2));
-            assert_eq!((timer.receiver().len(), ticker.receiver().len()), (1, 1));
-            end();
-            assert_eq!(
-                [timer.receiver(), ticker.receiver()].map(Receiver::try_recv),
-                [Err(TryRecvError::Empty); 2]
-            );
-            timer.reset(ms(1));
-            ticker.reset(ms(1));
-        }
-    });
-}
-
-#[test]
-fn a_reset_reaches_those_already_waiting() {
-    let waits: [fn(&Receiver<Instant>) -> Instant; 3] = [
-        |rx| rx.recv().unwrap(),
-        |rx| select! { recv(rx) -> due => due.unwrap(), recv(chan::never::<()>()) -> _ => unreachable!() },
-        |rx| {
-            let mut select = Select::new();
-            select.recv(rx);
-            select.ready();
-            rx.try_recv().unwrap()
-        },
-    ];
-    run(2, || {
-        for (wait, reason) in waits.into_iter().zip(["chan receive", "select", "select"]) {
-            let timer = Timer::new(HOUR);
-            let rx = timer.receiver().clone();
-            let waiter = spawn(move || wait(&rx));
-            parked(1, reason);
-            timer.stop();
-            gmp::sleep(ms(2));
-            parked(1, reason);
-            let reset = Instant::now();
-            timer.reset(ms(2));
-            assert!((reset + ms(2)..=Instant::now() + ms(2)).contains(&waiter.join().unwrap()));
-        }
     });
 }
 

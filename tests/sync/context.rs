@@ -89,27 +89,6 @@ fn a_waker_may_use_and_drop_contexts() {
 }
 
 #[test]
-fn the_earliest_deadline_holds() {
-    run(1, || {
-        let soon = Instant::now() + 10 * MOMENT;
-        let (outer, _) = Context::background().with_timeout(HOUR);
-        let (brief, cancel) = outer.with_deadline_cause(soon, "too slow");
-        let (inner, _) = brief.with_timeout_cause(HOUR, "unused");
-        let (leaf, _) = inner.with_cancel();
-        assert_eq!((leaf.deadline(), leaf.without_cancel().deadline()), (Some(soon), None));
-        gmp::select! {
-            recv(leaf.done()) -> message => assert_eq!(message, Err(RecvError)),
-            recv(outer.done()) -> _ => panic!("the parent ended"),
-        }
-        assert!(Instant::now() >= soon);
-        cancel.cancel_with("too late");
-        for ctx in [brief, inner, leaf] {
-            assert_eq!((ctx.err(), cause(&ctx)), (Some(DeadlineExceeded), "too slow".into()));
-        }
-    });
-}
-
-#[test]
 fn a_timeout_of_duration_max_never_ends() {
     run(1, || {
         let root = Context::background();

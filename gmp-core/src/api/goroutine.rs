@@ -4,7 +4,7 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Kind, SlotRef};
 use crate::parking::{self, Wait};
 use crate::scan::scrub::{self, out_of_line};
-use crate::sched::{self, context};
+use crate::sched::{self, context, fake_time};
 use std::time::{Duration, Instant};
 use std::{fmt, ptr};
 
@@ -128,7 +128,7 @@ pub fn sleep(duration: Duration) {
 /// ```
 pub fn sleep_until(deadline: Instant) {
     let deadline = clock::moment(deadline);
-    if deadline <= clock::now() { parking::yield_point() } else { sleep_through(deadline) }
+    if deadline <= fake_time::now() { parking::yield_point() } else { sleep_through(deadline) }
 }
 
 #[inline]
@@ -138,7 +138,7 @@ fn sleep_through(deadline: Nanos) {
 }
 
 fn after(duration: Duration) -> Nanos {
-    clock::now().saturating_add(clock::span(duration))
+    fake_time::now().saturating_add(clock::span(duration))
 }
 
 /// Waits for [`Goroutine::unpark`], unless there has been one since the last `park`.

@@ -57,7 +57,8 @@ impl<T> RawJoinHandle<T> {
     /// If the goroutine has not finished.
     #[inline]
     pub fn into_result(self) -> thread::Result<T> {
-        self.0.into_result()
+        let id = self.goroutine().id();
+        self.0.into_result().inspect_err(|_| crate::sched::panics::joined(id))
     }
 
     /// The goroutine's one hook, which `make` makes if there is none yet. `None` if it has finished.

@@ -8,6 +8,7 @@ pub(crate) mod join;
 pub(crate) mod local;
 pub(crate) mod runtime;
 pub(crate) mod scope;
+pub(crate) mod settle;
 pub(crate) mod sleep;
 pub(crate) mod spawn;
 pub(crate) mod spawner;

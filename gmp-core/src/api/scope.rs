@@ -41,6 +41,9 @@ where
         parking::acquire(&scope.children.emptied, &"scope", NEVER);
     }
     lent.defuse();
+    if scope.children.has_failed() {
+        crate::sched::panics::scope_failed(Arc::as_ptr(&scope.children).addr());
+    }
     let result = result.unwrap_or_else(|panic| resume_unwind(panic));
     assert!(!scope.children.has_failed(), "a scoped goroutine panicked");
     result

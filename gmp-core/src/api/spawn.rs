@@ -134,6 +134,16 @@ impl RawRuntime {
     pub fn spawn<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> RawJoinHandle<T> {
         Target::of(&self.scheduler).spawn(f)
     }
+
+    #[track_caller]
+    pub(crate) fn spawn_named<T: Send + 'static>(
+        &self,
+        name: String,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> RawJoinHandle<T> {
+        // SAFETY: nothing is borrowed.
+        unsafe { start(Plan { name: Some(name), ..Target::of(&self.scheduler).plan() }, f) }
+    }
 }
 
 /// How to start a goroutine. `gmp::Builder` fills this in, and documents it.

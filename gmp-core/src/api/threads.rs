@@ -86,7 +86,9 @@ unsafe fn start_thread<T: Send>(
     }
     let (caller, scheduler) = (goroutine::current(), context::current().scheduler().map(Scheduler::share));
     let stack_size = if goroutine::in_goroutine() { caller.0.slot().stack_size() } else { DEFAULT_STACK };
+    let counted = scheduler.as_ref().map(|scheduler| scheduler.count_other_thread());
     let body = move || {
+        let _counted = counted;
         let (_done, context) = (Done(done), context::current());
         context.act_for(caller.0);
         match &scheduler {

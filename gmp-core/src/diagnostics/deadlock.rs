@@ -59,6 +59,14 @@ impl Watch {
     }
 }
 
+/// Whether the latest wait in `slot` needs no other thread to end it.
+pub(crate) fn may_end_by_itself(slot: &Slot) -> bool {
+    let for_io = slot.reason.load().is_some_and(|reason| {
+        io::REASONS.iter().any(|io| ptr::eq(io, reason)) || intercept::may_end_from_outside(reason)
+    });
+    for_io || slot.deadline.load(Relaxed) != NEVER
+}
+
 #[derive(Default, PartialEq)]
 struct Standstill {
     waits: Vec<(*const Slot, Round)>,
@@ -104,10 +112,7 @@ impl Standstill {
                 return (!can_run || stranded.contains(&ptr::from_ref(slot))).then_some(());
             }
         };
-        let for_io = slot.reason.load().is_some_and(|reason| {
-            io::REASONS.iter().any(|io| ptr::eq(io, reason)) || intercept::may_end_from_outside(reason)
-        });
-        if for_io || slot.deadline.load(Relaxed) != NEVER {
+        if may_end_by_itself(slot) {
             return None;
         }
         if slot.runtime() == 0 || slot.kind() == Kind::RealThread {

@@ -22,7 +22,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// What a goroutine's end needs from the scheduler.
 pub(crate) trait Host: 'static {
-    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send));
+    /// `scope` is the address of the `Children` that it is among.
+    fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send));
     /// Called before anybody can see that the goroutine has finished.
     fn count_finished(slot: &Slot);
     fn wake(claim: Claim);
@@ -189,7 +190,8 @@ unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
         let (operations, space) = payload::open(slot.payload.get());
         let failure = (operations.call)(space, failure);
         if let (Some(panic), true) = (failure, runs) {
-            H::report_panic(&slot.retain(), &*panic);
+            let scope = (*slot.children.get()).as_ref().map(|children| Arc::as_ptr(children).addr());
+            H::report_panic(&slot.retain(), scope, &*panic);
         }
         slot.drop_locals();
         let children = (*slot.children.get()).take();

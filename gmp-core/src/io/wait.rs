@@ -9,7 +9,7 @@ use crate::poller::{OTHERS_WAIT, Record, Waiter};
 use crate::protocol::readiness::Mode;
 use crate::scan::scrub;
 use crate::sched::{self, context};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
@@ -93,6 +93,7 @@ fn wait_scrubbed<'a>(
     };
     let registration = readiness.current();
     registration.register(scheduler, fd)?;
+    scheduler.expect_bytes(fd.as_raw_fd());
     let (record, index) = (&*registration.record, direction as usize);
     let undo =
         UndoHook::new(move |token| drop(Wakeup((token == Some(OTHERS_WAIT)).then_some((record, direction)))));
@@ -120,6 +121,7 @@ pub fn wait_any(interests: &[Interest<'_>], deadline: Option<Instant>) -> io::Re
     interests
         .iter()
         .try_for_each(|interest| interest.readiness.current().register(scheduler, interest.fd))?;
+    interests.iter().for_each(|interest| scheduler.expect_bytes(interest.fd.as_raw_fd()));
     scrub::after_call();
     let wait = Wait::new();
     let (ticket, reason) = (wait.ticket().0, &REASONS[interests[0].direction as usize]);

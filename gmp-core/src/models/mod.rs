@@ -27,7 +27,7 @@ fn shared<T: Default>() -> &'static T {
 struct NoScheduler;
 
 impl Host for NoScheduler {
-    fn report_panic(_: &SlotRef, _: &(dyn Any + Send)) {}
+    fn report_panic(_: &SlotRef, _: Option<usize>, _: &(dyn Any + Send)) {}
 
     fn count_finished(_: &Slot) {}
 

@@ -157,6 +157,14 @@ impl Poller {
         }
     }
 
+    /// Takes the events that any shard has now.
+    pub(crate) fn poll_all(&self, woken: &mut Vec<Runnable>) {
+        self.shards
+            .iter()
+            .filter(|_| self.is_in_use())
+            .for_each(|shard| shard.poll(clock::now(), true, woken));
+    }
+
     pub(crate) fn poll_neglected(&self, now: Nanos, woken: &mut Vec<Runnable>) {
         for shard in self.shards.iter().filter(|shard| self.is_in_use() && is_neglected(shard, now)) {
             shard.poll(now, false, woken);

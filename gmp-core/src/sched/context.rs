@@ -7,6 +7,7 @@
 //! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
 
 use super::state::Scheduler;
+use super::test_state::BlockedIn;
 use crate::goroutine::{Kind, Slot, SlotRef};
 use crate::machine::Machine;
 use crate::processor::Local;
@@ -31,6 +32,7 @@ pub(crate) struct Context {
     pub(crate) borrowers: Borrowers,
     /// `goroutine` has this thread to itself.
     pub(super) on_real_thread: Cell<bool>,
+    pub(super) blocked_in: OnceCell<Arc<BlockedIn>>,
     number: ThreadNumber,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,

@@ -199,6 +199,8 @@ impl<'a> IdleGuard<'a> {
         } else if self.lists.poller.is_none() && !self.lists.processors.is_empty() {
             self.lists.sleepers.pop();
             self.appoint_poller(machine);
+        } else {
+            self.wakes.poller |= self.scheduler.wants_quiescence();
         }
     }
 
@@ -247,7 +249,8 @@ impl<'a> IdleGuard<'a> {
         {
             return;
         }
-        if !(for_events && scheduler.poller.is_in_use()) && scheduler.unattended_wake_time() == NEVER {
+        let has_events = scheduler.poller.is_in_use() || scheduler.wants_quiescence();
+        if !(for_events && has_events) && scheduler.unattended_wake_time() == NEVER {
             return;
         }
         if let Some(index) = self.lists.sleepers.pop() {

@@ -3,11 +3,12 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `sysmon_link`, `deferred`, `state` | the shared data |
+//! | `sysmon_link`, `deferred`, `test_state`, `state` | the shared data |
 //! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
 //! | `virtual_threads` | choosing a goroutine's kind |
 //! | `observe` | what traces get to see |
 //! | `idle` | pairing idle Ps with idle Ms |
+//! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `spinning` | waking a P for new work |
 //! | `priority`, `queues` | putting a goroutine in a run queue |
 //! | `timers`, `blocking` | setting timers; telling sysmon of a call that may block |
@@ -21,11 +22,14 @@ mod batch;
 mod blocking;
 pub(crate) mod context;
 mod deferred;
+pub(crate) mod fake_time;
 mod idle;
 mod observe;
+pub(crate) mod panics;
 mod park;
 mod priority;
 mod queues;
+mod quiescence;
 mod real_thread;
 pub(crate) mod registry;
 mod shutdown;
@@ -34,6 +38,7 @@ mod spinning;
 mod state;
 mod sysmon_link;
 mod task_timers;
+pub(crate) mod test_state;
 mod timers;
 mod virtual_threads;
 mod wake;

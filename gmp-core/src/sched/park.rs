@@ -2,8 +2,9 @@
 
 use super::blocking::announced;
 use super::context::{self, Context, switchable};
-use super::real_thread;
 use super::state::Scheduler;
+use super::test_state::FakeClock;
+use super::{fake_time, real_thread};
 use crate::clock::{NEVER, Nanos};
 use crate::goroutine::{self, Kind, Reason, Request, Ticket, UndoFn};
 use crate::protocol::park::UNCLAIMED;
@@ -19,8 +20,9 @@ fn parking_scheduler() -> Option<&'static Scheduler> {
 
 /// The runtime whose poller is to watch a descriptor for the caller. Everybody else polls for themselves.
 pub(crate) fn polling_scheduler() -> Option<&'static Scheduler> {
-    let of_real_thread = || context::existing().filter(|context| context.on_real_thread.get())?.scheduler();
-    parking_scheduler().or_else(of_real_thread)
+    // A fake clock must know that the thread waits, and until when.
+    let needs_poller = |context: &&Context| context.on_real_thread.get() || fake_time::current().is_some();
+    parking_scheduler().or_else(|| context::existing().filter(needs_poller)?.scheduler())
 }
 
 /// Whether the caller is a goroutine on an M that it cannot leave.
@@ -97,6 +99,12 @@ pub(crate) unsafe fn park(
     deadline: Nanos,
     undo_hook: *const UndoFn,
 ) -> Option<u32> {
+    if deadline != NEVER
+        && let Some(fake) = fake_time::current()
+    {
+        // SAFETY: the caller's promise.
+        return unsafe { park_on_fake_clock(fake, ticket, reason, deadline, undo_hook) };
+    }
     let slot = ticket.slot;
     slot.reason.store(Some(reason));
     slot.deadline.store(deadline, Relaxed);
@@ -110,6 +118,21 @@ pub(crate) unsafe fn park(
         cancel_timer(ticket);
     }
     token
+}
+
+/// # Safety
+/// As for [`park`].
+#[cold]
+#[inline(never)]
+unsafe fn park_on_fake_clock(
+    fake: &FakeClock,
+    ticket: Ticket,
+    reason: Reason,
+    deadline: Nanos,
+    undo_hook: *const UndoFn,
+) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    fake_time::limit(fake, ticket, deadline, || unsafe { park(ticket, reason, NEVER, undo_hook) })
 }
 
 #[inline(never)]
@@ -131,6 +154,9 @@ fn block_thread(ticket: Ticket, deadline: Nanos) {
         ticket.slot.reason.load().filter(|reason| deadline == NEVER && !["sleep", "park"].contains(reason))
     {
         crate::sys::fork::abort_if_left_alone(reason, || ticket.slot.park.is_open(ticket.round));
+    }
+    if let Some(scheduler) = context::current().scheduler().filter(|it| !crate::util::inherited::is(it.id)) {
+        scheduler.note_blocked(ticket);
     }
     match ticket.slot.kind() {
         Kind::RealThread => real_thread::block(ticket, deadline),

@@ -58,7 +58,12 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
     let parcel = Arc::new(Mutex::new(None));
     let (mut filling, shared) = (lock(&parcel), Arc::clone(&parcel));
     let unpack = move || lock(&shared).take().expect("the spawner has filled it");
-    match builder.spawn(move || main(unpack())) {
+    let counted = scheduler.count_other_thread();
+    let body = move || {
+        let _counted = counted;
+        main(unpack());
+    };
+    match builder.spawn(body) {
         Ok(handle) => {
             *filling = Some((goroutine, Arc::clone(&scheduler), handle));
             Ok(())
@@ -94,8 +99,8 @@ fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()
 struct RealThreadHost;
 
 impl Host for RealThreadHost {
-    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
-        SchedulerHost::report_panic(goroutine, panic);
+    fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
+        SchedulerHost::report_panic(goroutine, scope, panic);
     }
 
     fn count_finished(slot: &Slot) {

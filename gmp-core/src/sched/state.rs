@@ -2,6 +2,7 @@
 
 use super::deferred::Deferred;
 use super::sysmon_link::SysmonLink;
+use super::test_state::{FakeClock, Quiescence, Schedule, TestState};
 use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Priority, Runnable};
 use crate::machine::Machine;
@@ -58,6 +59,8 @@ pub(crate) struct Scheduler {
     pub totals: CachePadded<Totals>,
     /// The trace events of threads that are not its Ms.
     pub events: CachePadded<EventBuffer>,
+    pub test: Option<Box<TestState>>,
+    pub quiescence: CachePadded<Quiescence>,
 }
 
 /// Counts that belong to no P or M.
@@ -77,6 +80,8 @@ impl Scheduler {
     pub(crate) fn new(id: u32, settings: Settings, cpus: usize, poller: Poller) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             id,
+            test: settings.test.map(TestState::new),
+            quiescence: Quiescence::new(settings.test.is_some_and(|test| test.fake_time)).into(),
             scan: Scan::new(settings.migrate),
             control_blocks: OnceLock::new(),
             block_pool: Arc::default(),
@@ -113,6 +118,20 @@ impl Scheduler {
     #[inline]
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping.load(Acquire)
+    }
+
+    pub(crate) fn fake_clock(&self) -> Option<&Arc<FakeClock>> {
+        self.test.as_ref()?.clock.as_ref()
+    }
+
+    pub(crate) fn schedule(&self) -> Option<&Mutex<Schedule>> {
+        self.test.as_ref()?.schedule.as_ref()
+    }
+
+    /// Whether anything is to happen once every goroutine waits.
+    #[inline]
+    pub(crate) fn wants_quiescence(&self) -> bool {
+        self.quiescence.wanted.load(Acquire)
     }
 
     pub(crate) fn share(&self) -> Arc<Self> {

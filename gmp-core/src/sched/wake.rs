@@ -4,7 +4,7 @@
 
 use super::blocking::announced;
 use super::state::Totals;
-use super::{context, registry};
+use super::{context, panics, registry};
 use crate::goroutine::{self, Claim, Host, Runnable, Slot, SlotRef};
 use crate::machine::Machine;
 use crate::scan::scrub;
@@ -112,8 +112,8 @@ pub(crate) struct SchedulerHost;
 
 impl Host for SchedulerHost {
     #[inline(always)]
-    fn report_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
-        print_panic(goroutine, panic);
+    fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
+        print_panic(goroutine, scope, panic);
         exit_if_forked(goroutine.slot(), 101);
         scrub::after_deep_call();
     }
@@ -145,8 +145,10 @@ fn exit_if_forked(slot: &Slot, status: i32) {
 
 #[cold]
 #[inline(never)]
-fn print_panic(goroutine: &SlotRef, panic: &(dyn Any + Send)) {
-    let report = format!("gmp: {} panicked: {}\n", goroutine.describe(), goroutine::panic_message(panic));
+fn print_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
+    let report = format!("{} panicked: {}", goroutine.describe(), goroutine::panic_message(panic));
+    panics::record(goroutine, scope, &report);
+    let report = format!("gmp: {report}\n");
     if context::current().scheduler().is_some_and(|scheduler| scheduler.settings.on_panic == OnPanic::Abort) {
         _ = std::io::stderr().write_all(report.as_bytes());
         std::process::abort();

@@ -102,6 +102,8 @@ pub(crate) fn incoming_cpu(_: std::os::fd::BorrowedFd<'_>) -> Option<usize> {
 
 pub(super) fn reserve_descriptors() {}
 
+pub(crate) fn acknowledge_now(_: std::os::fd::RawFd) {}
+
 pub(crate) fn sharpen_timers(_: bool) {}
 
 /// The calling thread's stack.
@@ -166,6 +168,10 @@ impl ThreadProbe {
     pub(crate) fn current() -> Self {
         // SAFETY: a query about a live thread.
         Self(unsafe { libc::pthread_mach_thread_np(libc::pthread_self()) })
+    }
+
+    pub(crate) fn number(&self) -> Option<super::threads::ThreadId> {
+        None
     }
 
     pub(crate) fn allowed_cpus(&self) -> Option<usize> {

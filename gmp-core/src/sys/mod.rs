@@ -13,6 +13,7 @@ pub(crate) mod sanitizer;
 pub(crate) mod signal_stack;
 pub(crate) mod switch;
 pub(crate) mod thread;
+pub(crate) mod threads;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
@@ -26,7 +27,8 @@ mod os;
 pub(crate) mod control_block;
 
 pub(crate) use os::{
-    Alarm, ThreadProbe, cpu_quota, current_cpu, has_children, incoming_cpu, tls, trust_filters,
+    Alarm, ThreadProbe, acknowledge_now, cpu_quota, current_cpu, has_children, incoming_cpu, tls,
+    trust_filters,
 };
 
 use std::io;

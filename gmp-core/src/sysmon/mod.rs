@@ -38,6 +38,9 @@ const QUIET_SLEEP: Nanos = 10 * MILLI;
 const GRACE: Nanos = 300 * MICRO;
 /// A timer this late suggests that its P is stuck.
 const OVERDUE: Nanos = 200 * MICRO;
+/// Under a seeded schedule, how long a goroutine keeps its P while it computes, and while its thread sleeps.
+const SEEDED_RUN: Nanos = 1000 * MILLI;
+const SEEDED_SLEEP: Nanos = 50 * MILLI;
 /// How soon to try again after the system has refused a thread.
 const RETRY_THREAD: Nanos = 20 * MILLI;
 
@@ -129,6 +132,8 @@ impl<'a> Sysmon<'a> {
         let mut polled = false;
         for processor in scheduler.processors.iter().take(self.watches.len()) {
             let stuck = self.track(processor, now);
+            // The goroutines that it is about to wake are in no queue for a moment.
+            let _waking = stuck.map(|_| scheduler.count_other_thread());
             if processor.timers.wake_time().saturating_add(if stuck.is_some() { 0 } else { OVERDUE }) <= now
                 && processor.timers.fire(now, &mut self.woken) > 0
             {
@@ -142,11 +147,21 @@ impl<'a> Sysmon<'a> {
                 }
             }
             scheduler.inject_batch(&mut self.woken);
-            if let Some(machine) = stuck {
+            if let Some(machine) = stuck.filter(|machine| !self.keeps_seeded_order(processor, machine, now)) {
                 self.judge(processor, machine, now);
             }
         }
         self.tend_idle(now);
+    }
+
+    /// A hand-off would make a seeded schedule depend on timing. So it is put off for as long as the goroutine may
+    /// just be slow, and not be waiting for another.
+    fn keeps_seeded_order(&self, processor: &Processor, machine: &Machine, now: Nanos) -> bool {
+        let lasted = now - self.watches[processor.index].since;
+        let waits_on_gmp = || machine.hot.current.load().is_some_and(|slot| slot.park.token().is_none());
+        self.scheduler.schedule().is_some()
+            && lasted < SEEDED_RUN
+            && (lasted < SEEDED_SLEEP && !waits_on_gmp() || !machine.is_asleep())
     }
 
     fn look_by(&mut self, time: Nanos) {

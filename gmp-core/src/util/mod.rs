@@ -10,5 +10,6 @@ pub(crate) mod observer;
 pub(crate) mod per_thread;
 pub(crate) mod steal;
 pub(crate) mod table;
+pub(crate) mod test_harness;
 pub(crate) mod thread_number;
 pub(crate) mod wheel;

@@ -5,14 +5,18 @@
 //! | `state` | what an M keeps to itself |
 //! | `housekeeping` | what a busy P does now and then, so that nothing starves |
 //! | `search` | finding the next goroutine: in its own queues, the shared ones, or by stealing |
+//! | `advance` | ending `settle`, or moving fake time, once every goroutine waits |
 //! | `sleep` | waiting for a P |
+//! | `seeded` | picking goroutines by a seed, in a test |
 //! | `run` | the loop: pick a goroutine, run it, and see to why it stopped |
 //! | `thread` | starting and ending the thread |
 
+mod advance;
 mod housekeeping;
 mod mappings;
 mod run;
 mod search;
+mod seeded;
 mod sleep;
 mod state;
 mod thread;

@@ -36,7 +36,11 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         survey: Survey::new(&machine.thread_locals, first_frame),
     };
     *held = grant.map(|grant| worker.accept(grant));
-    while let Some(goroutine) = worker.pick(&mut held) {
+    let schedule = scheduler.schedule();
+    while let Some(goroutine) = match schedule {
+        None => worker.pick(&mut held),
+        Some(schedule) => worker.pick_seeded(&mut held, schedule),
+    } {
         let mut next = worker.admit(goroutine, &mut held);
         while let Some(goroutine) = next {
             next = worker.run(goroutine, &mut held);

@@ -87,7 +87,8 @@ impl Worker<'_> {
         let scheduler = self.scheduler;
         let mut fired = 0;
         while self.woken.is_empty() && self.machine.polling.load(SeqCst) && !scheduler.is_stopping() {
-            if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time()) {
+            let come_back = self.advance_if_quiescent();
+            if scheduler.poller.reset_alarm(|| scheduler.unattended_wake_time().min(come_back)) {
                 scheduler.poller.sleep(&mut self.woken);
             } else {
                 fired += scheduler.serve_unattended(self.machine, clock::now(), &mut self.woken);

@@ -62,6 +62,7 @@ fn leave_record(scheduler: &Scheduler, machine: &Machine) {
     idle.ensure_poller(true);
     drop(idle);
     scheduler.recheck_work();
+    scheduler.recheck_quiescence();
     activity::report(); // a deadlock cannot be proved while the threads change
 }
 
@@ -79,6 +80,7 @@ pub(crate) fn start_ordered_thread(scheduler: &Scheduler, grant: Option<Grant>) 
     }
     drop(idle);
     scheduler.recheck_work();
+    scheduler.recheck_quiescence();
     static WARN: Once = Once::new();
     WARN.call_once(|| {
         _ = writeln!(io::stderr(), "gmp: cannot start a thread, so work waits for one: {error}")

@@ -6,6 +6,7 @@
 
 use crate::wait_queue::{End, WaitQueue};
 use gmp_core::io::Process;
+use gmp_core::parking::FakeTimer;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
@@ -25,12 +26,18 @@ static ALARMS: WaitQueue<Alarms> =
     WaitQueue::new(Alarms { wakers: BTreeMap::new(), serial: 0, looks_at: None });
 
 /// Wakes a task at a deadline, unless dropped first.
-pub(super) struct Alarm(Key);
+pub(super) enum Alarm {
+    Real(Key),
+    Fake { _timer: FakeTimer },
+}
 
 impl Alarm {
     /// # Panics
     /// If the thread is needed and cannot be started. The next call tries again.
     pub(super) fn set(deadline: Instant, waker: Waker) -> Self {
+        if let Some(timer) = FakeTimer::set(deadline, &waker) {
+            return Self::Fake { _timer: timer };
+        }
         start_thread();
         let mut alarms = ALARMS.lock();
         alarms.serial += 1;
@@ -39,14 +46,15 @@ impl Alarm {
         if alarms.looks_at.is_none_or(|at| deadline < at) {
             alarms.wake_one(0);
         }
-        Self(key)
+        Self::Real(key)
     }
 }
 
 impl Drop for Alarm {
     fn drop(&mut self) {
+        let Self::Real(key) = self else { return };
         let mut alarms = ALARMS.lock();
-        let waker = alarms.wakers.remove(&self.0);
+        let waker = alarms.wakers.remove(key);
         // A thread left with a deadline would look like a way out of a deadlock.
         if waker.is_some() && alarms.wakers.is_empty() {
             alarms.wake_one(0);

@@ -32,7 +32,7 @@ impl Clock<Instant> {
 
 impl<T> Clock<T> {
     pub(super) fn is_due(&self) -> bool {
-        self.due.is_some_and(|due| due <= Instant::now())
+        self.due.is_some_and(|due| due <= gmp_core::now())
     }
 
     /// Until when a receiver should park.
@@ -43,7 +43,7 @@ impl<T> Clock<T> {
 
     /// Takes the message, if it is due.
     pub(super) fn take(&mut self) -> Option<T> {
-        let (due, now) = (self.due?, Instant::now());
+        let (due, now) = (self.due?, gmp_core::now());
         let late = now.checked_duration_since(due)?;
         self.due = match self.repeat {
             Repeat::Never => None,

@@ -26,7 +26,7 @@ impl Limit {
             Self::Never => Some(None),
             Self::Now | Self::After(Duration::ZERO) => None,
             Self::At(deadline) | Self::Extended(deadline) => {
-                (Instant::now() < deadline).then_some(Some(deadline))
+                (parking::now() < deadline).then_some(Some(deadline))
             }
             Self::After(timeout) => {
                 let deadline = parking::deadline_after(timeout);

@@ -111,7 +111,7 @@ impl<T> Channel<T> {
 
     #[inline]
     fn has_expired(&self) -> bool {
-        self.closes_at.is_some_and(|at| at <= Instant::now())
+        self.closes_at.is_some_and(|at| at <= parking::now())
     }
 }
 

@@ -102,7 +102,7 @@ impl Condvar {
     ) -> LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)> {
         let deadline = deadline_after(timeout);
         while condition(&mut guard) {
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if deadline.is_some_and(|deadline| gmp_core::now() >= deadline) {
                 return Ok((guard, WaitTimeoutResult(true)));
             }
             (guard, _) = self.wait_until(guard, deadline)?;

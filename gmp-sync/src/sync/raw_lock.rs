@@ -34,7 +34,7 @@ use crate::wait_queue::{End, Guard, WaitQueue, Waited};
 use gmp_core::parking::{self, UndoHook};
 use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 use gmp_core::shim::{AtomicU64, spin_loop};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const WRITER: u64 = 1;
 const PARKED: u64 = 2;
@@ -180,12 +180,12 @@ impl RawLock {
 
     #[cold]
     fn wait_for(&self, access: Access, reason: &'static &'static str) {
-        let since = Instant::now();
+        let since = parking::now();
         let holds_thread = parking::holds_thread();
         let pass_on = UndoHook::new(|token| self.pass_on(access, token));
         let mut woken = false;
         loop {
-            let starving = woken && since.elapsed() >= PATIENCE;
+            let starving = woken && parking::has_lasted(since, PATIENCE);
             let waiter = Waiter { access, starving, holds_thread, home: parking::home() };
             let Some(mut queue) = self.enter_or_announce(waiter, woken) else { return };
             queue.thread_holders += u32::from(holds_thread);

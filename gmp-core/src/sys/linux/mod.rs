@@ -179,3 +179,10 @@ impl Alarm {
         unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
     }
 }
+
+/// If `fd` is a TCP socket that is delaying an acknowledgement, has that sent.
+pub(crate) fn acknowledge_now(fd: std::os::fd::RawFd) {
+    let on: c_int = 1;
+    // SAFETY: the length is that of `on`. Any other descriptor refuses the option.
+    unsafe { libc::setsockopt(fd, libc::IPPROTO_TCP, libc::TCP_QUICKACK, (&raw const on).cast(), 4) };
+}

@@ -30,6 +30,11 @@ impl ThreadProbe {
             .filter(|&count| status == 0 && count > 0)
     }
 
+    /// Its number in `sys::threads`.
+    pub(crate) fn number(&self) -> Option<crate::sys::threads::ThreadId> {
+        self.id.try_into().ok()
+    }
+
     /// The CPU time that the thread has used.
     pub(crate) fn cpu_time(&self) -> Option<Nanos> {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -221,7 +221,7 @@ impl Node {
     }
 
     fn expired(&self) -> Option<&Deadline> {
-        self.deadline.as_ref().filter(|deadline| Instant::now() >= deadline.at)
+        self.deadline.as_ref().filter(|deadline| gmp_core::now() >= deadline.at)
     }
 
     fn leave_parent(&self) {

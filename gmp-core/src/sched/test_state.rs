@@ -1,0 +1,149 @@
+//! What a scheduler keeps for `settle` and `#[gmp::test]`. `quiescence` and `fake_time` give it its behaviour.
+
+use crate::clock::{self, Nanos};
+use crate::goroutine::Ticket;
+use crate::settings::TestRun;
+use crate::shim::Ordering::{Acquire, Release};
+use crate::shim::{AtomicBool, AtomicU64, Mutex, lock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+/// Only the runtime of a `#[gmp::test]` has this.
+pub(crate) struct TestState {
+    pub clock: Option<Arc<FakeClock>>,
+    pub schedule: Option<Mutex<Schedule>>,
+    /// What its virtual threads have written to stdout and stderr, for the test's own thread to print.
+    pub output: Mutex<Vec<u8>>,
+}
+
+impl TestState {
+    pub(crate) fn new(run: TestRun) -> Box<Self> {
+        Box::new(Self {
+            clock: run.fake_time.then(|| Arc::new(FakeClock::new())),
+            schedule: run.seed.map(|seed| Mutex::new(Schedule { seed, picks: 0, last: 0 })),
+            output: Mutex::new(Vec::new()),
+        })
+    }
+}
+
+/// How far a seeded schedule has got.
+pub(crate) struct Schedule {
+    pub seed: u64,
+    pub picks: u64,
+    /// The id of the goroutine that ran last.
+    pub last: u64,
+}
+
+/// What tells when every goroutine of a runtime is waiting.
+pub(crate) struct Quiescence {
+    /// There is a fake clock, or a caller of `settle`.
+    pub wanted: AtomicBool,
+    pub state: Mutex<QuiescenceState>,
+}
+
+impl Quiescence {
+    pub(crate) fn new(wanted: bool) -> Self {
+        Self { wanted: AtomicBool::new(wanted), state: Mutex::new(QuiescenceState::default()) }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct QuiescenceState {
+    /// Threads besides the Ms that work for the runtime just now.
+    pub other_threads: usize,
+    /// How often that number has changed.
+    pub changes: u64,
+    /// The records of the Ms and those threads, from the first time that each has blocked.
+    pub blocked_in: Vec<Weak<BlockedIn>>,
+    pub settlers: Vec<Ticket>,
+    /// Before this moment of the real clock, bytes may be on their way.
+    pub in_flight_until: Nanos,
+    /// The goroutines that wait for a lock that other tests may share, by id, and until when to expect it back.
+    pub shared_lock_waits: BTreeMap<u64, Nanos>,
+}
+
+/// The latest wait that has blocked a thread.
+pub(crate) type BlockedIn = Mutex<Option<Ticket>>;
+
+/// A timer's deadline, and a serial number that keeps equal deadlines in the order in which they were set.
+pub(crate) type TimerKey = (Nanos, u64);
+
+/// What a fake timer ends.
+pub(crate) enum Sleeper {
+    Wait(Ticket),
+    Task(Waker),
+}
+
+/// A clock that moves only when it is told to, and its timers. It starts at the real time.
+#[allow(dead_code)]
+pub(crate) struct FakeClock {
+    now: AtomicU64,
+    pub start: Nanos,
+    /// What the system's monotonic clock and its wall clock read at `start`.
+    pub monotonic_start: Duration,
+    pub wall_start: Duration,
+    timers: Mutex<Timers>,
+}
+
+#[derive(Default)]
+struct Timers {
+    sleepers: BTreeMap<TimerKey, Sleeper>,
+    serial: u64,
+    stopped: bool,
+}
+
+impl FakeClock {
+    fn new() -> Self {
+        clock::expect_fakes();
+        let start = clock::now();
+        Self {
+            now: AtomicU64::new(start),
+            start,
+            monotonic_start: clock::monotonic_reading(start),
+            wall_start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            timers: Mutex::new(Timers::default()),
+        }
+    }
+
+    pub(crate) fn now(&self) -> Nanos {
+        self.now.load(Acquire)
+    }
+
+    pub(crate) fn add(&self, deadline: Nanos, sleeper: Sleeper) -> TimerKey {
+        let mut timers = lock(&self.timers);
+        timers.serial += 1;
+        let key = (deadline, timers.serial);
+        timers.sleepers.insert(key, sleeper);
+        key
+    }
+
+    /// Returns the timer, unless it has fired, so that a waker is dropped outside the lock.
+    pub(crate) fn cancel(&self, key: TimerKey) -> Option<Sleeper> {
+        lock(&self.timers).sleepers.remove(&key)
+    }
+
+    pub(crate) fn can_jump(&self) -> bool {
+        let timers = lock(&self.timers);
+        !timers.stopped && !timers.sleepers.is_empty()
+    }
+
+    /// Moves to the earliest deadline, and returns all that is due then.
+    pub(crate) fn jump(&self) -> Vec<Sleeper> {
+        let (mut timers, mut due) = (lock(&self.timers), Vec::new());
+        let Some(&(earliest, _)) = timers.sleepers.keys().next().filter(|_| !timers.stopped) else {
+            return due;
+        };
+        self.now.store(earliest.max(self.now()), Release);
+        while let Some(timer) = timers.sleepers.first_entry().filter(|timer| timer.key().0 == earliest) {
+            due.push(timer.remove());
+        }
+        due
+    }
+
+    /// From now on no timer fires.
+    pub(crate) fn stop(&self) {
+        lock(&self.timers).stopped = true;
+    }
+}

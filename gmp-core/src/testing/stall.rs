@@ -1,0 +1,137 @@
+//! Telling a deadlock from a long wait, in a process that other tests share.
+//!
+//! A test whose goroutines all wait with no deadline may yet be woken: by a thread that it has started, or by another
+//! test that holds a static lock. So the proof covers the process. It takes two equal looks in which every thread
+//!
+//! - waits for another thread with no timeout, or
+//! - is the sleeping poller of a runtime that has no timer and waits for no I/O, or
+//! - wakes nobody: the harness's main thread, a supervisor such as the caller, or gmp's scavenger.
+//!
+//! While other tests run, the proof has to wait for them. And a background thread that some test has left behind
+//! would prevent it for ever. So after [`PATIENCE`] the test also fails if only threads from before its start or after
+//! its last step are in the way. One that it may have started itself is waited for without limit, as is I/O.
+
+use crate::diagnostics::deadlock::may_end_by_itself;
+use crate::goroutine::{Ticket, slab};
+use crate::protocol::park::Seen;
+use crate::sched::{Scheduler, registry};
+use crate::shim::Ordering::Relaxed;
+use crate::shim::{Mutex, lock};
+use crate::sys::threads::{self, Activity, Thread, ThreadId};
+use std::time::{Duration, Instant};
+
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The threads that are supervising a test, each with whether that test has stalled.
+static SUPERVISORS: Mutex<Vec<(Option<ThreadId>, u32, bool)>> = Mutex::new(Vec::new());
+
+pub(super) enum Stall {
+    /// Nothing can end it.
+    Proven,
+    /// It has lasted [`PATIENCE`], and only these threads, which the test has not started, could end it.
+    Presumed(Vec<String>),
+    /// It has lasted [`PATIENCE`], but I/O or a thread that may be the test's own could end it.
+    Long,
+}
+
+pub(super) struct Watch<'a> {
+    scheduler: &'a Scheduler,
+    threads_at_start: Vec<ThreadId>,
+    /// What changes whenever a goroutine takes a step.
+    steps: (u64, (Vec<Ticket>, u64)),
+    /// When `steps` was first seen unchanged, and the threads that there were then.
+    still: Option<(Instant, Vec<ThreadId>)>,
+    /// The last look, if nobody in it could wake anybody.
+    inert: Option<Vec<Thread>>,
+}
+
+impl<'a> Watch<'a> {
+    pub(super) fn new(scheduler: &'a Scheduler, threads_at_start: Vec<ThreadId>) -> Self {
+        lock(&SUPERVISORS).push((threads::current(), scheduler.id, false));
+        Self { scheduler, threads_at_start, steps: Default::default(), still: None, inert: None }
+    }
+
+    /// For calling every few tens of milliseconds.
+    pub(super) fn look(&mut self) -> Option<Stall> {
+        let scheduler = self.scheduler;
+        let runs = scheduler.machines.iter().map(|machine| machine.hot.run.get()).sum();
+        let steps = (runs, scheduler.blocking_waits());
+        let is_still = std::mem::replace(&mut self.steps, steps) == self.steps && !has_timers(scheduler);
+        let others_go_on = {
+            let mut supervisors = lock(&SUPERVISORS);
+            supervisors
+                .iter_mut()
+                .filter(|entry| entry.1 == scheduler.id)
+                .for_each(|entry| entry.2 = is_still);
+            supervisors.iter().any(|&(_, _, has_stalled)| !has_stalled)
+        };
+        if !is_still {
+            (self.still, self.inert) = (None, None);
+            return None;
+        }
+        let (since, threads_then) =
+            self.still.get_or_insert_with(|| (Instant::now(), threads::ids().unwrap_or_default()));
+        let is_long = since.elapsed() >= PATIENCE;
+        if waits_for_outside(scheduler) {
+            return is_long.then_some(Stall::Long);
+        }
+        let Some((inert, active)) = sort_threads() else {
+            // Without a list of threads, the runtime's own word has to do.
+            let is_presumed = threads::ids().is_none() && scheduler.quiescent().is_some() && !others_go_on;
+            return is_long.then(|| if is_presumed { Stall::Presumed(Vec::new()) } else { Stall::Long });
+        };
+        let previous = std::mem::replace(&mut self.inert, active.is_empty().then_some(inert));
+        if active.is_empty() {
+            return (previous == self.inert).then_some(Stall::Proven);
+        }
+        let may_be_own = |thread: &Thread| {
+            threads_then.contains(&thread.id) && !self.threads_at_start.contains(&thread.id)
+        };
+        match others_go_on || active.iter().any(may_be_own) {
+            true => is_long.then_some(Stall::Long),
+            false => is_long.then(|| Stall::Presumed(active.into_iter().map(|thread| thread.name).collect())),
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        lock(&SUPERVISORS).retain(|entry| entry.1 != self.scheduler.id);
+    }
+}
+
+fn has_timers(scheduler: &Scheduler) -> bool {
+    scheduler.processors.iter().any(|processor| processor.timers.len() > 0)
+}
+
+/// Whether one of its goroutines or futures waits for I/O, or with a deadline on the real clock.
+fn waits_for_outside(scheduler: &Scheduler) -> bool {
+    let mut waiting =
+        slab::all().filter(|slot| matches!(slot.park.look(), Seen::Parked(_) | Seen::Blocked(_)));
+    scheduler.poller.has_waiting_task()
+        || has_timers(scheduler)
+        || waiting.any(|slot| slot.runtime() == scheduler.id && may_end_by_itself(slot))
+}
+
+/// The threads that cannot wake anybody unless they are woken, and those that may. Watchers are in neither.
+fn sort_threads() -> Option<(Vec<Thread>, Vec<Thread>)> {
+    let mut idle_pollers = Vec::new();
+    for scheduler in registry::all().iter().filter(|scheduler| !waits_for_outside(scheduler)) {
+        let pollers = scheduler.machines.iter().filter(|machine| machine.polling.load(Relaxed));
+        idle_pollers.extend(pollers.filter_map(|machine| machine.probe.load()?.number()));
+    }
+    let mut all = threads::all()?;
+    let supervisors = lock(&SUPERVISORS).clone();
+    all.retain(|thread| {
+        let is_supervisor = supervisors.iter().any(|entry| entry.0 == Some(thread.id));
+        !(is_supervisor || thread.is_main() || WATCHERS.contains(&&*thread.name))
+    });
+    Some(all.into_iter().partition(|thread| match thread.activity {
+        Activity::WaitingForThread => true,
+        Activity::Sleeping => idle_pollers.contains(&thread.id),
+        Activity::Running => false,
+    }))
+}
+
+/// gmp's own threads that wake up by themselves, and wake no goroutine.
+const WATCHERS: [&str; 4] = ["gmp-janitor", "gmp-schedtrace", "gmp-sigquit", "gmp-trace"];

@@ -1,0 +1,76 @@
+//! What the poller does when every goroutine waits: it ends `settle`, or else has the fake clock jump.
+//! `sched::quiescence` says how it knows.
+
+use super::state::Worker;
+use crate::clock::{self, MILLI, NEVER, Nanos};
+use crate::goroutine::{Claim, Ticket};
+use crate::poller::call_wakers;
+use crate::protocol::park::UNCLAIMED;
+use crate::sched::test_state::Sleeper;
+use crate::shim::lock;
+use crate::sys::threads;
+
+/// When the poller is to come back, unless it is interrupted.
+const AT_ONCE: Nanos = 0;
+
+impl Worker<'_> {
+    /// For the poller, before it sleeps. Returns until when it may.
+    #[inline]
+    pub(super) fn advance_if_quiescent(&mut self) -> Nanos {
+        if self.scheduler.wants_quiescence() { self.advance() } else { NEVER }
+    }
+
+    #[cold]
+    fn advance(&mut self) -> Nanos {
+        let scheduler = self.scheduler;
+        let fake = scheduler.fake_clock().filter(|fake| fake.can_jump());
+        if fake.is_none() && lock(&scheduler.quiescence.state).settlers.is_empty() {
+            return NEVER;
+        }
+        let Some(before) = scheduler.quiescent() else { return NEVER };
+        if let Some(later) = self.expected_from_outside() {
+            return later;
+        }
+        scheduler.poller.poll_all(&mut self.woken);
+        if !self.woken.is_empty() || scheduler.quiescent() != Some(before) {
+            return AT_ONCE;
+        }
+        let settlers = scheduler.take_settlers();
+        match fake.filter(|_| settlers.is_empty()) {
+            Some(fake) => self.fire(fake.jump()),
+            None => settlers.into_iter().for_each(|settler| self.end_wait(settler, 0)),
+        }
+        AT_ONCE
+    }
+
+    /// When to look again, if a goroutine waits for something that is about to come by itself.
+    fn expected_from_outside(&self) -> Option<Nanos> {
+        let (mut state, now) = (lock(&self.scheduler.quiescence.state), clock::now());
+        if now < state.in_flight_until {
+            return Some(state.in_flight_until);
+        }
+        state.shared_lock_waits.retain(|_, until| now < *until);
+        // If no thread runs, the lock's holder waits too, and may well be waiting for this clock.
+        if !state.shared_lock_waits.is_empty() && !threads::is_any_other_running() {
+            state.shared_lock_waits.clear();
+        }
+        (!state.shared_lock_waits.is_empty()).then_some(now + MILLI)
+    }
+
+    fn fire(&mut self, due: Vec<Sleeper>) {
+        let mut wakers = Vec::new();
+        for sleeper in due {
+            match sleeper {
+                Sleeper::Wait(ticket) => self.end_wait(ticket, UNCLAIMED),
+                Sleeper::Task(waker) => wakers.push(waker),
+            }
+        }
+        if !wakers.is_empty() {
+            call_wakers(wakers, &mut self.woken);
+        }
+    }
+
+    fn end_wait(&mut self, ticket: Ticket, token: u32) {
+        self.woken.extend(ticket.claim(token).and_then(Claim::settle));
+    }
+}

@@ -1,0 +1,25 @@
+//! The attributes, fake time, `settle` and seeded schedules, and the logic of timers under fake time.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod contexts;
+mod loopback;
+mod schedules;
+mod settle;
+mod timeouts;
+mod timers;
+
+use std::time::Duration;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// What `call` returns, and how long it takes on the runtime's clock.
+fn timed<T>(call: impl FnOnce() -> T) -> (T, Duration) {
+    let start = gmp::now();
+    (call(), gmp::now() - start)
+}
