@@ -67,6 +67,8 @@ where_supported! {
     );
 
     pub mod compat;
+    #[cfg(feature = "metrics")]
+    pub mod metrics;
 
     mod attributes;
     mod go;
@@ -84,7 +86,7 @@ where_supported! {
 
     #[doc(inline)]
     pub use gmp_core::{
-        Dump, Goroutine, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads, block_on,
+        Dump, Goroutine, Histogram, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads, block_on,
         blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, now, park,
         park_timeout, pinned, procs, scope, set_procs, settle, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
     };

@@ -72,9 +72,15 @@ pub use api::spawner::Spawner;
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;
+pub use diagnostics::histogram::Histogram;
 pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
 pub use goroutine::{FinishHook, Priority};
 pub use intercept::Interception;
 pub use runtime::RawRuntime;
 pub use settings::{Config, OnPanic, TestRun};
 pub use testing::Test;
+
+/// The parts of a [`Dump`], for programs that read one.
+pub mod dump {
+    pub use crate::diagnostics::data::{CycleStep, Frame, GoroutineInfo, Identity, LockWait, State};
+}

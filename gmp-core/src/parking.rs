@@ -25,7 +25,7 @@
 //! - `undo` may wake others, and may not wait.
 
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{self, Claim, ParkToken, Reason, UndoFn};
+use crate::goroutine::{self, Claim, HookTable, ParkToken, Reason, UndoFn};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
 use crate::sched::{self, context, fake_time};
@@ -36,8 +36,8 @@ use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+pub use crate::goroutine::LockState;
 pub use crate::sched::fake_time::FakeTimer;
-
 pub use crate::util::abort::AbortOnUnwind;
 
 /// Lets the scheduler switch goroutines, if the caller's budget or time slice is spent.
@@ -46,6 +46,12 @@ pub use crate::util::abort::AbortOnUnwind;
 #[inline]
 pub fn yield_point() {
     sched::yield_point();
+}
+
+/// [`yield_point`] and [`caller_id`], for the cost of the first.
+#[inline]
+pub fn yield_point_with_id() -> u64 {
+    sched::yield_point_with_id()
 }
 
 /// A uniform random number below `bound`.
@@ -106,6 +112,12 @@ pub fn holds_thread() -> bool {
 pub fn home() -> u64 {
     let slot = context::current().waiter();
     u64::from(slot.runtime()) << 32 | u64::from(slot.home.load(Relaxed))
+}
+
+/// The id that dumps show for the calling goroutine or thread. It is never 0.
+#[inline]
+pub fn caller_id() -> u64 {
+    context::current().waiter().id()
 }
 
 /// Whether spinning briefly may pay: another CPU could end the wait, and this P has nothing else to run.
@@ -213,6 +225,11 @@ impl Drop for Wait {
 pub trait Undo: Sync {
     /// `token` is the claim's, if there was one.
     fn undo(&self, token: Option<u32>);
+
+    /// The lock that the waiter wants, if it is one. A dump calls this from any thread during the wait.
+    fn lock(&self) -> Option<LockState> {
+        None
+    }
 }
 
 impl<F: Fn(Option<u32>) + Sync> Undo for F {
@@ -229,11 +246,17 @@ pub struct UndoHook<U> {
 }
 
 impl<U: Undo> UndoHook<U> {
+    const TABLE: HookTable = HookTable {
+        // SAFETY: it is called with the address of the live `UndoHook` that it begins (goroutine invariant 7).
+        undo: |this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) },
+        // SAFETY: as above.
+        lock: |this| unsafe { (*this.cast::<Self>()).undo.lock() },
+    };
+
     /// For [`Wait::park_or`].
     #[inline(always)]
     pub fn new(undo: U) -> Self {
-        // SAFETY: it is called with the address of the live `UndoHook` that it begins (goroutine invariant 7).
-        Self { hook: UndoFn(|this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) }), undo }
+        Self { hook: UndoFn(&Self::TABLE), undo }
     }
 }
 

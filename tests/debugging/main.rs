@@ -4,6 +4,12 @@
 mod support;
 
 mod dump;
+mod figures;
+mod locks;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod switches;
+#[cfg(target_os = "linux")]
+mod threads;
 mod trace;
 mod util;

@@ -3,6 +3,7 @@
 //! Unwinding and naming one stack takes far too long to do for 100,000. But two stacks with the same
 //! code addresses at the same depths have the same callers, so one of them can stand for both.
 
+use super::data::Frame;
 use crate::goroutine::{Inspection, Runnable};
 use crate::sys;
 use std::backtrace::Backtrace;
@@ -47,12 +48,8 @@ pub(super) fn capture(inspection: &mut Inspection) -> Option<Backtrace> {
     backtrace
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Frame {
-    pub function: String,
-    /// File, line and column, if there is debug information.
-    pub place: Option<String>,
-}
+/// The name of a function that has no symbol.
+pub(super) const UNKNOWN: &str = "<unknown>";
 
 /// The frames from the call into gmp out to the goroutine's closure.
 pub(super) fn frames(backtrace: &Backtrace) -> Vec<Frame> {
@@ -79,9 +76,30 @@ fn parse(text: &str) -> Vec<Frame> {
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
     let is_callback = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_callback");
     let Some(callback) = frames.iter().position(is_callback) else { return Vec::new() };
-    frames.drain(..=callback);
+    from_call_into_gmp(up_to_closure(frames.split_off(callback + 1)))
+}
+
+/// Like [`trim`], for the frames of a thread, which start where it is.
+pub(super) fn trim_sampled(frames: Vec<Frame>, waits_on_gmp: bool) -> Vec<Frame> {
+    if frames.last().is_none_or(|outermost| outermost.function == UNKNOWN)
+        && !frames.iter().any(Frame::is_gmp)
+    {
+        return Vec::new();
+    }
+    let mut frames = up_to_closure(frames);
+    match frames.iter().position(Frame::is_gmp).filter(|_| waits_on_gmp) {
+        Some(innermost) => from_call_into_gmp(frames.split_off(innermost)),
+        None => frames,
+    }
+}
+
+fn up_to_closure(mut frames: Vec<Frame>) -> Vec<Frame> {
     frames.truncate(frames.iter().position(Frame::is_entry).unwrap_or(frames.len()));
     frames.retain(|frame| !frame.is_plumbing());
+    frames
+}
+
+fn from_call_into_gmp(mut frames: Vec<Frame>) -> Vec<Frame> {
     let first_own = frames.iter().position(|frame| !frame.is_gmp() && !frame.is_std());
     let call = frames[..first_own.unwrap_or(frames.len())].iter().rposition(Frame::is_gmp);
     let call = call.unwrap_or(0);

@@ -3,16 +3,20 @@
 //! Nothing is stopped, so a goroutine that spins or blocks is no obstacle. Each parked goroutine is
 //! kept from resuming only while its own stack is read.
 
-use super::backtrace::{self, Code, Frame};
+use super::backtrace::{self, Code};
+use super::data::{CycleStep, Frame, LockWait};
+use super::inspect::Paused;
+use super::locks::{Locks, Wait};
+use super::threads::{self, Occupant};
 use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
-use crate::sched::{self, Scheduler, context};
-use crate::shim;
+use crate::sched::{Scheduler, context};
 use std::backtrace::Backtrace;
 use std::collections::{HashMap, HashSet};
 use std::panic::Location;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,12 +76,13 @@ pub(super) struct Member {
     pub waited: Option<Nanos>,
     /// The M whose thread it occupies.
     pub machine: Option<u32>,
+    pub lock: Option<Box<LockWait>>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Group {
     pub traits: Traits,
-    pub frames: Vec<Frame>,
+    pub frames: Arc<[Frame]>,
     /// In order of id.
     pub members: Vec<Member>,
 }
@@ -91,30 +96,45 @@ struct Census<'a> {
     dependants: HashSet<*const Slot>,
     /// By traits and the fingerprint of the stack.
     piles: HashMap<(Traits, u64), (Option<Backtrace>, Vec<Member>)>,
+    /// Those whose frames must be read from their thread.
+    on_threads: Vec<((Traits, Member), Occupant<'a>)>,
+    lock_waits: Vec<Wait>,
+    caller: Option<&'static Slot>,
 }
 
-/// The live goroutines of `scheduler`, the largest group first.
-pub(super) fn take(scheduler: &Scheduler) -> Vec<Group> {
+/// The live goroutines of `scheduler`, the largest group first, and the cycles of locks that any of them waits on.
+pub(super) fn take(scheduler: &Scheduler) -> (Vec<Group>, Vec<Vec<CycleStep>>) {
     let mut census = Census::begin(scheduler);
     slab::all().filter(|slot| slot.runtime() == scheduler.id).for_each(|slot| census.add(slot));
+    let locks = Locks::explore(census.lock_waits);
     let mut merged: HashMap<(Traits, Vec<Frame>), Vec<Member>> = HashMap::new();
+    let (members, occupants): (Vec<_>, Vec<_>) = census.on_threads.into_iter().unzip();
+    for ((traits, member), frames) in members.into_iter().zip(threads::frames(scheduler, &occupants)) {
+        merged.entry((traits, frames)).or_default().push(member);
+    }
     for ((traits, _), (backtrace, members)) in census.piles {
         let frames = backtrace.as_ref().map(backtrace::frames).unwrap_or_default();
         merged.entry((traits, frames)).or_default().extend(members);
     }
-    let mut groups: Vec<_> =
-        merged.into_iter().map(|((traits, frames), members)| Group { traits, frames, members }).collect();
-    groups.iter_mut().for_each(|group| group.members.sort_unstable_by_key(|member| member.id));
+    let group = |((traits, frames), mut members): ((Traits, Vec<Frame>), Vec<Member>)| {
+        members.sort_unstable_by_key(|member| member.id);
+        members.iter_mut().for_each(|member| member.lock = locks.wait_of(member.id).map(Box::new));
+        Group { traits, frames: frames.into(), members }
+    };
+    let mut groups: Vec<_> = merged.into_iter().map(group).collect();
     groups.sort_unstable_by_key(|group| (std::cmp::Reverse(group.members.len()), group.members[0].id));
-    groups
+    (groups, locks.cycles())
 }
 
 /// The plain threads that are waiting on gmp, and for what.
 pub(super) fn waiting_threads() -> Vec<(Member, Reason)> {
     let blocked = |slot: &&Slot| slot.runtime() == 0 && matches!(slot.park.look(), Seen::Blocked(_));
-    let threads = slab::all().filter(blocked).filter_map(Slot::try_retain).map(|thread| {
+    let threads: Vec<_> = slab::all().filter(blocked).filter_map(Slot::try_retain).collect();
+    let locks = Locks::explore(threads.iter().filter_map(Wait::look).collect());
+    let threads = threads.iter().map(|thread| {
         let (slot, name) = (thread.slot(), thread.name().map(Box::from));
-        (Member { id: slot.id(), name, waited: Some(waited(slot)), machine: None }, wait_of(slot).0)
+        let (id, lock) = (slot.id(), locks.wait_of(slot.id()).map(Box::new));
+        (Member { id, name, waited: Some(waited(slot)), machine: None, lock }, wait_of(slot).0)
     });
     threads.collect()
 }
@@ -131,18 +151,19 @@ fn wait_of(slot: &Slot) -> (Reason, bool) {
 impl<'a> Census<'a> {
     fn begin(scheduler: &'a Scheduler) -> Self {
         let (mut occupants, mut dependants) = (HashMap::new(), HashSet::new());
+        let caller = context::existing().and_then(|context| context.existing_waiter());
         for machine in scheduler.machines.iter() {
             dependants.extend(machine.dependants().into_iter().map(ptr::from_ref));
             let Some(slot) = machine.hot.current.load() else { continue };
-            let is_caller = context::existing().and_then(|context| context.existing_waiter());
-            let announced = machine.is_announced() && !is_caller.is_some_and(|caller| ptr::eq(caller, slot));
+            let announced = machine.is_announced() && !caller.is_some_and(|caller| ptr::eq(caller, slot));
             let state = match announced || machine.is_asleep() {
                 true => State::InCall { announced, call: machine.hot.call.load() },
                 false => State::Running { processor: scheduler.processor_of(machine) },
             };
             occupants.insert(ptr::from_ref(slot), (machine.index, state));
         }
-        Self { scheduler, code: Code::locate(), occupants, dependants, piles: HashMap::new() }
+        let (piles, on_threads, lock_waits) = Default::default();
+        Self { scheduler, code: Code::locate(), occupants, dependants, piles, on_threads, lock_waits, caller }
     }
 
     fn add(&mut self, slot: &'static Slot) {
@@ -150,7 +171,8 @@ impl<'a> Census<'a> {
         let Some(goroutine) = slot.try_retain().filter(|_| slot.runtime() == self.scheduler.id) else {
             return;
         };
-        let (seen, mut inspection) = hold_still(slot);
+        let mut paused = Paused::begin(slot);
+        let seen = paused.seen;
         let ((reason, timed), home) = (wait_of(slot), slot.home.load(Relaxed));
         let (state, machine) = match (seen, self.occupants.get(&ptr::from_ref(slot))) {
             (Seen::Abandoned, _) => return,
@@ -164,17 +186,22 @@ impl<'a> Census<'a> {
             (Seen::Awake, None) if home == NOBODY && !slot.is_between_polls() => (State::Unstarted, None),
             (Seen::Awake, None) => (State::Runnable, None),
         };
-        let stack = inspection.as_ref().map(Inspection::goroutine);
+        let stack = paused.inspection.as_ref().map(Inspection::goroutine);
         let binding = (home != NOBODY).then(|| self.binding(slot, home, stack)).flatten();
         let traits = Traits { state, site: slot.site(), priority: slot.priority(), binding };
         let fingerprint = stack.map_or(0, |stack| self.code.fingerprint(stack));
         let waited = (seen != Seen::Awake).then(|| waited(slot));
-        let (_, members) = (self.piles.entry((traits, fingerprint)))
-            .or_insert_with(|| (inspection.as_mut().and_then(backtrace::capture), Vec::new()));
-        if let Some(woken) = inspection.and_then(Inspection::end) {
-            sched::schedule(woken);
+        self.lock_waits.extend(Wait::of(&goroutine, &paused));
+        let member =
+            Member { id: slot.id(), name: goroutine.name().map(Box::from), waited, machine, lock: None };
+        let is_caller = self.caller.is_some_and(|caller| ptr::eq(caller, slot));
+        if (machine.is_some() || slot.kind() == Kind::RealThread) && !is_caller {
+            let machine = machine.map(|index| &*self.scheduler.machines[index as usize]);
+            let occupant = Occupant { goroutine, machine, waits_on_gmp: seen != Seen::Awake };
+            return self.on_threads.push(((traits, member), occupant));
         }
-        members.push(Member { id: slot.id(), name: goroutine.name().map(Box::from), waited, machine });
+        let new_pile = || (paused.inspection.as_mut().and_then(backtrace::capture), Vec::new());
+        self.piles.entry((traits, fingerprint)).or_insert_with(new_pile).1.push(member);
     }
 
     fn binding(&self, slot: &'static Slot, home: u32, stack: Option<&Runnable>) -> Option<Binding> {
@@ -199,17 +226,5 @@ impl<'a> Census<'a> {
             machine: home,
             occupant: machine.hot.current.load().filter(stayed).map(Slot::id),
         })
-    }
-}
-
-/// The state of its wait. If it is parked, it stays so until the inspection ends.
-fn hold_still(slot: &'static Slot) -> (Seen, Option<Inspection>) {
-    loop {
-        let seen = slot.park.look();
-        let Seen::Parked(round) = seen else { return (seen, None) };
-        match Inspection::begin(slot, round) {
-            None => shim::yield_thread(), // it has just been woken, or somebody else is looking
-            inspection => return (seen, inspection),
-        }
     }
 }

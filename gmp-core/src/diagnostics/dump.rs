@@ -1,24 +1,28 @@
 //! A census as text.
 
-use super::backtrace::Frame;
 use super::census::{self, Binding, Group, Member, State, Tie};
+use super::data::{self, CycleStep, Frame, GoroutineInfo, Identity, LockWait};
 use crate::clock::{MILLI, Nanos};
 use crate::goroutine::Priority;
 use crate::sched::{Scheduler, registry};
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 /// A group lists this many entries in place. A longer list goes to the end of the dump.
 const IN_PLACE: usize = 32;
 /// How many frames are shown from each end of a deep stack.
 const FRAMES_PER_END: usize = 32;
+/// How many of the locks that a group waits for are shown.
+const LOCKS_PER_GROUP: usize = 8;
 const LINE_WIDTH: usize = 110;
 
 /// What every live goroutine of one runtime was doing.
 ///
 /// Its `Display` gives each goroutine's id, name, spawn site and state, what it waits for and for how
-/// long, why it is bound to a thread if it is, and its backtrace if it is parked. Goroutines that are
-/// alike form one group, and the largest group comes first. The text is for people, and may change.
+/// long, who holds the lock that it wants, why it is bound to a thread if it is, and its backtrace. Cycles of
+/// locks come first. Goroutines that are alike form one group, and larger groups come earlier. The text is for
+/// people, and may change; programs use [`goroutines`](Self::goroutines) and [`lock_cycles`](Self::lock_cycles).
 ///
 /// ```
 /// let runtime = gmp::Runtime::builder().build()?;
@@ -32,15 +36,48 @@ const LINE_WIDTH: usize = 110;
 #[derive(Clone)]
 pub struct Dump {
     groups: Vec<Group>,
+    cycles: Vec<Vec<CycleStep>>,
 }
 
 impl Dump {
     pub(crate) fn of(scheduler: Option<&Scheduler>) -> Self {
-        Self { groups: scheduler.map(census::take).unwrap_or_default() }
+        let (groups, cycles) = scheduler.map(census::take).unwrap_or_default();
+        Self { groups, cycles }
+    }
+
+    /// Every goroutine, in the order of the text. See [`GoroutineInfo`].
+    pub fn goroutines(&self) -> impl Iterator<Item = GoroutineInfo> {
+        self.groups.iter().flat_map(|group| group.members.iter().map(move |member| info(group, member)))
+    }
+
+    /// The deadlocks among `gmp::sync` locks that hold up any of these goroutines. See [`CycleStep`].
+    pub fn lock_cycles(&self) -> &[Vec<CycleStep>] {
+        &self.cycles
     }
 
     fn len(&self) -> usize {
         self.groups.iter().map(|group| group.members.len()).sum()
+    }
+}
+
+fn info(group: &Group, member: &Member) -> GoroutineInfo {
+    let (state, reason) = match group.traits.state {
+        State::Unstarted | State::Runnable => (data::State::Runnable, None),
+        State::Running { .. } => (data::State::Running, None),
+        State::InCall { call, .. } => (data::State::Blocked, call.copied()),
+        State::Parked { reason, .. } => (data::State::Parked, Some(*reason)),
+        State::Blocked { reason, .. } => (data::State::Blocked, Some(*reason)),
+    };
+    let name = member.name.as_deref().map(String::from);
+    GoroutineInfo {
+        identity: Identity { id: member.id, name, spawn_site: group.traits.site, has_ended: false },
+        state,
+        reason,
+        waited: member.waited.map(Duration::from_nanos),
+        priority: group.traits.priority,
+        thread: member.machine,
+        backtrace: group.frames.clone(),
+        lock: member.lock.as_deref().cloned(),
     }
 }
 
@@ -51,6 +88,7 @@ pub(super) fn whole_process() -> String {
         let name =
             thread.name.as_deref().map_or_else(|| thread.id.to_string(), |name| Quoted(name).to_string());
         _ = writeln!(text, "thread {name} [{reason}, {}]", Span(thread.waited.unwrap_or(0)));
+        _ = thread.lock.map(|lock| writeln!(text, "    waits for {lock}"));
     }
     let mut schedulers = registry::all();
     schedulers.sort_unstable_by_key(|scheduler| scheduler.id);
@@ -69,6 +107,7 @@ impl fmt::Debug for Dump {
 impl fmt::Display for Dump {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} in {}", Count(self.len(), "goroutine"), Count(self.groups.len(), "group"))?;
+        self.cycles.iter().try_for_each(|cycle| write_cycle(f, cycle))?;
         let mut long_lists = Vec::new();
         for group in &self.groups {
             let entries = entries(&group.members);
@@ -87,6 +126,7 @@ impl fmt::Display for Dump {
             if let Some(binding) = group.traits.binding {
                 writeln!(f, "    {binding}")?;
             }
+            write_locks(f, &group.members)?;
             write_frames(f, &group.frames)?;
         }
         for (index, entries) in long_lists.iter().enumerate() {
@@ -94,6 +134,38 @@ impl fmt::Display for Dump {
             write_wrapped(f, entries)?;
         }
         Ok(())
+    }
+}
+
+fn write_cycle(f: &mut fmt::Formatter<'_>, cycle: &[CycleStep]) -> fmt::Result {
+    writeln!(f, "\nlock cycle (a deadlock):")?;
+    for (step, next) in cycle.iter().zip(cycle.iter().cycle().skip(1)) {
+        let CycleStep { waiter, reason, lock } = step;
+        writeln!(f, "    {waiter} waits in {reason} for lock {lock:#x}, held by {}", next.waiter)?;
+    }
+    Ok(())
+}
+
+/// The locks that the most members wait for.
+fn write_locks(f: &mut fmt::Formatter<'_>, members: &[Member]) -> fmt::Result {
+    let mut by_address = BTreeMap::new();
+    for (id, lock) in members.iter().filter_map(|member| Some((member.id, member.lock.as_deref()?))) {
+        by_address.entry(lock.address).or_insert((id, lock, 0)).2 += 1;
+    }
+    let mut locks: Vec<_> = by_address.into_values().collect();
+    locks.sort_unstable_by_key(|&(first, _, waiters)| (std::cmp::Reverse(waiters), first));
+    for &(first, lock, waiters) in locks.iter().take(LOCKS_PER_GROUP) {
+        match waiters {
+            1 if members.len() == 1 => write!(f, "    waits")?,
+            1 => write!(f, "    {first} waits")?,
+            _ if waiters == members.len() => write!(f, "    all wait")?,
+            _ => write!(f, "    {first} and {} wait", Count(waiters - 1, "other"))?,
+        }
+        writeln!(f, " for {lock}")?;
+    }
+    match locks.len().saturating_sub(LOCKS_PER_GROUP) {
+        0 => Ok(()),
+        more => writeln!(f, "    ... and for {}", Count(more, "other lock")),
     }
 }
 
@@ -193,6 +265,30 @@ impl fmt::Display for State {
             Self::InCall { announced: false, .. } => f.write_str("blocked in a system call"),
             Self::Parked { reason, timed } => write!(f, "{reason}{}", limit(timed && *reason != "sleep")),
             Self::Blocked { reason, timed } => write!(f, "{reason}{}, holding its thread", limit(timed)),
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.has_ended {
+            return write!(f, "{}, which has ended without unlocking", self.id);
+        }
+        write!(f, "{} {}", if self.spawn_site.is_some() { "goroutine" } else { "thread" }, self.id)?;
+        self.name.as_ref().map_or(Ok(()), |name| write!(f, " {}", Quoted(name)))
+    }
+}
+
+impl fmt::Display for LockWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unknown = (self.readers as usize).saturating_sub(self.holders.len());
+        let mut holders: Vec<_> = self.holders.iter().map(Identity::to_string).collect();
+        holders.extend((unknown > 0).then(|| Count(unknown, "unknown reader").to_string()));
+        write!(f, "lock {:#x}, ", self.address)?;
+        match self.readers {
+            _ if holders.is_empty() => f.write_str("which is changing hands"),
+            0 => write!(f, "held by {}", holders.join(", ")),
+            _ => write!(f, "held for reading by {}", holders.join(", ")),
         }
     }
 }

@@ -3,21 +3,29 @@
 //! | file | job |
 //! |---|---|
 //! | `backtrace` | the frames of a parked goroutine |
+//! | `threads` | the frames of one that is on a thread |
+//! | `inspect` | keeping a parked goroutine from resuming |
+//! | `locks` | the holders of locks, and cycles of them |
 //! | `census` | looking at every goroutine, and grouping those that are alike |
-//! | `dump` | the census as text |
+//! | `data`, `dump` | the census as data, and as text |
 //! | `deadlock` | proving that nothing can ever run again |
 //! | `overflow` | reporting a stack overflow |
-//! | `stats` | a runtime's counters |
+//! | `stats`, `histogram` | a runtime's counters |
 //! | `switches` | what `GMP_DEBUG` turns on |
 
 mod backtrace;
 mod census;
 mod core_file;
+pub(crate) mod data;
 pub(crate) mod deadlock;
 pub(crate) mod dump;
+pub(crate) mod histogram;
+mod inspect;
+mod locks;
 pub(crate) mod overflow;
 pub(crate) mod stats;
 pub(crate) mod switches;
+mod threads;
 
 use std::io::Write;
 

@@ -1,5 +1,6 @@
 //! A runtime's counters. Each P and M keeps its own, and they are added up only when asked for.
 
+use super::histogram::Histogram;
 use crate::intercept::Interception;
 use crate::machine::Machine;
 use crate::processor::Processor;
@@ -24,6 +25,13 @@ pub struct Stats {
     pub spawned: u64,
     /// Ms that are alive, and virtual threads that are real ones.
     pub threads: u64,
+    /// Ms that wait in their goroutine: inside `blocking`, or in the kernel for long enough to lose their P.
+    pub blocked_threads: u64,
+    /// Ms whose goroutine has outrun its time slice, and has yet to yield.
+    pub computing_threads: u64,
+    /// How long goroutines have waited between becoming runnable and running. It is exact while a thread wakes
+    /// up to 16 goroutines a millisecond, and an estimate from samples beyond that.
+    pub scheduling_latency: Histogram,
     /// How often a P has taken goroutines from another.
     pub steals: u64,
     /// How often a P has passed to another thread because its goroutine was blocked, or computed on.
@@ -114,7 +122,18 @@ impl Stats {
         let mut per_proc: Vec<_> =
             scheduler.processors.iter().map(|processor| ProcStats::of(processor)).collect();
         let over_procs = |count: fn(&ProcStats) -> u64| per_proc.iter().map(count).sum::<u64>();
+        let machines = || scheduler.machines.iter();
+        // sysmon tells a goroutine to yield when its slice is over, and before it takes its P.
+        let is_stuck = |machine: &Machine| {
+            machine.hot.current.load().is_some() && (machine.is_announced() || machine.is_alerted())
+        };
+        let (blocked, computing): (Vec<_>, Vec<_>) = (machines().filter(|machine| is_stuck(machine)))
+            .partition(|machine| machine.is_announced() || machine.is_asleep());
         let totals = Self {
+            blocked_threads: blocked.len() as u64,
+            computing_threads: computing.len() as u64,
+            scheduling_latency: machines()
+                .fold(Histogram::default(), |sum, machine| sum.add(&machine.latencies)),
             goroutines: spawned.saturating_sub(finished),
             spawned,
             threads: scheduler.threads() as u64 + scheduler.totals.real_threads.load(Relaxed),

@@ -1,7 +1,7 @@
 //! The frames of a goroutine: a stack and the segments that `grow` has chained to it.
 
 use super::runnable::Runnable;
-use super::slot::{Segment, Slot};
+use super::slot::{LockState, Segment, Slot};
 use crate::protocol::park::Round;
 use crate::stack::{self, GUARD_SIZE, Stack};
 use crate::sys::arch;
@@ -139,6 +139,12 @@ impl Inspection {
 
     pub(crate) fn goroutine(&self) -> &Runnable {
         &self.goroutine
+    }
+
+    /// The lock that it waits for, if any.
+    pub(crate) fn awaited_lock(&self) -> Option<LockState> {
+        // SAFETY: the inspection keeps it parked. A future between polls has no frames, and so no hook.
+        self.goroutine.has_started().then(|| unsafe { self.goroutine.slot().awaited_lock() })?
     }
 
     /// Gives back the pages below its live frames.

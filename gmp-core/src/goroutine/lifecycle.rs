@@ -154,11 +154,12 @@ impl Runnable {
             if let Some((hook, token)) = self.undo_hook() {
                 // SAFETY: invariant 7, and the frames stay suspended for ever. So does what they borrow: the
                 // thread-locals of an M with such a borrower are never destroyed (see `scan::Borrowers`).
-                contain(|| unsafe { (hook.as_ref().0)(hook.as_ptr(), token) });
+                contain(|| unsafe { (hook.as_ref().0.undo)(hook.as_ptr(), token) });
             }
             mark_abandoned::<H>(self.slot());
         } else {
             self.slot().between_polls.store(None);
+            self.slot().parked_at.store(0, Relaxed); // the slot's next goroutine must find no stamp
             // SAFETY: invariant 3. It has not started, and now never will.
             unsafe { conclude::<H>(self.slot(), Some(Box::new(why))) };
             self.slot().park.end_abandoned();
@@ -172,6 +173,10 @@ impl Ticket {
     /// and must not go on.
     pub(crate) fn abandon_blocked<H: Host>(self) {
         if self.slot.park.abandon_blocked(self.round) {
+            if let Some(hook) = NonNull::new(self.slot.undo_hook.load(Relaxed)) {
+                // SAFETY: invariant 7, and the thread never leaves an abandoned wait.
+                contain(|| unsafe { (hook.as_ref().0.undo)(hook.as_ptr(), None) });
+            }
             mark_abandoned::<H>(self.slot);
             H::wake(Claim::Blocked(self.slot));
         }

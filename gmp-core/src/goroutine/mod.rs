@@ -14,8 +14,8 @@
 //! 4. The joiner's cell changes hands as `protocol::join` describes.
 //! 5. The name does not change while there is a reference.
 //! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
-//! 7. Every suspension sets `undo_hook`, to null or to a [`UndoFn`] that the suspended frames borrow. Only the
-//!    holder of the right to run reads it.
+//! 7. Every suspension, and every wait that blocks its thread, sets `undo_hook`, to null or to an [`UndoFn`]
+//!    that the waiting frames borrow. It is read only by whoever keeps those frames from going on.
 
 mod extent;
 mod finish_hook;
@@ -45,5 +45,8 @@ pub use priority::Priority;
 pub(crate) use reference::SlotRef;
 pub(crate) use resume_point::ResumePoint;
 pub(crate) use runnable::{Runnable, RunnableCell, suspend};
-pub(crate) use slot::{Children, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket, UndoFn};
+pub use slot::LockState;
+pub(crate) use slot::{
+    Children, HookTable, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket, UndoFn,
+};
 pub(crate) use ticket::Claim;

@@ -57,6 +57,7 @@ pub(crate) struct Slot {
     /// Where its live frames begin, while it is suspended.
     pub(super) stack_pointer: AtomicUsize,
     pub reason: AtomicCell<Option<Reason>>,
+    /// While it is runnable, this may hold a [`Stamp`](crate::util::latency::Stamp) instead.
     pub parked_at: AtomicU64,
     pub deadline: AtomicU64,
     /// The P and the key of the deadline's timer.
@@ -158,8 +159,26 @@ pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
 
 pub(super) type Coroutine = stack::Coroutine<Callback, Request>;
 
-/// The first field of a `parking::UndoHook`. It is called with its own address and a claim's token.
-pub(crate) struct UndoFn(pub unsafe fn(*const UndoFn, Option<u32>));
+/// The first field of a `parking::UndoHook`.
+pub(crate) struct UndoFn(pub &'static HookTable);
+
+/// Each function is called with the address of the hook.
+pub(crate) struct HookTable {
+    /// Also gets the token of the claim, if there was one.
+    pub undo: unsafe fn(*const UndoFn, Option<u32>),
+    pub lock: unsafe fn(*const UndoFn) -> Option<LockState>,
+}
+
+/// A lock that somebody waits for, as a dump sees it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LockState {
+    /// Tells it from other locks.
+    pub address: usize,
+    /// The [ids](crate::parking::caller_id) of those who hold it, as far as they are known.
+    pub holders: Vec<u64>,
+    /// How many hold it for reading.
+    pub readers: u64,
+}
 
 /// Why a goroutine left its stack.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,9 @@
 //! The right to end one wait, and the permit behind `park` and `unpark`.
 
 use super::runnable::Runnable;
-use super::slot::{ParkToken, Slot, Ticket};
+use super::slot::{LockState, ParkToken, Slot, Ticket, UndoFn};
 use crate::clock::{self, NEVER, Nanos};
-use crate::protocol::park::{UNCLAIMED, WakeAction};
+use crate::protocol::park::{Seen, UNCLAIMED, WakeAction};
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
 use crate::shim::lock;
 
@@ -32,6 +32,21 @@ impl Ticket {
         })
     }
 
+    /// For the waiter, before it marks its wait as blocked.
+    ///
+    /// # Safety
+    /// `hook` is null, or may be called from any thread until the wait has returned.
+    pub(crate) unsafe fn set_hook(self, hook: *const UndoFn) {
+        self.slot.undo_hook.store(hook.cast_mut(), Relaxed);
+    }
+
+    /// The lock that this wait is for, if it still blocks its thread.
+    pub(crate) fn lock_awaited_by_thread(self) -> Option<LockState> {
+        let _stays = lock(&self.slot.park_token.waiter);
+        // SAFETY: a thread whose wait is still blocked must take this mutex before it leaves `sleep`.
+        (self.slot.park.look() == Seen::Blocked(self.round)).then(|| unsafe { self.slot.awaited_lock() })?
+    }
+
     /// Puts the waiter's thread to sleep until the wait is claimed, or until `deadline`.
     pub(crate) fn block_thread(self, deadline: Nanos) {
         if self.slot.park.block(self.round) {
@@ -53,6 +68,16 @@ impl Ticket {
             }
             guard = crate::shim::wait(&self.slot.sleep_signal, guard, left);
         }
+    }
+}
+
+impl Slot {
+    /// # Safety
+    /// Its owner is parked or blocked in a wait, and cannot leave that during this call.
+    pub(super) unsafe fn awaited_lock(&self) -> Option<LockState> {
+        let hook = self.undo_hook.load(Relaxed);
+        // SAFETY: invariant 7, and the caller's promise.
+        unsafe { (hook.as_ref()?.0.lock)(hook) }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::protocol::lease::{Inside, Lease};
 use crate::scan::{Inbox, ThreadLocals};
 use crate::sys::ThreadProbe;
 use crate::util::counter::Counter;
+use crate::util::latency::{Latencies, Stamp};
 use crate::util::mailbox::Mailbox;
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
@@ -44,6 +45,7 @@ pub(crate) struct Machine {
     pub hot: CachePadded<Hot>,
     pub(crate) inbox: CachePadded<Inbox>,
     pub(crate) events: CachePadded<EventBuffer>,
+    pub(crate) latencies: CachePadded<Latencies>,
     pub(crate) thread_locals: ThreadLocals,
     pub(crate) grants: Mailbox<Grant>,
     /// It is the idle M that sleeps in the poller. Written under the idle lock.
@@ -106,6 +108,7 @@ impl Machine {
             hot: hot.into(),
             inbox: CachePadded::default(),
             events: CachePadded::default(),
+            latencies: CachePadded::default(),
             thread_locals: ThreadLocals::default(),
             grants: Mailbox::new(),
             polling: AtomicBool::new(false),
@@ -153,6 +156,13 @@ impl Machine {
             },
         };
         self.events.record(|| Some(Event::Stop(stop)));
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn record_latency(&self, slot: &Slot, stamp: Stamp) {
+        slot.parked_at.store(0, Relaxed);
+        self.latencies.record(stamp);
     }
 
     /// Whether its thread is known to be waiting in the kernel.

@@ -1,5 +1,6 @@
 //! Queueing the goroutines that timers or the poller have woken together.
 
+use super::context;
 use super::state::Scheduler;
 use super::wake::schedule;
 use crate::goroutine::{Priority, Runnable};
@@ -10,6 +11,7 @@ impl Scheduler {
     pub(crate) fn push_batch(&self, local: &mut Local, batch: &mut Vec<Runnable>) {
         self.forward_to_other_runtimes(batch);
         self.note_polled(batch);
+        sample_latencies(batch);
         // A single one is about to run here, and needs no other P.
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
@@ -27,6 +29,7 @@ impl Scheduler {
     pub(crate) fn inject_batch(&self, batch: &mut Vec<Runnable>) {
         self.forward_to_other_runtimes(batch);
         self.note_polled(batch);
+        sample_latencies(batch);
         if !batch.is_empty() {
             batch.drain(..).for_each(|goroutine| self.push_shared(goroutine));
             self.announce_work();
@@ -37,4 +40,12 @@ impl Scheduler {
     fn forward_to_other_runtimes(&self, batch: &mut Vec<Runnable>) {
         batch.extract_if(.., |goroutine| goroutine.slot().runtime() != self.id).for_each(schedule);
     }
+}
+
+fn sample_latencies(batch: &[Runnable]) {
+    let context = context::current();
+    if context.machine().is_none() && !batch.is_empty() {
+        context.sampler.renew(crate::clock::now()); // an M does so in its housekeeping
+    }
+    batch.iter().for_each(|goroutine| context.sample_latency(goroutine.slot()));
 }

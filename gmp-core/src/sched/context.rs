@@ -15,11 +15,13 @@ use crate::protocol::lease::Inside;
 use crate::scan::Borrowers;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
+use crate::util::latency::{Sampler, Stamp};
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::{io, ptr};
 
 #[derive(Default)]
@@ -29,6 +31,7 @@ pub(crate) struct Context {
     /// How many more yield points the goroutine may pass.
     pub(crate) budget: Cell<i32>,
     pub(crate) goroutine: Cell<Option<&'static Slot>>,
+    pub(crate) sampler: Sampler,
     pub(crate) borrowers: Borrowers,
     /// `goroutine` has this thread to itself.
     pub(super) on_real_thread: Cell<bool>,
@@ -61,7 +64,23 @@ pub(crate) fn existing() -> Option<&'static Context> {
 /// Spends one unit of the calling goroutine's budget. True if it should yield.
 #[inline(never)]
 pub(crate) fn spend() -> bool {
-    let Some(context) = peek() else { return false };
+    peek().is_some_and(spend_in)
+}
+
+/// [`spend`] and the caller's id, for the cost of one call.
+#[inline(never)]
+pub(crate) fn spend_with_id() -> (bool, u64) {
+    #[cold]
+    #[inline(never)]
+    fn on_thread() -> (bool, u64) {
+        (false, current().waiter().id())
+    }
+    let known = peek().and_then(|context| Some((context, context.existing_waiter()?)));
+    known.map_or_else(on_thread, |(context, slot)| (spend_in(context), slot.id()))
+}
+
+#[inline(always)]
+fn spend_in(context: &Context) -> bool {
     let Some(machine) = context.switchable.get() else { return context.is_stopped_real_thread() };
     let budget = context.budget.get();
     context.budget.set(budget.saturating_sub(1));
@@ -221,6 +240,31 @@ impl Context {
     #[inline(never)]
     pub(crate) fn thread_stack(&self) -> Range<usize> {
         self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
+    }
+
+    /// The id of this thread's goroutine, and the end of its stack or segment that contains `address`.
+    /// A signal handler may call this.
+    pub(crate) fn locate(&self, address: usize) -> Option<(u64, usize)> {
+        let slot = self.goroutine.get()?;
+        let own = if self.on_real_thread.get() { self.stack.get().cloned() } else { slot.own_stack() };
+        // SAFETY: this thread runs as `slot` (invariant 3).
+        let stack = unsafe { slot.current_segment() }.or(own)?;
+        stack.contains(&address).then(|| (slot.id(), stack.end))
+    }
+
+    /// This M is about to queue the goroutine in `slot`. Its wait for a turn may be timed.
+    #[inline(always)]
+    pub(crate) fn sample_latency(&self, slot: &Slot) {
+        if self.sampler.is_due() {
+            self.stamp(slot);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn stamp(&self, slot: &Slot) {
+        let Stamp(word) = self.sampler.stamp(|bound| self.random(bound));
+        slot.parked_at.store(word, Relaxed);
     }
 
     pub(crate) fn seed(&self, seed: u64) {

@@ -73,6 +73,16 @@ pub(crate) fn yield_point() {
 }
 
 #[inline]
+pub(crate) fn yield_point_with_id() -> u64 {
+    let (is_spent, id) = context::spend_with_id();
+    if is_spent {
+        overrun();
+    }
+    scrub::after_call();
+    id
+}
+
+#[inline]
 pub(crate) fn checkpoint() {
     if context::is_alerted() {
         overrun();
@@ -111,6 +121,8 @@ pub(crate) unsafe fn park(
     // SAFETY: the caller's promise.
     let switched = unsafe { try_suspend_with(Request::Park, undo_hook) };
     if !switched {
+        // SAFETY: the caller's promise.
+        unsafe { ticket.set_hook(undo_hook) };
         block_thread(ticket, deadline);
     }
     let token = slot.park.token().filter(|&token| token != UNCLAIMED);

@@ -23,7 +23,7 @@ use crate::goroutine::{Claim, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab}
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, fence, lock};
-use crate::sys;
+use crate::sys::{self, ThreadProbe};
 use crate::util::observer;
 use std::any::Any;
 use std::cell::Cell;
@@ -80,11 +80,13 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
 
 fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>)) {
     let (context, borrowed) = (context::current(), Arc::as_ptr(&scheduler));
+    let (id, stack) = (goroutine.slot().id(), context.thread_stack());
+    lock(&scheduler.totals.real_thread_ids).insert(id, ThreadProbe::current().id());
     OWNED.set(Some((scheduler, handle)));
     let run = || {
         context.on_real_thread.set(true);
         context.goroutine.set(Some(goroutine.slot()));
-        let ended = goroutine.run_here::<RealThreadHost>(context.thread_stack().start);
+        let ended = goroutine.run_here::<RealThreadHost>(stack.start);
         context.goroutine.set(None);
         context.on_real_thread.set(false);
         drop(ended);
@@ -92,7 +94,7 @@ fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()
     // SAFETY: it serves as no M, on the thread's own stack. `OWNED` keeps the scheduler until the thread's end,
     // or until `halt`, after which no frame of this thread's runs again.
     unsafe { context.serve(&*borrowed, None, run) };
-    OWNED.take();
+    OWNED.take().map(|(scheduler, _)| lock(&scheduler.totals.real_thread_ids).remove(&id));
 }
 
 /// Frees the thread's place before the joiner can ask for another.
@@ -132,7 +134,10 @@ pub(super) fn block(ticket: Ticket, deadline: Nanos) {
 #[inline(never)]
 pub(super) fn halt_if_stopped() {
     if let Some(context) = context::existing().filter(|context| context.is_stopped_real_thread()) {
-        block(Ticket::begin(context.waiter()), crate::clock::NEVER);
+        let ticket = Ticket::begin(context.waiter());
+        // SAFETY: there is no hook.
+        unsafe { ticket.set_hook(std::ptr::null()) };
+        block(ticket, crate::clock::NEVER);
     }
 }
 

@@ -73,6 +73,8 @@ pub(crate) struct Totals {
     pub preemptions: AtomicU64,
     /// The goroutines that have a thread to themselves now.
     pub real_threads: AtomicU64,
+    /// The kernel's number for each of those, by its goroutine's id.
+    pub real_thread_ids: Mutex<std::collections::BTreeMap<u64, i32>>,
 }
 
 impl Scheduler {

@@ -11,13 +11,14 @@ use crate::scan::scrub;
 use crate::settings::OnPanic;
 use crate::util::counter::Counter;
 use crate::util::inherited;
+use crate::util::latency::Stamp;
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 #[inline]
 pub(crate) fn wake(claim: Claim) {
@@ -35,6 +36,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
         && let Some(local) = &*held
     {
         scheduler.note_ready(&goroutine);
+        context.sample_latency(goroutine.slot());
         return scheduler.push_next(local, goroutine);
     }
     schedule_from_outside(goroutine);
@@ -46,6 +48,10 @@ fn schedule_from_outside(goroutine: Runnable) {
     let orphan = registry::with(goroutine.slot().runtime(), |scheduler| match scheduler {
         Some(scheduler) => {
             scheduler.note_ready(&goroutine);
+            match context::existing() {
+                Some(context) => context.sample_latency(goroutine.slot()),
+                None => goroutine.slot().parked_at.store(Stamp::now().0, Relaxed),
+            }
             scheduler.inject(goroutine);
             None
         }

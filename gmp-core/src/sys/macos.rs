@@ -178,6 +178,10 @@ impl ThreadProbe {
         std::thread::available_parallelism().ok().map(usize::from)
     }
 
+    pub(crate) fn id(&self) -> i32 {
+        self.0 as i32
+    }
+
     pub(crate) fn cpu_time(&self) -> Option<Nanos> {
         let nanos = |time: libc::time_value_t| {
             time.seconds as Nanos * 1_000_000_000 + time.microseconds as Nanos * 1000

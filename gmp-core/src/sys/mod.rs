@@ -30,6 +30,11 @@ pub(crate) use os::{
     Alarm, ThreadProbe, acknowledge_now, cpu_quota, current_cpu, has_children, incoming_cpu, tls,
     trust_filters,
 };
+#[cfg(any(loom, not(target_os = "linux")))]
+#[path = "no_sample.rs"]
+pub(crate) mod sample;
+#[cfg(not(any(loom, not(target_os = "linux"))))]
+pub(crate) use os::sample;
 
 use std::io;
 

@@ -32,6 +32,7 @@ impl Worker<'_> {
             local.surrender_stacks();
         }
         let now = local.pace.now;
+        self.context.sampler.renew(now);
         if local.shared.timers.earliest() <= now {
             local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
         }

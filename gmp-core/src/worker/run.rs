@@ -8,6 +8,7 @@ use crate::processor::Local;
 use crate::scan::{Admission, Survey};
 use crate::sched::{self, Scheduler, SchedulerHost, context};
 use crate::stack::pool;
+use crate::util::latency::Stamp;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -153,6 +154,9 @@ impl Worker<'_> {
         if self.scheduler.is_traced() {
             self.machine.record_run(slot, held.as_ref().map(|local| local.shared.index));
         }
+        if let Some(stamp) = Stamp::from_word(slot.parked_at.load(Relaxed)) {
+            self.machine.record_latency(slot, stamp);
+        }
         context.budget.set(if self.chaos { context.random(16) as i32 } else { BUDGET });
         context.goroutine.set(Some(slot));
         context.switchable.set(context.machine());
@@ -257,6 +261,7 @@ impl Worker<'_> {
     #[inline(always)]
     fn requeue(&mut self, goroutine: Runnable, request: Request, held: &mut Held<'_>) {
         let scheduler = self.scheduler;
+        self.context.sample_latency(goroutine.slot());
         let usual = goroutine.slot().priority() == Priority::Normal && !self.chaos;
         let Some(local) = held.as_deref_mut().filter(|_| usual) else {
             return self.requeue_elsewhere(goroutine, held);

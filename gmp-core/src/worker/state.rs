@@ -39,6 +39,7 @@ impl Worker<'_> {
         local.shared.owner.store(self.machine.index, Release);
         local.last_owner = self.machine.index;
         local.pace.restart(self.acquired_at);
+        self.context.sampler.renew(self.acquired_at);
         if local.has_work() || local.shared.timers.earliest() <= self.acquired_at {
             local.pace.expire(); // it has been stuck or idle, so others have waited too
         }

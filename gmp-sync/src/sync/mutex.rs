@@ -1,14 +1,9 @@
 //! [`Mutex`] and its guard.
-//!
-//! Invariant 1: a `MutexGuard` exists only while its creator holds `raw` exclusively, and `data` is reached
-//! only through a guard or an exclusive borrow of the mutex.
 
-use super::poison::{Entry, Poison};
-use super::raw_lock::{Access, RawLock};
+use super::lock_cell::{MutexAccess, MutexCell};
+use super::poison::Entry;
 use gmp_core::parking::yield_point;
-use std::cell::UnsafeCell;
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
@@ -32,16 +27,7 @@ use std::sync::{LockResult, TryLockError, TryLockResult};
 /// });
 /// assert_eq!(*TOTAL.lock().unwrap(), 55);
 /// ```
-// In this order, so that a small value shares a cache line with the lock's state.
-#[repr(C)]
-pub struct Mutex<T: ?Sized> {
-    poison: Poison,
-    raw: RawLock,
-    data: UnsafeCell<T>,
-}
-
-// SAFETY: by invariant 1, sharing the mutex lends the value to one thread at a time.
-unsafe impl<T: ?Sized + Send> Sync for Mutex<T> {}
+pub struct Mutex<T: ?Sized>(MutexCell<T>);
 
 // Poisoning reports what a panic may have broken.
 impl<T: ?Sized> UnwindSafe for Mutex<T> {}
@@ -50,7 +36,7 @@ impl<T: ?Sized> RefUnwindSafe for Mutex<T> {}
 impl<T> Mutex<T> {
     /// An unlocked mutex around `value`.
     pub const fn new(value: T) -> Mutex<T> {
-        Mutex { raw: RawLock::new(), poison: Poison::new(), data: UnsafeCell::new(value) }
+        Mutex(MutexCell::new(value))
     }
 }
 
@@ -58,9 +44,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. If it is poisoned, the error holds the guard.
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        let entry = Entry::now();
-        self.raw.lock(Access::Exclusive, &"Mutex::lock");
-        self.poison.wrap(MutexGuard { mutex: self, entry, not_send: PhantomData })
+        self.0.poison.wrap(MutexGuard(self.0.lock(Entry::now(), &"Mutex::lock")))
     }
 
     /// Takes the lock if it is free. If it is not, other goroutines may run before this returns.
@@ -70,17 +54,17 @@ impl<T: ?Sized> Mutex<T> {
             yield_point();
             return Err(TryLockError::WouldBlock);
         };
-        Ok(self.poison.wrap(guard)?)
+        Ok(self.0.poison.wrap(guard)?)
     }
 
     /// Whether a holder has panicked.
     pub fn is_poisoned(&self) -> bool {
-        self.poison.is_set()
+        self.0.poison.is_set()
     }
 
     /// Declares the value sound again after a panic.
     pub fn clear_poison(&self) {
-        self.poison.clear();
+        self.0.poison.clear();
     }
 
     /// Takes the value out. If the mutex is poisoned, the error holds the value.
@@ -88,19 +72,18 @@ impl<T: ?Sized> Mutex<T> {
     where
         T: Sized,
     {
-        self.poison.wrap(self.data.into_inner())
+        self.0.into_inner()
     }
 
     /// Borrows the value without locking. If the mutex is poisoned, the error holds the borrow.
     pub fn get_mut(&mut self) -> LockResult<&mut T> {
-        self.poison.wrap(self.data.get_mut())
+        self.0.get_mut()
     }
 
     /// Never switches, so that `Debug` is safe inside `println!`.
     #[inline]
     fn try_guard(&self) -> Option<MutexGuard<'_, T>> {
-        let locked = self.raw.try_lock(Access::Exclusive);
-        locked.then(|| MutexGuard { mutex: self, entry: Entry::now(), not_send: PhantomData })
+        self.0.try_lock().map(MutexGuard)
     }
 }
 
@@ -139,22 +122,14 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for Mutex<T> {
 /// ```
 #[must_use = "an unused guard unlocks the mutex at once"]
 #[clippy::has_significant_drop]
-pub struct MutexGuard<'a, T: ?Sized + 'a> {
-    mutex: &'a Mutex<T>,
-    entry: Entry,
-    not_send: PhantomData<*const ()>,
-}
-
-// SAFETY: a shared guard gives out only `&T` (invariant 1).
-unsafe impl<T: ?Sized + Sync> Sync for MutexGuard<'_, T> {}
+pub struct MutexGuard<'a, T: ?Sized + 'a>(MutexAccess<'a, T>);
 
 impl<'a, T: ?Sized> MutexGuard<'a, T> {
     /// Gives this guard to `wait`, which must drop it, and then locks the mutex again.
     pub(super) fn relock_after<R>(self, wait: impl FnOnce(Self) -> R) -> LockResult<(Self, R)> {
-        let (mutex, entry) = (self.mutex, self.entry);
+        let (cell, entry) = self.0.origin();
         let result = wait(self);
-        mutex.raw.lock(Access::Exclusive, &"Mutex::lock");
-        mutex.poison.wrap((MutexGuard { mutex, entry, not_send: PhantomData }, result))
+        cell.poison.wrap((MutexGuard(cell.lock(entry, &"Mutex::lock")), result))
     }
 }
 
@@ -163,24 +138,14 @@ impl<T: ?Sized> Deref for MutexGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: invariant 1.
-        unsafe { &*self.mutex.data.get() }
+        &self.0
     }
 }
 
 impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: invariant 1, and the only guard is borrowed exclusively.
-        unsafe { &mut *self.mutex.data.get() }
-    }
-}
-
-impl<T: ?Sized> Drop for MutexGuard<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.mutex.poison.leave(self.entry);
-        self.mutex.raw.unlock(Access::Exclusive);
+        &mut self.0
     }
 }
 

@@ -3,7 +3,7 @@
 //! The phase changes under the queue's lock. When a run ends, either way, every waiter is woken to look again.
 
 use crate::wait_queue::{End, WaitQueue};
-use gmp_core::parking::yield_point;
+use gmp_core::parking::{LockState, Undo, UndoHook, yield_point};
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -122,6 +122,7 @@ impl Once {
     fn await_turn(&self, on_poison: OnPoison, can_run: bool) -> Option<OnceState> {
         yield_point();
         let running_here = Phase::Running { goroutine: gmp_core::current().id() };
+        let hook = UndoHook::new(OnceWait(self));
         let misuse = loop {
             let mut phase = self.queue.lock();
             match *phase {
@@ -137,7 +138,7 @@ impl Once {
                 running if running == running_here => {
                     break "the initialiser of a Once, OnceLock or LazyLock waits for its own result";
                 }
-                _ => _ = phase.wait(End::Back, (), &"Once", None),
+                _ => _ = phase.wait_with(End::Back, (), |wait| wait.park_or(&hook, &"Once", None)),
             }
         };
         panic!("{misuse}")
@@ -148,6 +149,19 @@ impl Once {
 enum OnPoison {
     Panic,
     Ignore,
+}
+
+/// A parked waiter. To a dump, whoever runs the initialiser holds a lock.
+struct OnceWait<'a>(&'a Once);
+
+impl Undo for OnceWait<'_> {
+    /// All waiters are woken together, so there is nothing to pass on.
+    fn undo(&self, _: Option<u32>) {}
+
+    fn lock(&self) -> Option<LockState> {
+        let Phase::Running { goroutine } = *self.0.queue.lock() else { return None };
+        Some(LockState { address: std::ptr::from_ref(self.0).addr(), holders: vec![goroutine], readers: 0 })
+    }
 }
 
 /// Ends a run, also when the initialiser unwinds.

@@ -3,7 +3,7 @@
 //! | state | meaning |
 //! |---|---|
 //! | `0` | free |
-//! | `WRITER` | held exclusively |
+//! | `WRITER + id * READER` | held exclusively. Dumps show the id, which is 0 while the lock changes hands |
 //! | `n * READER` | held by `n` readers |
 //! | any of these with `PARKED` | the queue may have waiters, so whoever frees the lock must wake the first |
 //!
@@ -30,8 +30,9 @@
 //! locks: a holder is still stuck if its lock's owner waits for another lock, behind a waiter that is bound to the
 //! holder's M.
 
+use super::holders::ReaderId;
 use crate::wait_queue::{End, Guard, WaitQueue, Waited};
-use gmp_core::parking::{self, UndoHook};
+use gmp_core::parking::{self, LockState, Undo, UndoHook};
 use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 use gmp_core::shim::{AtomicU64, spin_loop};
 use std::time::Duration;
@@ -54,19 +55,28 @@ const EAGER_ROUNDS: u32 = 4;
 const IDLE_ROUNDS: u32 = 7;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
-    Shared,
-    Exclusive,
-}
+pub(super) struct Access(
+    /// What its holder adds to the state.
+    u64,
+);
 
 impl Access {
-    /// What one holder adds to the state.
+    pub(super) const SHARED: Self = Self(READER);
+    /// For a hold that is only taken in order to pass it on.
+    const ANONYMOUS: Self = Self(WRITER);
+
     #[inline]
-    const fn weight(self) -> u64 {
-        match self {
-            Access::Shared => READER,
-            Access::Exclusive => WRITER,
-        }
+    pub(super) fn exclusive(holder_id: u64) -> Self {
+        Self(holder_id.wrapping_mul(READER) | WRITER)
+    }
+
+    #[inline]
+    fn is_shared(self) -> bool {
+        self.0 & WRITER == 0
+    }
+
+    fn without_id(self) -> Self {
+        if self.is_shared() { self } else { Self::ANONYMOUS }
     }
 }
 
@@ -98,16 +108,16 @@ pub(super) struct RawLock {
 
 impl RawLock {
     pub(super) const fn new() -> RawLock {
-        RawLock { queue: WaitQueue::new(Ledger { offer: None, thread_holders: 0 }), state: AtomicU64::new(0) }
+        let queue = WaitQueue::new(Ledger { offer: None, thread_holders: 0 });
+        RawLock { queue, state: AtomicU64::new(0) }
     }
 
-    /// `reason` shows in dumps.
+    /// The caller has passed a yield point. `reason` and `readers` show in dumps.
     #[inline]
-    pub(super) fn lock(&self, access: Access, reason: &'static &'static str) {
-        parking::yield_point();
+    pub(super) fn lock(&self, access: Access, reason: &'static &'static str, readers: &[ReaderId]) {
         // Guessing "free" saves a load, which would fetch a contended cache line twice.
-        if let Err(seen) = self.state.compare_exchange(0, access.weight(), Acquire, Relaxed) {
-            self.lock_busy(access, seen, reason);
+        if let Err(seen) = self.state.compare_exchange(0, access.0, Acquire, Relaxed) {
+            self.lock_busy(access, seen, reason, readers);
         }
     }
 
@@ -118,23 +128,28 @@ impl RawLock {
     }
 
     /// The caller holds the lock with this `access`. Never switches.
+    fn unlock(&self, access: Access) {
+        if access.is_shared() { self.unlock_shared() } else { self.unlock_exclusive(access) }
+    }
+
     #[inline]
-    pub(super) fn unlock(&self, access: Access) {
-        let must_wake = match access {
-            Access::Exclusive => self.state.compare_exchange(WRITER, 0, Release, Relaxed).is_err(),
-            // The last reader takes the lock back in order to pass it on. If another takes it first, so will they.
-            Access::Shared => {
-                self.state.fetch_sub(READER, Release) == READER | PARKED && self.try_lock(Access::Exclusive)
-            }
-        };
-        if must_wake {
+    pub(super) fn unlock_exclusive(&self, access: Access) {
+        if self.state.compare_exchange(access.0, 0, Release, Relaxed).is_err() {
+            self.unlock_and_wake();
+        }
+    }
+
+    #[inline]
+    pub(super) fn unlock_shared(&self) {
+        // The last reader takes the lock back in order to pass it on. If another takes it first, so will they.
+        if self.state.fetch_sub(READER, Release) == READER | PARKED && self.try_lock(Access::ANONYMOUS) {
             self.unlock_and_wake();
         }
     }
 
     /// Turns the caller's exclusive hold into a shared one.
-    pub(super) fn downgrade(&self) {
-        if self.state.fetch_add(READER - WRITER, Release) & PARKED != 0 {
+    pub(super) fn downgrade(&self, access: Access) {
+        if self.state.fetch_add(READER.wrapping_sub(access.0), Release) & PARKED != 0 {
             self.invite_readers(self.queue.lock());
         }
     }
@@ -144,11 +159,11 @@ impl RawLock {
     #[inline]
     fn enter(&self, access: Access, has_turn: bool, mut seen: u64) -> Result<(), u64> {
         loop {
-            let joins = access == Access::Shared && seen & WRITER == 0 && (has_turn || seen & PARKED == 0);
+            let joins = access.is_shared() && seen & WRITER == 0 && (has_turn || seen & PARKED == 0);
             if !joins && seen & !PARKED != 0 {
                 return Err(seen);
             }
-            match self.state.compare_exchange_weak(seen, seen + access.weight(), Acquire, Relaxed) {
+            match self.state.compare_exchange_weak(seen, seen + access.0, Acquire, Relaxed) {
                 Ok(_) => return Ok(()),
                 Err(now) => seen = now,
             }
@@ -156,9 +171,9 @@ impl RawLock {
     }
 
     #[inline(never)]
-    fn lock_busy(&self, access: Access, seen: u64, reason: &'static &'static str) {
+    fn lock_busy(&self, access: Access, seen: u64, reason: &'static &'static str, readers: &[ReaderId]) {
         if !self.spin(access, false, seen) {
-            self.wait_for(access, reason);
+            self.wait_for(access, reason, readers);
         }
     }
 
@@ -179,10 +194,10 @@ impl RawLock {
     }
 
     #[cold]
-    fn wait_for(&self, access: Access, reason: &'static &'static str) {
+    fn wait_for(&self, access: Access, reason: &'static &'static str, readers: &[ReaderId]) {
         let since = parking::now();
         let holds_thread = parking::holds_thread();
-        let pass_on = UndoHook::new(|token| self.pass_on(access, token));
+        let hook = UndoHook::new(LockWait { lock: self, access, readers });
         let mut woken = false;
         loop {
             let starving = woken && parking::has_lasted(since, PATIENCE);
@@ -190,7 +205,7 @@ impl RawLock {
             let Some(mut queue) = self.enter_or_announce(waiter, woken) else { return };
             queue.thread_holders += u32::from(holds_thread);
             let end = if woken { End::Front } else { End::Back };
-            let waited = queue.wait_with(end, waiter, |wait| wait.park_or(&pass_on, reason, None));
+            let waited = queue.wait_with(end, waiter, |wait| wait.park_or(&hook, reason, None));
             if holds_thread {
                 self.queue.lock().thread_holders -= 1;
             }
@@ -206,7 +221,15 @@ impl RawLock {
 
     /// Whether a waiter that was woken with `token` now holds the lock.
     fn collect(&self, access: Access, token: u32) -> bool {
-        token == HANDED_OVER && self.queue.lock().offer.take_if(|offer| offer.access == access).is_some()
+        if token != HANDED_OVER {
+            return false;
+        }
+        let mut queue = self.queue.lock();
+        let offered = queue.offer.take_if(|offer| offer.access.is_shared() == access.is_shared()).is_some();
+        if offered && !access.is_shared() {
+            self.state.fetch_or(access.0, Relaxed); // adds the id
+        }
+        offered
     }
 
     /// Unlocks on behalf of an abandoned waiter, which wakes the next. If another has the lock, they will; but if
@@ -215,8 +238,8 @@ impl RawLock {
         drop(self.queue.lock()); // the waker has stored the state once it frees the queue
         if token.is_some_and(|token| self.collect(access, token)) {
             self.unlock(access);
-        } else if token.is_some() && self.try_lock(Access::Exclusive) {
-            self.unlock(Access::Exclusive);
+        } else if token.is_some() && self.try_lock(Access::ANONYMOUS) {
+            self.unlock(Access::ANONYMOUS);
         }
         let queue = self.queue.lock();
         if self.state.load(Relaxed) & WRITER == 0 {
@@ -230,17 +253,17 @@ impl RawLock {
         while let Some(stuck) = queue.offer.take_if(|offer| waiter.holds_thread && offer.home == waiter.home)
         {
             drop(queue);
-            self.unlock(stuck.access);
+            self.unlock(stuck.access.without_id());
             queue = self.queue.lock();
         }
         // The writer that kept readers out may have been abandoned since.
-        let has_turn = woken || queue.front().is_none_or(|first| first.access == Access::Shared);
+        let has_turn = woken || queue.front().is_none_or(|first| first.access.is_shared());
         while let Err(seen) = self.enter(access, has_turn, self.state.load(Relaxed)) {
             if self.state.compare_exchange_weak(seen, seen | PARKED, Relaxed, Relaxed).is_ok() {
                 return Some(queue);
             }
         }
-        if access == Access::Shared {
+        if access.is_shared() {
             self.invite_readers(queue);
         }
         None
@@ -261,7 +284,7 @@ impl RawLock {
         let mut queue = self.queue.lock();
         let first = queue.wake_one_if(|first| Some(token(first)));
         let offer = first.filter(|first| first.starving);
-        if first.is_some_and(|first| first.access == Access::Shared) {
+        if first.is_some_and(|first| first.access.is_shared()) {
             wake_readers(&mut queue);
         }
         if queue.thread_holders > 0 && first.is_some_and(|first| !first.holds_thread) {
@@ -269,12 +292,35 @@ impl RawLock {
             queue.wake_first_that(TRY_AGAIN, |waiter| waiter.holds_thread && can_help(waiter));
         }
         queue.offer = offer;
-        let holders = offer.map_or(0, |offer| offer.access.weight());
+        let holders = offer.map_or(0, |offer| offer.access.without_id().0);
         self.state.store(if queue.is_empty() { holders } else { holders | PARKED }, Release);
+    }
+}
+
+/// A parked caller of [`RawLock::lock`].
+struct LockWait<'a> {
+    lock: &'a RawLock,
+    access: Access,
+    readers: &'a [ReaderId],
+}
+
+impl Undo for LockWait<'_> {
+    fn undo(&self, token: Option<u32>) {
+        self.lock.pass_on(self.access, token);
+    }
+
+    fn lock(&self) -> Option<LockState> {
+        let state = self.lock.state.load(Acquire);
+        let (holders, readers) = match (state & WRITER, state / READER) {
+            (0, count) => (self.readers.iter().filter_map(ReaderId::get).collect(), count),
+            (_, 0) => (Vec::new(), 0),
+            (_, id) => (vec![id], 0),
+        };
+        Some(LockState { address: std::ptr::from_ref(self.lock).addr(), holders, readers })
     }
 }
 
 /// Wakes the readers that stand before the first writer.
 fn wake_readers(queue: &mut Queue<'_>) {
-    while queue.wake_one_if(|waiter| (waiter.access == Access::Shared).then_some(TRY_AGAIN)).is_some() {}
+    while queue.wake_one_if(|waiter| waiter.access.is_shared().then_some(TRY_AGAIN)).is_some() {}
 }

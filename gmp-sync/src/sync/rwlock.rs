@@ -1,21 +1,12 @@
 //! [`RwLock`] and its guards.
-//!
-//! Invariants:
-//!
-//! 1. A write guard exists only while its creator holds `raw` exclusively, and a read guard only while its
-//!    creator holds a share of it.
-//! 2. `data` is reached only through a guard or an exclusive borrow of the lock.
 
-use super::poison::{Entry, Poison};
-use super::raw_lock::{Access, RawLock};
+use super::lock_cell::{RwLockCell, Shared, WriteAccess};
+use super::poison::Entry;
 use gmp_core::parking::yield_point;
-use std::cell::UnsafeCell;
-use std::marker::PhantomData;
+use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::panic::{RefUnwindSafe, UnwindSafe};
-use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
-use std::{fmt, mem};
 
 /// A lock for many readers or one writer, as [`std::sync::RwLock`] is.
 ///
@@ -34,14 +25,7 @@ use std::{fmt, mem};
 ///     s.spawn(|| assert_eq!(names.read().unwrap()[1], "b"));
 /// });
 /// ```
-pub struct RwLock<T: ?Sized> {
-    raw: RawLock,
-    poison: Poison,
-    data: UnsafeCell<T>,
-}
-
-// SAFETY: by invariants 1 and 2, sharing the lock lends `&mut T` to one thread or `&T` to many.
-unsafe impl<T: ?Sized + Send + Sync> Sync for RwLock<T> {}
+pub struct RwLock<T: ?Sized>(RwLockCell<T>);
 
 // Poisoning reports what a panic may have broken.
 impl<T: ?Sized> UnwindSafe for RwLock<T> {}
@@ -50,7 +34,7 @@ impl<T: ?Sized> RefUnwindSafe for RwLock<T> {}
 impl<T> RwLock<T> {
     /// An unlocked lock around `value`.
     pub const fn new(value: T) -> RwLock<T> {
-        RwLock { raw: RawLock::new(), poison: Poison::new(), data: UnsafeCell::new(value) }
+        RwLock(RwLockCell::new(value))
     }
 }
 
@@ -58,39 +42,35 @@ impl<T: ?Sized> RwLock<T> {
     /// Waits for shared access. If the lock is poisoned, the error holds the guard.
     #[inline]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {
-        self.raw.lock(Access::Shared, &"RwLock::read");
-        self.poison.wrap(self.read_guard())
+        self.0.poison.wrap(RwLockReadGuard(self.0.lock_shared(&"RwLock::read")))
     }
 
     /// Takes shared access if that needs no wait. If it does, other goroutines may run before this returns.
     #[inline]
     pub fn try_read(&self) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        self.try_access(Access::Shared)?;
-        Ok(self.poison.wrap(self.read_guard())?)
+        self.tried(self.0.try_lock_shared().map(RwLockReadGuard))
     }
 
     /// Waits for exclusive access. If the lock is poisoned, the error holds the guard.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.raw.lock(Access::Exclusive, &"RwLock::write");
-        self.poison.wrap(self.write_guard())
+        self.0.poison.wrap(RwLockWriteGuard(self.0.lock(Entry::now(), &"RwLock::write")))
     }
 
     /// Takes exclusive access if the lock is free. If it is not, other goroutines may run before this returns.
     #[inline]
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        self.try_access(Access::Exclusive)?;
-        Ok(self.poison.wrap(self.write_guard())?)
+        self.tried(self.0.try_lock().map(RwLockWriteGuard))
     }
 
     /// Whether a writer has panicked.
     pub fn is_poisoned(&self) -> bool {
-        self.poison.is_set()
+        self.0.poison.is_set()
     }
 
     /// Declares the value sound again after a panic.
     pub fn clear_poison(&self) {
-        self.poison.clear();
+        self.0.poison.clear();
     }
 
     /// Takes the value out. If the lock is poisoned, the error holds the value.
@@ -98,34 +78,21 @@ impl<T: ?Sized> RwLock<T> {
     where
         T: Sized,
     {
-        self.poison.wrap(self.data.into_inner())
+        self.0.into_inner()
     }
 
     /// Borrows the value without locking. If the lock is poisoned, the error holds the borrow.
     pub fn get_mut(&mut self) -> LockResult<&mut T> {
-        self.poison.wrap(self.data.get_mut())
+        self.0.get_mut()
     }
 
     #[inline]
-    fn try_access<Guard>(&self, access: Access) -> Result<(), TryLockError<Guard>> {
-        if self.raw.try_lock(access) {
-            return Ok(());
-        }
-        yield_point();
-        Err(TryLockError::WouldBlock)
-    }
-
-    /// The caller has just taken a share of `raw`.
-    #[inline]
-    fn read_guard(&self) -> RwLockReadGuard<'_, T> {
-        let data = NonNull::new(self.data.get()).expect("a field's address is not null");
-        RwLockReadGuard { raw: &self.raw, data, borrow: PhantomData }
-    }
-
-    /// The caller has just taken `raw` exclusively.
-    #[inline]
-    fn write_guard(&self) -> RwLockWriteGuard<'_, T> {
-        RwLockWriteGuard { lock: self, entry: Entry::now(), not_send: PhantomData }
+    fn tried<Guard>(&self, guard: Option<Guard>) -> TryLockResult<Guard> {
+        let Some(guard) = guard else {
+            yield_point();
+            return Err(TryLockError::WouldBlock);
+        };
+        Ok(self.0.poison.wrap(guard)?)
     }
 }
 
@@ -145,9 +112,9 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLock<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("RwLock");
         // Not `try_read`, which may switch goroutines inside `println!`.
-        match self.raw.try_lock(Access::Shared) {
-            true => fields.field("data", &self.read_guard()),
-            false => fields.field("data", &format_args!("<locked>")),
+        match self.0.try_lock_shared() {
+            Some(guard) => fields.field("data", &&*guard),
+            None => fields.field("data", &format_args!("<locked>")),
         };
         fields.field("poisoned", &self.is_poisoned()).finish_non_exhaustive()
     }
@@ -156,44 +123,21 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLock<T> {
 /// Shared access to the value in an [`RwLock`]. Dropping it unlocks, and never switches goroutines.
 #[must_use = "an unused guard unlocks at once"]
 #[clippy::has_significant_drop]
-pub struct RwLockReadGuard<'a, T: ?Sized + 'a> {
-    raw: &'a RawLock,
-    /// A pointer, not `&RwLock<T>`, to be covariant; not `&T`, which would claim to be valid after the unlock.
-    data: NonNull<T>,
-    borrow: PhantomData<&'a T>,
-}
-
-// SAFETY: the guard gives out only `&T` (invariant 2).
-unsafe impl<T: ?Sized + Sync> Sync for RwLockReadGuard<'_, T> {}
+pub struct RwLockReadGuard<'a, T: ?Sized + 'a>(Shared<'a, T>);
 
 impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: by invariants 1 and 2, nobody writes while this guard lives.
-        unsafe { self.data.as_ref() }
-    }
-}
-
-impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.raw.unlock(Access::Shared);
+        &self.0
     }
 }
 
 /// Exclusive access to the value in an [`RwLock`]. Dropping it unlocks, and never switches goroutines.
 #[must_use = "an unused guard unlocks at once"]
 #[clippy::has_significant_drop]
-pub struct RwLockWriteGuard<'a, T: ?Sized + 'a> {
-    lock: &'a RwLock<T>,
-    entry: Entry,
-    not_send: PhantomData<*const ()>,
-}
-
-// SAFETY: a shared guard gives out only `&T` (invariant 2).
-unsafe impl<T: ?Sized + Sync> Sync for RwLockWriteGuard<'_, T> {}
+pub struct RwLockWriteGuard<'a, T: ?Sized + 'a>(WriteAccess<'a, T>);
 
 impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
     /// Turns exclusive access into shared access, with no writer in between.
@@ -209,11 +153,7 @@ impl<'a, T: ?Sized> RwLockWriteGuard<'a, T> {
     /// assert_eq!((*reader, *lock.try_read().unwrap()), (1, 1));
     /// ```
     pub fn downgrade(guard: Self) -> RwLockReadGuard<'a, T> {
-        let lock = guard.lock;
-        lock.poison.leave(guard.entry);
-        mem::forget(guard);
-        lock.raw.downgrade();
-        lock.read_guard()
+        RwLockReadGuard(guard.0.downgrade())
     }
 }
 
@@ -222,24 +162,14 @@ impl<T: ?Sized> Deref for RwLockWriteGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: invariants 1 and 2.
-        unsafe { &*self.lock.data.get() }
+        &self.0
     }
 }
 
 impl<T: ?Sized> DerefMut for RwLockWriteGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: invariants 1 and 2, and the only guard is borrowed exclusively.
-        unsafe { &mut *self.lock.data.get() }
-    }
-}
-
-impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.lock.poison.leave(self.entry);
-        self.lock.raw.unlock(Access::Exclusive);
+        &mut self.0
     }
 }
 

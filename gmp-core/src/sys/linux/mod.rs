@@ -4,6 +4,8 @@ mod cgroup;
 pub(super) mod memory;
 mod probe;
 pub(super) mod proc;
+#[cfg(not(loom))]
+pub(crate) mod sample;
 mod seccomp;
 pub(crate) mod tls;
 

@@ -35,6 +35,11 @@ impl ThreadProbe {
         self.id.try_into().ok()
     }
 
+    /// The kernel's number for the thread.
+    pub(crate) fn id(&self) -> i32 {
+        self.id as i32
+    }
+
     /// The CPU time that the thread has used.
     pub(crate) fn cpu_time(&self) -> Option<Nanos> {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -1,0 +1,16 @@
+//! Stands in for `linux::sample` where other threads' backtraces cannot be had.
+
+pub(crate) type Locate = fn(usize) -> Option<(u64, usize)>;
+
+#[expect(dead_code)]
+pub(crate) struct Target<'a> {
+    pub thread: i32,
+    pub goroutine: u64,
+    pub is_there: &'a dyn Fn() -> bool,
+}
+
+pub(crate) fn backtraces(targets: &[Target<'_>], _: Locate) -> Vec<Vec<usize>> {
+    vec![Vec::new(); targets.len()]
+}
+
+pub(crate) fn resolve(_: usize, _: impl FnMut(String, Option<String>)) {}
