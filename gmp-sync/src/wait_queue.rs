@@ -21,12 +21,11 @@
 pub(crate) mod list;
 pub(crate) mod lock;
 
-pub(crate) use list::End;
+pub(crate) use list::QueueEnd;
 
-use crate::abort::AbortOnUnwind;
-use gmp_core::parking::{Ticket, Wait, Woken};
-use list::{List, Node};
-use lock::{Locked, ShortLock};
+use gmp_core::parking::{AbortOnUnwind, Ticket, Wait, Woken};
+use list::{IntrusiveList, ListNode};
+use lock::{ShortLock, ShortLockGuard};
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -38,12 +37,12 @@ pub(crate) struct WaitQueue<S = (), P = ()> {
 }
 
 struct Inner<S, P> {
-    waiters: List<Waiter<P>>,
+    waiters: IntrusiveList<QueueEntry<P>>,
     state: S,
 }
 
 #[derive(Clone, Copy)]
-struct Waiter<P> {
+struct QueueEntry<P> {
     ticket: Ticket,
     payload: P,
 }
@@ -54,41 +53,41 @@ impl<S, P> std::panic::RefUnwindSafe for WaitQueue<S, P> {}
 
 impl<S, P: Copy> WaitQueue<S, P> {
     pub(crate) const fn new(state: S) -> Self {
-        Self { inner: ShortLock::new(Inner { waiters: List::new(), state }) }
+        Self { inner: ShortLock::new(Inner { waiters: IntrusiveList::new(), state }) }
     }
 
     /// Takes the short lock. While it is held, run no user code and nothing that may switch.
     #[inline]
-    pub(crate) fn lock(&self) -> Guard<'_, S, P> {
-        Guard { inner: self.inner.lock(), wakeups: Wakeups::new(), queue: self }
+    pub(crate) fn lock(&self) -> QueueGuard<'_, S, P> {
+        QueueGuard { inner: self.inner.lock(), wakeups: DeferredWakeups::new(), queue: self }
     }
 }
 
 /// A locked [`WaitQueue`], which dereferences to its state. Dropping it unlocks, and then makes the
 /// waiters woken through it runnable.
-pub(crate) struct Guard<'a, S, P = ()> {
+pub(crate) struct QueueGuard<'a, S, P = ()> {
     // Fields are dropped in this order.
-    inner: Locked<'a, Inner<S, P>>,
-    wakeups: Wakeups,
+    inner: ShortLockGuard<'a, Inner<S, P>>,
+    wakeups: DeferredWakeups,
     queue: &'a WaitQueue<S, P>,
 }
 
-/// How [`Guard::wait`] ended. Either way the caller has left the queue.
+/// How [`QueueGuard::wait`] ended. Either way the caller has left the queue.
 pub(crate) enum Waited<'a, S, P = ()> {
     /// With the waker's token.
     Woken(u32),
     /// Nobody woke the caller, and nobody counted it as woken. The queue is locked again.
-    TimedOut(Guard<'a, S, P>),
+    TimedOut(QueueGuard<'a, S, P>),
 }
 
-impl<'a, S, P: Copy> Guard<'a, S, P> {
+impl<'a, S, P: Copy> QueueGuard<'a, S, P> {
     /// Joins the queue, unlocks, and parks until woken or until `deadline`; never spuriously.
     /// `reason` shows in dumps. A wake-up may be lost with an abandoned waiter: where that matters, use
     /// [`wait_with`](Self::wait_with) and [`Wait::park_or`].
     #[inline]
     pub(crate) fn wait(
         self,
-        end: End,
+        end: QueueEnd,
         payload: P,
         reason: &'static &'static str,
         deadline: Option<Instant>,
@@ -102,12 +101,12 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
     #[inline]
     pub(crate) fn wait_with(
         mut self,
-        end: End,
+        end: QueueEnd,
         payload: P,
         park: impl FnOnce(Wait) -> Option<u32>,
     ) -> Waited<'a, S, P> {
         let wait = Wait::new();
-        let node = Node::new(Waiter { ticket: wait.ticket(), payload });
+        let node = ListNode::new(QueueEntry { ticket: wait.ticket(), payload });
         let (queue, linked) = (self.queue, AbortOnUnwind);
         // SAFETY: the node is new, and is unlinked before this frame ends: by the waker whose claim
         // won (invariant 4), or below.
@@ -190,7 +189,7 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
     }
 
     #[inline]
-    fn first(&self) -> Option<Waiter<P>> {
+    fn first(&self) -> Option<QueueEntry<P>> {
         // SAFETY: a linked node is alive (invariant 4).
         self.inner.waiters.front().map(|node| unsafe { node.as_ref().value })
     }
@@ -204,7 +203,7 @@ impl<'a, S, P: Copy> Guard<'a, S, P> {
     }
 }
 
-impl<S, P> Deref for Guard<'_, S, P> {
+impl<S, P> Deref for QueueGuard<'_, S, P> {
     type Target = S;
 
     #[inline]
@@ -213,7 +212,7 @@ impl<S, P> Deref for Guard<'_, S, P> {
     }
 }
 
-impl<S, P> DerefMut for Guard<'_, S, P> {
+impl<S, P> DerefMut for QueueGuard<'_, S, P> {
     #[inline]
     fn deref_mut(&mut self) -> &mut S {
         &mut self.inner.state
@@ -222,9 +221,9 @@ impl<S, P> DerefMut for Guard<'_, S, P> {
 
 /// Wake-ups that are held back until a lock is released; dropping this delivers them. The first needs
 /// no allocation.
-pub(crate) struct Wakeups<W = Woken>(ManuallyDrop<Option<(W, Vec<W>)>>);
+pub(crate) struct DeferredWakeups<W = Woken>(ManuallyDrop<Option<(W, Vec<W>)>>);
 
-impl<W> Wakeups<W> {
+impl<W> DeferredWakeups<W> {
     #[inline]
     pub(crate) const fn new() -> Self {
         Self(ManuallyDrop::new(None))
@@ -245,7 +244,7 @@ impl<W> Wakeups<W> {
 }
 
 // The compiler's own destructor would be a call, also in the usual case of nobody to wake.
-impl<W> Drop for Wakeups<W> {
+impl<W> Drop for DeferredWakeups<W> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.0.is_some() {

@@ -201,3 +201,26 @@ fn locks_and_contexts_start_no_runtime() {
         assert_eq!(process_status("Threads"), before);
     });
 }
+
+#[test]
+fn a_waker_that_panics_keeps_the_end_from_nobody_else() {
+    struct Broken;
+    impl Wake for Broken {
+        fn wake(self: Arc<Self>) {
+            panic!("a broken executor");
+        }
+    }
+    run(1, || {
+        let (parent, cancel) = Context::background().with_cancel();
+        let ((child, _), none_left) = (parent.with_cancel(), gmp::sync::Semaphore::new(1));
+        let (_taken, waker) = (none_left.acquire(), Waker::from(Arc::new(Broken)));
+        let mut future = pin!(child.done().recv_async());
+        assert!(future.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+        gmp::scope(|s| {
+            s.spawn(|| assert_eq!(parent.done().recv(), Err(RecvError)));
+            s.spawn(|| assert_eq!(none_left.acquire_context(&child, 1).err(), Some(Canceled)));
+            crate::helpers::await_parked(2);
+            assert_eq!(crate::helpers::panic_message(|| cancel.cancel()), "a broken executor");
+        });
+    });
+}

@@ -6,7 +6,7 @@
 use super::backtrace::{self, Code};
 use super::data::{CycleStep, Frame, LockWait};
 use super::inspect::Paused;
-use super::locks::{Locks, Wait};
+use super::locks::{Locks, ObservedWait};
 use super::threads::{self, Occupant};
 use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Runnable, Slot, slab};
@@ -98,7 +98,7 @@ struct Census<'a> {
     piles: HashMap<(Traits, u64), (Option<Backtrace>, Vec<Member>)>,
     /// Those whose frames must be read from their thread.
     on_threads: Vec<((Traits, Member), Occupant<'a>)>,
-    lock_waits: Vec<Wait>,
+    lock_waits: Vec<ObservedWait>,
     caller: Option<&'static Slot>,
 }
 
@@ -130,7 +130,7 @@ pub(super) fn take(scheduler: &Scheduler) -> (Vec<Group>, Vec<Vec<CycleStep>>) {
 pub(super) fn waiting_threads() -> Vec<(Member, Reason)> {
     let blocked = |slot: &&Slot| slot.runtime() == 0 && matches!(slot.park.look(), Seen::Blocked(_));
     let threads: Vec<_> = slab::all().filter(blocked).filter_map(Slot::try_retain).collect();
-    let locks = Locks::explore(threads.iter().filter_map(Wait::look).collect());
+    let locks = Locks::explore(threads.iter().filter_map(ObservedWait::look).collect());
     let threads = threads.iter().map(|thread| {
         let (slot, name) = (thread.slot(), thread.name().map(Box::from));
         let (id, lock) = (slot.id(), locks.wait_of(slot.id()).map(Box::new));
@@ -191,7 +191,7 @@ impl<'a> Census<'a> {
         let traits = Traits { state, site: slot.site(), priority: slot.priority(), binding };
         let fingerprint = stack.map_or(0, |stack| self.code.fingerprint(stack));
         let waited = (seen != Seen::Awake).then(|| waited(slot));
-        self.lock_waits.extend(Wait::of(&goroutine, &paused));
+        self.lock_waits.extend(ObservedWait::of(&goroutine, &paused));
         let member =
             Member { id: slot.id(), name: goroutine.name().map(Box::from), waited, machine, lock: None };
         let is_caller = self.caller.is_some_and(|caller| ptr::eq(caller, slot));

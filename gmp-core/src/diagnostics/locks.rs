@@ -11,14 +11,14 @@ use crate::protocol::park::Seen;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// One goroutine's or thread's wait for a lock.
-pub(super) struct Wait {
+pub(super) struct ObservedWait {
     waiter: SlotRef,
     seen: Seen,
     reason: Reason,
     lock: LockState,
 }
 
-impl Wait {
+impl ObservedWait {
     pub(super) fn of(waiter: &SlotRef, paused: &Paused) -> Option<Self> {
         let lock = paused.awaited_lock()?;
         Some(Self { waiter: waiter.clone(), seen: paused.seen, reason: waiter.slot().reason.load()?, lock })
@@ -37,12 +37,12 @@ impl Wait {
 #[derive(Default)]
 pub(super) struct Locks {
     /// By the waiter's id.
-    waits: BTreeMap<u64, Wait>,
+    waits: BTreeMap<u64, ObservedWait>,
     holders: HashMap<u64, Identity>,
 }
 
 impl Locks {
-    pub(super) fn explore(mut waits: Vec<Wait>) -> Self {
+    pub(super) fn explore(mut waits: Vec<ObservedWait>) -> Self {
         let mut locks = Self::default();
         while !waits.is_empty() {
             let holders = waits.iter().flat_map(|wait| wait.lock.holders.iter().copied());
@@ -54,7 +54,7 @@ impl Locks {
             for holder in found.filter(|holder| is_new(holder.slot())) {
                 let id = holder.slot().id();
                 locks.holders.insert(id, Identity::of(&holder));
-                waits.extend((!locks.waits.contains_key(&id)).then(|| Wait::look(&holder)).flatten());
+                waits.extend((!locks.waits.contains_key(&id)).then(|| ObservedWait::look(&holder)).flatten());
             }
         }
         locks
@@ -94,14 +94,14 @@ impl Locks {
     }
 }
 
-fn is_real(cycle: &[&Wait]) -> bool {
-    let is_held_by = |(wait, next): (&&Wait, &&Wait)| {
-        Wait::look(&wait.waiter).is_some_and(|again| again.lock.holders.contains(&next.id()))
+fn is_real(cycle: &[&ObservedWait]) -> bool {
+    let is_held_by = |(wait, next): (&&ObservedWait, &&ObservedWait)| {
+        ObservedWait::look(&wait.waiter).is_some_and(|again| again.lock.holders.contains(&next.id()))
     };
     cycle.iter().zip(cycle.iter().cycle().skip(1)).all(is_held_by)
         && cycle.iter().all(|wait| wait.waiter.slot().park.look() == wait.seen)
 }
 
-fn step(wait: &Wait) -> CycleStep {
+fn step(wait: &ObservedWait) -> CycleStep {
     CycleStep { waiter: Identity::of(&wait.waiter), reason: wait.reason, lock: wait.lock.address }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Slot {
     /// Where its live frames begin, while it is suspended.
     pub(super) stack_pointer: AtomicUsize,
     pub reason: AtomicCell<Option<Reason>>,
-    /// While it is runnable, this may hold a [`Stamp`](crate::util::latency::Stamp) instead.
+    /// While it is runnable, this may hold a [`ReadyStamp`](crate::util::latency::ReadyStamp) instead.
     pub parked_at: AtomicU64,
     pub deadline: AtomicU64,
     /// The P and the key of the deadline's timer.

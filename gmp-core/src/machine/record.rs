@@ -8,7 +8,7 @@ use crate::protocol::lease::{Inside, Lease};
 use crate::scan::{Inbox, ThreadLocals};
 use crate::sys::ThreadProbe;
 use crate::util::counter::Counter;
-use crate::util::latency::{Latencies, Stamp};
+use crate::util::latency::{Latencies, ReadyStamp};
 use crate::util::mailbox::Mailbox;
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
@@ -160,7 +160,7 @@ impl Machine {
 
     #[cold]
     #[inline(never)]
-    pub(crate) fn record_latency(&self, slot: &Slot, stamp: Stamp) {
+    pub(crate) fn record_latency(&self, slot: &Slot, stamp: ReadyStamp) {
         slot.parked_at.store(0, Relaxed);
         self.latencies.record(stamp);
     }

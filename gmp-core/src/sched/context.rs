@@ -15,7 +15,7 @@ use crate::protocol::lease::Inside;
 use crate::scan::Borrowers;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
-use crate::util::latency::{Sampler, Stamp};
+use crate::util::latency::{ReadyStamp, Sampler};
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
@@ -263,7 +263,7 @@ impl Context {
     #[cold]
     #[inline(never)]
     fn stamp(&self, slot: &Slot) {
-        let Stamp(word) = self.sampler.stamp(|bound| self.random(bound));
+        let ReadyStamp(word) = self.sampler.stamp(|bound| self.random(bound));
         slot.parked_at.store(word, Relaxed);
     }
 

@@ -11,7 +11,7 @@ use crate::scan::scrub;
 use crate::settings::OnPanic;
 use crate::util::counter::Counter;
 use crate::util::inherited;
-use crate::util::latency::Stamp;
+use crate::util::latency::ReadyStamp;
 use std::any::Any;
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -50,7 +50,7 @@ fn schedule_from_outside(goroutine: Runnable) {
             scheduler.note_ready(&goroutine);
             match context::existing() {
                 Some(context) => context.sample_latency(goroutine.slot()),
-                None => goroutine.slot().parked_at.store(Stamp::now().0, Relaxed),
+                None => goroutine.slot().parked_at.store(ReadyStamp::now().0, Relaxed),
             }
             scheduler.inject(goroutine);
             None

@@ -18,9 +18,9 @@ pub(crate) const BUCKETS: usize = 26;
 
 /// When a goroutine that is timed became runnable. Its top bit tells it from a plain moment.
 #[derive(Clone, Copy)]
-pub(crate) struct Stamp(pub u64);
+pub(crate) struct ReadyStamp(pub u64);
 
-impl Stamp {
+impl ReadyStamp {
     const TIMED: u64 = 1 << 63;
     const STANDS_FOR_MANY: u64 = 1 << 62;
 
@@ -52,7 +52,7 @@ impl Sampler {
     }
 
     /// `random` gives a number below its argument.
-    pub(crate) fn stamp(&self, random: impl FnOnce(u32) -> u32) -> Stamp {
+    pub(crate) fn stamp(&self, random: impl FnOnce(u32) -> u32) -> ReadyStamp {
         let (now, taken) = (clock::now(), self.taken.get());
         self.taken.set(taken.saturating_add(1));
         self.skip.set(match taken + 1 {
@@ -62,7 +62,7 @@ impl Sampler {
             _ => STRIDE - 1,
         });
         self.renew(now);
-        Stamp(Stamp::TIMED | if taken < EXACT { 0 } else { Stamp::STANDS_FOR_MANY } | now)
+        ReadyStamp(ReadyStamp::TIMED | if taken < EXACT { 0 } else { ReadyStamp::STANDS_FOR_MANY } | now)
     }
 
     /// Starts a new window, if this one is over.
@@ -85,9 +85,9 @@ pub(crate) struct Latencies {
 }
 
 impl Latencies {
-    pub(crate) fn record(&self, stamp: Stamp) {
-        let weight = if stamp.0 & Stamp::STANDS_FOR_MANY == 0 { 1 } else { STRIDE.into() };
-        let latency = clock::now().saturating_sub(stamp.0 & (Stamp::STANDS_FOR_MANY - 1));
+    pub(crate) fn record(&self, stamp: ReadyStamp) {
+        let weight = if stamp.0 & ReadyStamp::STANDS_FOR_MANY == 0 { 1 } else { STRIDE.into() };
+        let latency = clock::now().saturating_sub(stamp.0 & (ReadyStamp::STANDS_FOR_MANY - 1));
         let bucket = latency.div_ceil(MICRO).next_power_of_two().ilog2() as usize;
         self.buckets[bucket.min(BUCKETS - 1)].add(weight);
         self.sum.add(latency.saturating_mul(weight) / MICRO);

@@ -8,7 +8,7 @@ use crate::processor::Local;
 use crate::scan::{Admission, Survey};
 use crate::sched::{self, Scheduler, SchedulerHost, context};
 use crate::stack::pool;
-use crate::util::latency::Stamp;
+use crate::util::latency::ReadyStamp;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -154,7 +154,7 @@ impl Worker<'_> {
         if self.scheduler.is_traced() {
             self.machine.record_run(slot, held.as_ref().map(|local| local.shared.index));
         }
-        if let Some(stamp) = Stamp::from_word(slot.parked_at.load(Relaxed)) {
+        if let Some(stamp) = ReadyStamp::from_word(slot.parked_at.load(Relaxed)) {
             self.machine.record_latency(slot, stamp);
         }
         context.budget.set(if self.chaos { context.random(16) as i32 } else { BUDGET });

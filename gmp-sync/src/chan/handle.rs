@@ -1,7 +1,7 @@
 //! A channel's one allocation, and the counted handles that keep it alive.
 //!
 //! ```text
-//! | Shared<T>: the channel and its counts | the buffer's first places |
+//! | ChannelAllocation<T>: the channel and its counts | the buffer's first places |
 //! ```
 //!
 //! Invariant 8: each side counts its handles. The last handle of a side closes the channel and then sets
@@ -9,6 +9,7 @@
 
 use super::ring::Ring;
 use super::state::{Channel, UNBOUNDED};
+use crate::tuning::{STARTING_BYTES, WHOLE_BYTES};
 use gmp_core::shim::{AtomicBool, AtomicUsize, Ordering};
 use std::alloc::{self, Layout};
 use std::cell::Cell;
@@ -16,11 +17,6 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::time::Instant;
-
-/// A buffer of up to this many bytes is allocated whole, with the channel.
-const WHOLE_BYTES: usize = 4096;
-/// A larger one starts with this many, and grows as it fills.
-const STARTING_BYTES: usize = 128;
 
 pub(super) type SendHandle<T> = Handle<T, true>;
 pub(super) type RecvHandle<T> = Handle<T, false>;
@@ -37,7 +33,7 @@ pub(super) struct Options {
     pub(super) hook: Option<Box<dyn FnOnce() + Send>>,
 }
 
-struct Shared<T> {
+struct ChannelAllocation<T> {
     channel: Channel<T>,
     /// The receivers' count, then the senders'.
     handles: [AtomicUsize; 2],
@@ -48,7 +44,7 @@ struct Shared<T> {
     hook: Cell<Option<Box<dyn FnOnce() + Send>>>,
 }
 
-pub(super) struct Handle<T, const SENDS: bool>(NonNull<Shared<T>>);
+pub(super) struct Handle<T, const SENDS: bool>(NonNull<ChannelAllocation<T>>);
 
 // SAFETY: handles share messages only through the channel's lock, and the hook is `Send` and used once.
 unsafe impl<T: Send, const SENDS: bool> Send for Handle<T, SENDS> {}
@@ -60,7 +56,8 @@ unsafe impl<T: Send, const SENDS: bool> Sync for Handle<T, SENDS> {}
 fn layout<T>(capacity: usize) -> (Layout, usize, usize) {
     let size = size_of::<T>().max(1);
     let slots = if capacity <= WHOLE_BYTES / size { capacity } else { STARTING_BYTES / size };
-    let whole = Layout::array::<T>(slots).and_then(|places| Layout::new::<Shared<T>>().extend(places));
+    let whole =
+        Layout::array::<T>(slots).and_then(|places| Layout::new::<ChannelAllocation<T>>().extend(places));
     let (layout, offset) = whole.expect("a few kilobytes have a layout");
     (layout, offset, slots)
 }
@@ -69,14 +66,14 @@ fn layout<T>(capacity: usize) -> (Layout, usize, usize) {
 #[inline]
 pub(super) fn pair<T>(capacity: usize, options: Options) -> (SendHandle<T>, RecvHandle<T>) {
     let (layout, offset, slots) = layout::<T>(capacity);
-    // SAFETY: the layout includes `Shared`, so it is not empty.
+    // SAFETY: the layout includes `ChannelAllocation`, so it is not empty.
     let Some(memory) = NonNull::new(unsafe { alloc::alloc(layout) }) else {
         alloc::handle_alloc_error(layout)
     };
-    let shared = memory.cast::<Shared<T>>();
-    // SAFETY: the layout has room for a `Shared` and then the places, which are freed after the ring ends.
+    let shared = memory.cast::<ChannelAllocation<T>>();
+    // SAFETY: the layout has room for a `ChannelAllocation` and then the places, which are freed after the ring ends.
     unsafe {
-        shared.write(Shared {
+        shared.write(ChannelAllocation {
             channel: Channel::new(Ring::new(memory.add(offset).cast(), slots), capacity, options.closes_at),
             handles: [AtomicUsize::new(1), AtomicUsize::new(1)],
             one_side_done: AtomicBool::new(false),
@@ -97,7 +94,7 @@ pub(super) fn without_senders<T>(capacity: usize) -> RecvHandle<T> {
 
 impl<T, const SENDS: bool> Handle<T, SENDS> {
     #[inline]
-    fn shared(&self) -> &Shared<T> {
+    fn shared(&self) -> &ChannelAllocation<T> {
         // SAFETY: the allocation outlives every handle (invariant 8).
         unsafe { self.0.as_ref() }
     }
@@ -119,7 +116,7 @@ impl<T, const SENDS: bool> Handle<T, SENDS> {
     }
 }
 
-struct SideDone<T>(NonNull<Shared<T>>);
+struct SideDone<T>(NonNull<ChannelAllocation<T>>);
 
 impl<T> Drop for SideDone<T> {
     fn drop(&mut self) {

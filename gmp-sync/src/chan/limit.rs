@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// How long an operation may wait.
 #[derive(Clone, Copy, Debug)]
-pub enum Limit {
+pub enum WaitLimit {
     /// Not at all.
     Now,
     /// This long from when it first has to, which saves reading the clock when it never does.
@@ -18,7 +18,7 @@ pub enum Limit {
     Never,
 }
 
-impl Limit {
+impl WaitLimit {
     /// The deadline for the next wait, or `None` if the time is up.
     #[inline]
     pub(super) fn remaining(&mut self) -> Option<Option<Instant>> {

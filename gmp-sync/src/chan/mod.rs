@@ -29,20 +29,25 @@
 //! assert_eq!(squares.iter().sum::<u32>(), 385);
 //! ```
 
-mod alarm;
 mod blocking;
 mod clock;
+mod deadline_waker;
+#[expect(unsafe_code)]
+mod enqueue;
 mod error;
 mod future;
+#[expect(unsafe_code)]
 mod handle;
 mod limit;
 mod readiness;
 mod receiver;
+#[expect(unsafe_code)]
 mod ring;
 mod select;
 mod sender;
 mod state;
 mod timer;
+#[expect(unsafe_code)]
 mod waiter;
 
 #[doc(no_inline)]
@@ -55,7 +60,7 @@ pub use future::{RecvFuture, SendFuture};
 pub use receiver::{IntoIter, Iter, Receiver, TryIter};
 pub use select::{Select, SelectedOperation};
 pub use sender::Sender;
-pub(crate) use timer::{Gate, gate};
+pub(crate) use timer::{Closer, close_signal};
 pub use timer::{Ticker, Timer, after, at, never, tick};
 
 use handle::Options;
@@ -112,9 +117,9 @@ fn channel<T>(capacity: usize, options: Options) -> (Sender<T>, Receiver<T>) {
 
 /// What the macros and gmp's other crates need.
 pub(crate) mod private {
-    pub use super::limit::Limit;
+    pub use super::limit::WaitLimit;
     pub use super::select::case::{Case, Chosen};
-    pub use super::select::engine::{Permit, select};
+    pub use super::select::engine::{ChosenSend, select};
     pub use super::select::macros::no_arm;
     use super::{Options, Receiver, Sender};
 

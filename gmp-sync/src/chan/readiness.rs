@@ -18,17 +18,17 @@ const RESERVED: u32 = 1;
 const READY: u32 = 2;
 
 /// Written under the channel's lock, and read without it.
-pub(super) struct Readiness(AtomicU32);
+pub(super) struct ReadyCount(AtomicU32);
 
-impl Readiness {
+impl ReadyCount {
     pub(super) fn new() -> Self {
         Self(AtomicU32::new(0))
     }
 
     /// `None` if the channel may not be counting yet.
     #[inline]
-    pub(super) fn read(&self) -> Option<Reading> {
-        Some(self.0.load(Acquire)).filter(|&word| word != 0).map(Reading::of)
+    pub(super) fn read(&self) -> Option<CountSum> {
+        Some(self.0.load(Acquire)).filter(|&word| word != 0).map(CountSum::of)
     }
 
     /// Records what a round of the lock has left.
@@ -52,12 +52,12 @@ impl Readiness {
 
 /// The counts of some arms, added up. Counts only rise, so equal sums mean that none has changed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Reading {
+pub(super) struct CountSum {
     changes: u32,
     flags: u32,
 }
 
-impl Reading {
+impl CountSum {
     #[inline]
     fn of(word: u32) -> Self {
         Self { changes: word & !RESERVED, flags: word }

@@ -4,12 +4,10 @@
 //! Invariant 5: `start` points to `slots` places for a `T`, of which the `len` that follow `head`,
 //! wrapping round, are initialised. If `on_heap`, the places are a leaked boxed slice that the ring owns.
 
+use crate::tuning::KEPT_BYTES;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::{self, NonNull};
-
-/// A ring of at most this many bytes is not worth shrinking.
-const KEPT_BYTES: usize = 64 << 10;
 
 pub(super) struct Ring<T> {
     start: NonNull<T>,

@@ -2,7 +2,7 @@
 
 use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::handle::SendHandle;
-use super::limit::Limit;
+use super::limit::WaitLimit;
 use super::state::UNBOUNDED;
 use gmp_core::parking::yield_point;
 use std::fmt;
@@ -64,7 +64,7 @@ impl<T> Sender<T> {
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         yield_point();
-        self.channel.send(message, Limit::Never).map_err(|error| SendError(error.into_inner()))
+        self.channel.send(message, WaitLimit::Never).map_err(|error| SendError(error.into_inner()))
     }
 
     /// Sends `message` if there is room or a receiver is waiting.
@@ -95,7 +95,7 @@ impl<T> Sender<T> {
     /// assert!(tx.send_timeout(1, Duration::from_millis(1)).unwrap_err().is_timeout());
     /// ```
     pub fn send_timeout(&self, message: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        self.send_within(message, Limit::After(timeout))
+        self.send_within(message, WaitLimit::After(timeout))
     }
 
     /// Like [`send`](Self::send), but waits only until `deadline`.
@@ -106,10 +106,10 @@ impl<T> Sender<T> {
     /// assert_eq!(tx.send_deadline(1, std::time::Instant::now()).unwrap_err().into_inner(), 1);
     /// ```
     pub fn send_deadline(&self, message: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
-        self.send_within(message, Limit::At(deadline))
+        self.send_within(message, WaitLimit::At(deadline))
     }
 
-    fn send_within(&self, message: T, limit: Limit) -> Result<(), SendTimeoutError<T>> {
+    fn send_within(&self, message: T, limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
         yield_point();
         self.channel.send(message, limit)
     }

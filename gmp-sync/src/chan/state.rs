@@ -1,12 +1,9 @@
 //! A channel's state, and every step that changes it. Each step is one round of one lock.
 //!
-//! There is one flavour: a buffer, which may have no capacity or no limit, and lines of waiters. Whoever
+//! There is one flavour: a buffer, which may have no capacity or no limit, and queues of waiters. Whoever
 //! arrives second does the work of both. A sender writes straight into a waiting receiver's slot; a
 //! receiver that makes room moves the first waiting sender's message into it. So the one woken has
 //! nothing left to do, and waiters are served in order. Receivers wait only while the buffer is empty.
-//!
-//! A message moves *before* the claim that wakes its waiter, and moves back if the claim fails. The claim
-//! is the one point at which a select commits to an arm, and at which a message beats a timeout.
 //!
 //! # Sending from a select
 //!
@@ -16,7 +13,7 @@
 //! | promise | holds | fulfilled | withdrawn |
 //! |---|---|---|---|
 //! | room | a place in the buffer | an ordinary send that cannot be refused for room | the next sender gets it |
-//! | a pairing | one receiver, in [`Line::Matched`] | into that receiver's slot | that receiver starts again |
+//! | a pairing | one receiver, in [`QueueKind::Matched`] | into that receiver's slot | that receiver starts again |
 //!
 //! A promise is a number and not a pointer, so one that is forgotten, or outlives its receiver, cannot
 //! dangle. If the receiver has gone (a dropped future, an abandoned goroutine, or one that could not wait), the
@@ -27,36 +24,34 @@
 
 use super::clock::Clock;
 use super::error::TrySendError;
-use super::limit::Limit;
-use super::readiness::Readiness;
+use super::limit::WaitLimit;
+use super::readiness::ReadyCount;
 use super::ring::Ring;
-use super::waiter::{Line, Lines, Notify, Outcome, Promise, Side, WaiterPtr, Wakeup, wake};
-use crate::wait_queue::Wakeups;
-use crate::wait_queue::lock::{Locked, ShortLock};
+use super::waiter::{ChannelSide, ChannelWakeup, Promise, QueueKind, Taken, WaiterQueues};
+use crate::tuning::VALUE_WAIT;
+use crate::wait_queue::DeferredWakeups;
+use crate::wait_queue::lock::{ShortLock, ShortLockGuard};
 use gmp_core::parking::{self, Ticket};
 use gmp_core::shim::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-
-/// Long enough for a select to be scheduled on a busy machine. A limit is needed because its value may itself be
-/// waiting for the receiver.
-const VALUE_WAIT: Duration = Duration::from_millis(50);
+use std::time::Instant;
 
 /// The capacity of a channel without a limit.
 pub(super) const UNBOUNDED: usize = usize::MAX;
 
 pub(super) struct Channel<T> {
-    state: ShortLock<State<T>>,
+    state: ShortLock<ChannelState<T>>,
     /// Whether the last holder of the lock left nothing for a receiver. It lets any number of cores poll
-    /// a quiet channel, such as a context's, without writing to it.
+    /// a quiet channel, such as a context's, without writing to it. It is released and acquired, so that a select
+    /// which finds the channel drained also sees the counts of channels that the same thread filled before.
     quiet: AtomicBool,
-    /// By [`Side`].
-    readiness: [Readiness; 2],
+    /// By [`ChannelSide`].
+    readiness: [ReadyCount; 2],
     pub(super) capacity: usize,
     /// When the channel closes by itself.
     closes_at: Option<Instant>,
 }
 
-struct State<T> {
+struct ChannelState<T> {
     buffer: Ring<T>,
     /// How many places in the buffer are promised.
     promised: usize,
@@ -65,48 +60,39 @@ struct State<T> {
     closed: bool,
     /// Whether [`Channel::readiness`] is kept up to date.
     counts_readiness: bool,
-    lines: Lines,
+    queues: WaiterQueues<T>,
     clock: Option<Box<Clock<T>>>,
-}
-
-/// What a receiver finds.
-pub(super) enum Taken<T> {
-    Message(T),
-    /// A select will send. The receiver must join [`Line::Matched`] with this before it unlocks.
-    Promised(Promise),
-    Empty,
-    Closed,
 }
 
 impl<T> Channel<T> {
     pub(super) fn new(buffer: Ring<T>, capacity: usize, closes_at: Option<Instant>) -> Self {
-        let state = State {
+        let state = ChannelState {
             buffer,
             promised: 0,
             promise_is_late: false,
             closed: false,
             counts_readiness: false,
-            lines: Lines::new(),
+            queues: WaiterQueues::new(),
             clock: None,
         };
-        let (quiet, readiness) = (AtomicBool::new(true), [Readiness::new(), Readiness::new()]);
+        let (quiet, readiness) = (AtomicBool::new(true), [ReadyCount::new(), ReadyCount::new()]);
         Self { state: ShortLock::new(state), quiet, readiness, capacity, closes_at }
     }
 
     #[inline]
-    pub(super) fn readiness(&self, side: Side) -> &Readiness {
+    pub(super) fn readiness(&self, side: ChannelSide) -> &ReadyCount {
         &self.readiness[side as usize]
     }
 
     #[inline]
-    pub(super) fn lock(&self) -> Guard<'_, T> {
-        Guard { state: self.state.lock(), wakeups: Wakeups::new(), channel: self }
+    pub(super) fn lock(&self) -> ChannelGuard<'_, T> {
+        ChannelGuard { state: self.state.lock(), wakeups: DeferredWakeups::new(), channel: self }
     }
 
     /// True only if a receiver would find the channel empty and open.
     #[inline]
     pub(super) fn is_quiet(&self) -> bool {
-        self.state.is_free() && self.quiet.load(Ordering::Relaxed) && !self.has_expired()
+        self.state.is_free() && self.quiet.load(Ordering::Acquire) && !self.has_expired()
     }
 
     #[inline]
@@ -116,50 +102,39 @@ impl<T> Channel<T> {
 }
 
 /// A locked channel. Dropping it unlocks, and then wakes those whom it served.
-pub(super) struct Guard<'a, T> {
+pub(super) struct ChannelGuard<'a, T> {
     // Fields are dropped in this order.
-    state: Locked<'a, State<T>>,
-    wakeups: Wakeups<Wakeup>,
+    state: ShortLockGuard<'a, ChannelState<T>>,
+    wakeups: DeferredWakeups<ChannelWakeup>,
     channel: &'a Channel<T>,
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T> Drop for ChannelGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let state = &*self.state;
         let quiet = state.buffer.len() | state.promised == 0
-            && state.lines.is_empty(Line::Senders)
+            && state.queues.is_empty(QueueKind::Senders)
             && !state.closed
             && state.clock.is_none();
-        self.channel.quiet.store(quiet, Ordering::Relaxed);
+        self.channel.quiet.store(quiet, Ordering::Release);
         if state.counts_readiness {
             self.count_readiness();
         }
-        if !state.lines.is_empty(Line::Watchers) {
+        if !state.queues.is_empty(QueueKind::Watchers) {
             self.tell_watchers();
         }
     }
 }
 
-/// A waiter's slot, if it has one.
-///
-/// # Safety
-/// `node` came from a line of a `Channel<T>` that is still locked, and the result is not used once the
-/// waiter is woken.
-#[inline]
-unsafe fn slot<'a, T>(node: WaiterPtr) -> Option<&'a mut Option<T>> {
-    // SAFETY: the slot is ours (invariant 6), and of this type (invariant 7).
-    unsafe { node.as_ref().value.slot.cast::<Option<T>>().as_mut() }
-}
-
-impl<'a, T> Guard<'a, T> {
+impl<'a, T> ChannelGuard<'a, T> {
     pub(super) fn channel(&self) -> &'a Channel<T> {
         self.channel
     }
 
     #[inline]
-    pub(super) fn lines(&mut self) -> &mut Lines {
-        &mut self.state.lines
+    pub(super) fn queues(&mut self) -> &mut WaiterQueues<T> {
+        &mut self.state.queues
     }
 
     /// Sends, if that needs no waiting.
@@ -186,12 +161,9 @@ impl<'a, T> Guard<'a, T> {
             self.admit_senders();
             return Taken::Message(message);
         }
-        while let Some(sender) = self.state.lines.pop(Line::Senders) {
-            // SAFETY: it has just left its line.
-            match unsafe { self.accept(sender, Lines::new_pairing) } {
-                Taken::Empty => {}
-                taken => return taken,
-            }
+        match self.state.queues.accept(WaiterQueues::new_pairing, &mut self.wakeups) {
+            Taken::Empty => {}
+            taken => return taken,
         }
         if self.state.clock.is_some() || self.channel.closes_at.is_some() {
             return self.take_from_clock();
@@ -225,21 +197,7 @@ impl<'a, T> Guard<'a, T> {
             self.state.promised += 1;
             return Some(Promise::ROOM);
         }
-        loop {
-            let receiver = self.state.lines.pop(Line::Receivers)?;
-            // SAFETY: it has just left its line, and once matched it cannot go without the lock.
-            unsafe {
-                if wake(receiver, Outcome::Matched, &mut self.wakeups) {
-                    let (waiter, pairing) = (&receiver.as_ref().value, self.state.lines.new_pairing());
-                    waiter.promise.set(pairing);
-                    if let Notify::Parked(_) = waiter.notify.get() {
-                        waiter.notify.set(Notify::Nobody);
-                    }
-                    self.state.lines.join(Line::Matched, receiver);
-                    return Some(pairing);
-                }
-            }
-        }
+        self.state.queues.match_receiver(&mut self.wakeups)
     }
 
     /// Completes a select's send. Gives the message back if the channel has closed meanwhile.
@@ -247,9 +205,8 @@ impl<'a, T> Guard<'a, T> {
     pub(super) fn fulfil(&mut self, promise: Promise, mut message: T) -> Result<(), T> {
         if promise == Promise::ROOM {
             self.end_promise();
-        } else if let Some(receiver) = self.pop_matched(promise) {
-            // SAFETY: it has just left its line.
-            match unsafe { self.deliver(receiver, message) } {
+        } else {
+            match self.state.queues.hand_to_matched(promise, message, &mut self.wakeups) {
                 Ok(()) => return Ok(()),
                 Err(unwanted) => message = unwanted,
             }
@@ -269,9 +226,8 @@ impl<'a, T> Guard<'a, T> {
         if promise == Promise::ROOM {
             self.end_promise();
             self.admit_senders();
-        } else if let Some(receiver) = self.pop_matched(promise) {
-            // SAFETY: it has just left its line.
-            unsafe { wake(receiver, Outcome::Retry, &mut self.wakeups) };
+        } else {
+            self.state.queues.retry_matched(promise, &mut self.wakeups);
         }
     }
 
@@ -284,16 +240,16 @@ impl<'a, T> Guard<'a, T> {
     /// More time for a receiver that has found the channel empty and whose `limit` has passed, if a select has room
     /// for a message that would be this receiver's.
     #[inline]
-    pub(super) fn extend(&mut self, limit: Limit) -> Option<Limit> {
+    pub(super) fn extend(&mut self, limit: WaitLimit) -> Option<WaitLimit> {
         if self.state.promised == 0 {
             return None;
         }
-        self.state.promise_is_late |= matches!(limit, Limit::Extended(_));
+        self.state.promise_is_late |= matches!(limit, WaitLimit::Extended(_));
         // The select may be bound to the thread that the caller holds.
         let in_vain = self.state.promise_is_late
-            || self.state.lines.has_peer(Line::Receivers, None)
+            || self.state.queues.has_peer(QueueKind::Receivers, None)
             || parking::holds_thread();
-        parking::deadline_after(VALUE_WAIT).filter(|_| !in_vain).map(Limit::Extended)
+        parking::deadline_after(VALUE_WAIT).filter(|_| !in_vain).map(WaitLimit::Extended)
     }
 
     /// Has [`Channel::readiness`] kept up to date from this round on.
@@ -303,25 +259,25 @@ impl<'a, T> Guard<'a, T> {
 
     #[inline(never)]
     fn count_readiness(&self) {
-        let State { buffer, promised, closed, lines, .. } = &*self.state;
-        let can_recv = *closed || buffer.len() > 0 || !lines.is_empty(Line::Senders);
-        let can_send = *closed || self.has_room() || !lines.is_empty(Line::Receivers);
-        self.channel.readiness(Side::Recv).update(can_recv, *promised > 0);
-        self.channel.readiness(Side::Send).update(can_send, false);
+        let ChannelState { buffer, promised, closed, queues, .. } = &*self.state;
+        let can_recv = *closed || buffer.len() > 0 || !queues.is_empty(QueueKind::Senders);
+        let can_send = *closed || self.has_room() || !queues.is_empty(QueueKind::Receivers);
+        self.channel.readiness(ChannelSide::Recv).update(can_recv, *promised > 0);
+        self.channel.readiness(ChannelSide::Send).update(can_send, false);
     }
 
     /// A tick has been taken or withdrawn. It became due with no round of the lock that could have counted that.
     fn count_tick(&self) {
         if self.state.counts_readiness {
-            self.channel.readiness(Side::Recv).advance();
+            self.channel.readiness(ChannelSide::Recv).advance();
         }
     }
 
     /// Whether `side` could go ahead. If not, peers whose wait is over are removed, which counts as a change.
-    pub(super) fn check(&mut self, side: Side) -> bool {
+    pub(super) fn check(&mut self, side: ChannelSide) -> bool {
         let is_ready = self.is_ready(side, None);
         if !is_ready {
-            self.retry_all(if side == Side::Send { Line::Receivers } else { Line::Senders });
+            self.retry_all(if side == ChannelSide::Send { QueueKind::Receivers } else { QueueKind::Senders });
         }
         is_ready
     }
@@ -329,9 +285,9 @@ impl<'a, T> Guard<'a, T> {
     /// Refuses all further sends, promised ones included.
     pub(super) fn close(&mut self) {
         self.state.closed = true;
-        self.retry_all(Line::Senders);
-        self.retry_all(Line::Receivers);
-        self.retry_all(Line::Matched);
+        self.retry_all(QueueKind::Senders);
+        self.retry_all(QueueKind::Receivers);
+        self.retry_all(QueueKind::Matched);
     }
 
     /// Removes the first buffered message, for the caller to drop after unlocking.
@@ -341,13 +297,15 @@ impl<'a, T> Guard<'a, T> {
 
     /// Whether `side` could go ahead without waiting. Waiters with the ticket `own` are no peers.
     #[inline]
-    pub(super) fn is_ready(&self, side: Side, own: Option<Ticket>) -> bool {
+    pub(super) fn is_ready(&self, side: ChannelSide, own: Option<Ticket>) -> bool {
         let state = &*self.state;
         state.closed
             || match side {
-                Side::Send => self.has_room() || state.lines.has_peer(Line::Receivers, own),
-                Side::Recv => {
-                    self.len() > 0 || state.lines.has_peer(Line::Senders, own) || self.channel.has_expired()
+                ChannelSide::Send => self.has_room() || state.queues.has_peer(QueueKind::Receivers, own),
+                ChannelSide::Recv => {
+                    self.len() > 0
+                        || state.queues.has_peer(QueueKind::Senders, own)
+                        || self.channel.has_expired()
                 }
             }
     }
@@ -368,108 +326,43 @@ impl<'a, T> Guard<'a, T> {
         self.state.buffer.len() + self.state.promised < self.channel.capacity
     }
 
-    /// Gives `message` to the first receiver that is still waiting.
     #[inline]
-    fn hand_over(&mut self, mut message: T) -> Result<(), T> {
-        while let Some(receiver) = self.state.lines.pop(Line::Receivers) {
-            // SAFETY: it has just left its line.
-            match unsafe { self.deliver(receiver, message) } {
-                Ok(()) => return Ok(()),
-                Err(unwanted) => message = unwanted,
-            }
-        }
-        Err(message)
+    fn hand_over(&mut self, message: T) -> Result<(), T> {
+        self.state.queues.hand_over(message, &mut self.wakeups)
     }
 
     /// Fills whatever room there is from the waiting senders.
     #[inline]
     fn admit_senders(&mut self) {
-        while !self.state.lines.is_empty(Line::Senders) && self.has_room() {
+        while !self.state.queues.is_empty(QueueKind::Senders) && self.has_room() {
             self.admit_first_sender();
         }
     }
 
     #[inline(never)]
     fn admit_first_sender(&mut self) {
-        let Some(sender) = self.state.lines.pop(Line::Senders) else { return };
-        // SAFETY: it has just left its line.
-        match unsafe { self.accept(sender, |_| Promise::ROOM) } {
+        match self.state.queues.accept(|_| Promise::ROOM, &mut self.wakeups) {
             Taken::Message(message) => self.state.buffer.push_back(message),
             Taken::Promised(_) => self.state.promised += 1,
             Taken::Empty | Taken::Closed => {}
         }
     }
 
-    /// Wakes `receiver` with `message`, or gives that back if its wait is over.
-    ///
-    /// # Safety
-    /// `receiver` has left a line of this channel's receivers during this round of the lock.
-    #[inline]
-    unsafe fn deliver(&mut self, receiver: WaiterPtr, message: T) -> Result<(), T> {
-        // SAFETY: a receiver has a slot (invariant 7). It is ours unless `wake` succeeds (invariant 6).
-        unsafe {
-            let slot = receiver.as_ref().value.slot.cast::<Option<T>>();
-            slot.write(Some(message));
-            if wake(receiver, Outcome::Done, &mut self.wakeups) {
-                return Ok(());
-            }
-            (*slot).take().map_or(Ok(()), Err)
-        }
-    }
-
-    /// Wakes `sender`, taking its message or giving it a promise. `Empty` if its wait is over.
-    ///
-    /// # Safety
-    /// `sender` has left this channel's line of senders during this round of the lock.
-    #[inline]
-    unsafe fn accept(&mut self, sender: WaiterPtr, promise: impl FnOnce(&mut Lines) -> Promise) -> Taken<T> {
-        // SAFETY: the waiter and its slot are ours unless `wake` succeeds (invariant 6).
-        unsafe {
-            let taken = slot::<T>(sender).and_then(Option::take).map_or_else(
-                || {
-                    let promise = promise(&mut self.state.lines);
-                    sender.as_ref().value.promise.set(promise);
-                    Taken::Promised(promise)
-                },
-                Taken::Message,
-            );
-            if wake(sender, Outcome::Done, &mut self.wakeups) {
-                return taken;
-            }
-            if let (Taken::Message(message), Some(slot)) = (taken, slot(sender)) {
-                *slot = Some(message);
-            }
-            Taken::Empty
-        }
-    }
-
-    fn pop_matched(&mut self, pairing: Promise) -> Option<WaiterPtr> {
-        self.state.lines.pop_if(Line::Matched, |receiver| receiver.promise.get() == pairing)
-    }
-
-    fn retry_all(&mut self, line: Line) {
-        while let Some(waiter) = self.state.lines.pop(line) {
-            // SAFETY: it has just left its line.
-            unsafe { wake(waiter, Outcome::Retry, &mut self.wakeups) };
-        }
+    fn retry_all(&mut self, queue: QueueKind) {
+        self.state.queues.retry_all(queue, &mut self.wakeups);
     }
 
     #[cold]
     fn tell_watchers(&mut self) {
-        for side in [Side::Send, Side::Recv] {
+        for side in [ChannelSide::Send, ChannelSide::Recv] {
             if self.is_ready(side, None) {
-                while let Some(watcher) =
-                    self.state.lines.pop_if(Line::Watchers, |watcher| watcher.side == side)
-                {
-                    // SAFETY: it has just left its line.
-                    unsafe { wake(watcher, Outcome::Done, &mut self.wakeups) };
-                }
+                self.state.queues.tell_watchers(side, &mut self.wakeups);
             }
         }
     }
 }
 
-impl Guard<'_, Instant> {
+impl ChannelGuard<'_, Instant> {
     /// Replaces the schedule, and with it any tick not yet received.
     pub(super) fn set_clock(&mut self, clock: Clock<Instant>) {
         match &mut self.state.clock {
@@ -478,7 +371,7 @@ impl Guard<'_, Instant> {
         }
         while self.discard().is_some() {}
         self.count_tick();
-        self.retry_all(Line::Receivers);
-        self.retry_all(Line::Watchers);
+        self.retry_all(QueueKind::Receivers);
+        self.retry_all(QueueKind::Watchers);
     }
 }

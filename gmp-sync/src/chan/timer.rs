@@ -161,22 +161,22 @@ impl Ticker {
 }
 
 /// Disconnects the receiver made with it. Dropping it does not.
-pub(crate) struct Gate(SendHandle<()>);
+pub(crate) struct Closer(SendHandle<()>);
 
-impl std::panic::UnwindSafe for Gate {}
-impl std::panic::RefUnwindSafe for Gate {}
+impl std::panic::UnwindSafe for Closer {}
+impl std::panic::RefUnwindSafe for Closer {}
 
-impl Gate {
+impl Closer {
     pub(crate) fn close(&self) {
         self.0.lock().close();
     }
 }
 
-/// A receiver that gives no message, and disconnects when the gate is closed or at `deadline`. It and its
-/// clones keep `owner` alive, which may therefore hold the gate.
-pub(crate) fn gate(deadline: Option<Instant>, owner: impl Send + 'static) -> (Gate, Receiver<()>) {
+/// A receiver that gives no message, and disconnects through the [`Closer`] or at `deadline`. It and its
+/// clones keep `owner` alive, which may therefore hold the closer.
+pub(crate) fn close_signal(deadline: Option<Instant>, owner: impl Send + 'static) -> (Closer, Receiver<()>) {
     let hook = Some(Box::new(|| drop(owner)) as Box<_>);
     let options = Options { closes_at: deadline, outlasts_senders: true, discards: false, hook };
     let (sending, receiving) = handle::pair(0, options);
-    (Gate(sending), Receiver { channel: Some(receiving) })
+    (Closer(sending), Receiver { channel: Some(receiving) })
 }

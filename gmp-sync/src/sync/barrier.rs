@@ -1,6 +1,6 @@
 //! [`Barrier`].
 
-use crate::wait_queue::{End, WaitQueue};
+use crate::wait_queue::{QueueEnd, WaitQueue};
 use gmp_core::parking::yield_point;
 use std::fmt;
 
@@ -37,7 +37,7 @@ impl Barrier {
             *arrived = 0;
             arrived.wake_all(0);
         } else {
-            arrived.wait(End::Back, (), &"Barrier::wait", None);
+            arrived.wait(QueueEnd::Back, (), &"Barrier::wait", None);
         }
         BarrierWaitResult { is_leader }
     }

@@ -3,7 +3,7 @@
 //! A waiter joins the queue before it unlocks the mutex, so a notifier that has held the mutex since finds it.
 
 use super::MutexGuard;
-use crate::wait_queue::{End, WaitQueue, Waited};
+use crate::wait_queue::{QueueEnd, WaitQueue, Waited};
 use gmp_core::parking::{UndoHook, deadline_after};
 use std::fmt;
 use std::sync::{LockResult, PoisonError};
@@ -131,7 +131,7 @@ impl Condvar {
                     self.notify_one();
                 }
             });
-            let waited = self.queue.lock().wait_with(End::Back, (), |wait| {
+            let waited = self.queue.lock().wait_with(QueueEnd::Back, (), |wait| {
                 drop(guard);
                 wait.park_or(&pass_on, &"Condvar::wait", deadline)
             });

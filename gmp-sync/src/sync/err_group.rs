@@ -26,11 +26,11 @@ use std::sync::Arc;
 /// assert_eq!(group.wait(), Err("disk full"));
 /// ```
 pub struct ErrGroup<E> {
-    shared: Arc<Shared<E>>,
+    shared: Arc<GroupState<E>>,
     limit: Option<Arc<Semaphore>>,
 }
 
-struct Shared<E> {
+struct GroupState<E> {
     members: WaitGroup,
     context: Context,
     cancel: Cancel,
@@ -57,7 +57,7 @@ impl<E> ErrGroup<E> {
     pub fn with_context(parent: &Context) -> (ErrGroup<E>, Context) {
         let (context, cancel) = parent.with_cancel();
         let failures = Mutex::new(Failures { error: None, panic: None, never_ran: false });
-        let shared = Shared { members: WaitGroup::new(), context: context.clone(), cancel, failures };
+        let shared = GroupState { members: WaitGroup::new(), context: context.clone(), cancel, failures };
         (ErrGroup { shared: Arc::new(shared), limit: None }, context)
     }
 
@@ -126,7 +126,7 @@ impl<E> ErrGroup<E> {
         F: FnOnce() -> Result<(), E>,
     {
         self.shared.members.add(1);
-        let member = Member { shared: self.shared.clone(), place, ran: false };
+        let member = GroupMember { shared: self.shared.clone(), place, ran: false };
         let unstarted = Unstarted { task, member };
         move || unstarted.run()
     }
@@ -142,7 +142,7 @@ pub(super) fn places(limit: usize) -> Arc<Semaphore> {
 /// If its goroutine never starts, the fields are dropped in this order.
 struct Unstarted<F, E> {
     task: F,
-    member: Member<E>,
+    member: GroupMember<E>,
 }
 
 impl<F: FnOnce() -> Result<(), E>, E> Unstarted<F, E> {
@@ -177,7 +177,7 @@ impl<E: Send + 'static> ErrGroup<E> {
     }
 }
 
-impl<E> Shared<E> {
+impl<E> GroupState<E> {
     fn failures(&self) -> MutexGuard<'_, Failures<E>> {
         shim::lock(&self.failures)
     }
@@ -194,13 +194,13 @@ impl<E> Shared<E> {
 }
 
 /// One member's part in the count and the limit, given up however the member ends.
-struct Member<E> {
-    shared: Arc<Shared<E>>,
+struct GroupMember<E> {
+    shared: Arc<GroupState<E>>,
     place: Option<OwnedPermit>,
     ran: bool,
 }
 
-impl<E> Member<E> {
+impl<E> GroupMember<E> {
     fn run(mut self, task: impl FnOnce() -> Result<(), E>) {
         self.ran = true;
         match panic::catch_unwind(AssertUnwindSafe(task)) {
@@ -215,7 +215,7 @@ impl<E> Member<E> {
     }
 }
 
-impl<E> Drop for Member<E> {
+impl<E> Drop for GroupMember<E> {
     fn drop(&mut self) {
         if !self.ran {
             self.shared.failures().never_ran = true;

@@ -2,27 +2,26 @@
 //!
 //! Invariants:
 //!
-//! 1. An [`Exclusive`] exists only while its creator holds `raw` exclusively, and a [`Shared`] only while its
+//! 1. An [`ExclusiveAccess`] exists only while its creator holds `raw` exclusively, and a [`ReadAccess`] only while its
 //!    creator holds a share of it.
 //! 2. `data` is reached only through a guard or an exclusive borrow of the cell.
 
-use super::holders::ReaderId;
-use super::poison::{Entry, Poison};
-use super::raw_lock::{Access, RawLock};
+use super::poison::{PanicState, Poison};
+use super::raw_lock::{LockMode, RawLock};
+use super::reader_id::ReaderId;
+use crate::tuning::NAMED_READERS;
 use gmp_core::parking::{caller_id, yield_point_with_id};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
-
-/// How many of an `RwLock`'s readers a dump can name.
-const NAMED_READERS: usize = 4;
 
 pub(super) type MutexCell<T> = LockCell<0, T>;
 pub(super) type RwLockCell<T> = LockCell<NAMED_READERS, T>;
-pub(super) type MutexAccess<'a, T> = Exclusive<'a, 0, T>;
-pub(super) type WriteAccess<'a, T> = Exclusive<'a, NAMED_READERS, T>;
+pub(super) type MutexAccess<'a, T> = ExclusiveAccess<'a, 0, T>;
+pub(super) type WriteAccess<'a, T> = ExclusiveAccess<'a, NAMED_READERS, T>;
 
 // In this order, so that a mutex's small value shares a cache line with the lock's state.
 #[repr(C)]
@@ -33,10 +32,14 @@ pub(super) struct LockCell<const READERS: usize, T: ?Sized> {
     data: UnsafeCell<T>,
 }
 
-// SAFETY: it has no `Shared`, so by invariants 1 and 2 sharing it lends the value to one thread at a time.
+// SAFETY: it has no `ReadAccess`, so by invariants 1 and 2 sharing it lends the value to one thread at a time.
 unsafe impl<T: ?Sized + Send> Sync for MutexCell<T> {}
 // SAFETY: by invariants 1 and 2, sharing it lends `&mut T` to one thread or `&T` to many.
 unsafe impl<T: ?Sized + Send + Sync> Sync for RwLockCell<T> {}
+
+// Poisoning reports what a panic may have broken.
+impl<const READERS: usize, T: ?Sized> UnwindSafe for LockCell<READERS, T> {}
+impl<const READERS: usize, T: ?Sized> RefUnwindSafe for LockCell<READERS, T> {}
 
 impl<const READERS: usize, T> LockCell<READERS, T> {
     pub(super) const fn new(value: T) -> Self {
@@ -56,77 +59,81 @@ impl<const READERS: usize, T: ?Sized> LockCell<READERS, T> {
 
     /// `reason` shows in dumps.
     #[inline]
-    pub(super) fn lock(&self, entry: Entry, reason: &'static &'static str) -> Exclusive<'_, READERS, T> {
+    pub(super) fn lock(
+        &self,
+        panic_state: PanicState,
+        reason: &'static &'static str,
+    ) -> ExclusiveAccess<'_, READERS, T> {
         let id = yield_point_with_id();
-        self.raw.lock(Access::exclusive(id), reason, &self.readers);
-        self.exclusive(id, entry)
+        self.raw.lock(LockMode::exclusive(id), reason, &self.readers);
+        self.exclusive(id, panic_state)
     }
 
     /// Never switches.
     #[inline]
-    pub(super) fn try_lock(&self) -> Option<Exclusive<'_, READERS, T>> {
+    pub(super) fn try_lock(&self) -> Option<ExclusiveAccess<'_, READERS, T>> {
         let id = caller_id();
-        self.raw.try_lock(Access::exclusive(id)).then(|| self.exclusive(id, Entry::now()))
+        self.raw.try_lock(LockMode::exclusive(id)).then(|| self.exclusive(id, PanicState::now()))
     }
 
     /// The caller has just taken `raw` exclusively.
     #[inline]
-    fn exclusive(&self, id: u64, entry: Entry) -> Exclusive<'_, READERS, T> {
-        Exclusive { cell: self, id, entry, not_send: PhantomData }
+    fn exclusive(&self, id: u64, panic_state: PanicState) -> ExclusiveAccess<'_, READERS, T> {
+        ExclusiveAccess { cell: self, id, panic_state, not_send: PhantomData }
     }
 }
 
 impl<T: ?Sized> RwLockCell<T> {
     #[inline]
-    pub(super) fn lock_shared(&self, reason: &'static &'static str) -> Shared<'_, T> {
+    pub(super) fn lock_shared(&self, reason: &'static &'static str) -> ReadAccess<'_, T> {
         let id = yield_point_with_id();
-        self.raw.lock(Access::SHARED, reason, &self.readers);
+        self.raw.lock(LockMode::SHARED, reason, &self.readers);
         self.shared(id)
     }
 
     /// Never switches.
     #[inline]
-    pub(super) fn try_lock_shared(&self) -> Option<Shared<'_, T>> {
-        self.raw.try_lock(Access::SHARED).then(|| self.shared(caller_id()))
+    pub(super) fn try_lock_shared(&self) -> Option<ReadAccess<'_, T>> {
+        self.raw.try_lock(LockMode::SHARED).then(|| self.shared(caller_id()))
     }
 
     /// The caller has just taken a share of `raw`.
     #[inline]
-    fn shared(&self, id: u64) -> Shared<'_, T> {
+    fn shared(&self, id: u64) -> ReadAccess<'_, T> {
         let data = NonNull::new(self.data.get()).expect("a field's address is not null");
-        Shared { raw: &self.raw, holder: ReaderId::record(&self.readers, id), data, borrow: PhantomData }
+        ReadAccess { raw: &self.raw, holder: ReaderId::record(&self.readers, id), data, borrow: PhantomData }
     }
 }
 
-pub(super) struct Exclusive<'a, const READERS: usize, T: ?Sized> {
+pub(super) struct ExclusiveAccess<'a, const READERS: usize, T: ?Sized> {
     cell: &'a LockCell<READERS, T>,
     /// The holder's, which is part of the lock's state.
     id: u64,
-    entry: Entry,
+    panic_state: PanicState,
     not_send: PhantomData<*const ()>,
 }
 
 // SAFETY: a shared guard gives out only `&T` (invariant 2).
-unsafe impl<const READERS: usize, T: ?Sized + Sync> Sync for Exclusive<'_, READERS, T> {}
+unsafe impl<const READERS: usize, T: ?Sized + Sync> Sync for ExclusiveAccess<'_, READERS, T> {}
 
-impl<'a, const READERS: usize, T: ?Sized> Exclusive<'a, READERS, T> {
+impl<'a, const READERS: usize, T: ?Sized> ExclusiveAccess<'a, READERS, T> {
     /// What it takes to lock again after this guard is dropped.
-    pub(super) fn origin(&self) -> (&'a LockCell<READERS, T>, Entry) {
-        (self.cell, self.entry)
+    pub(super) fn origin(&self) -> (&'a LockCell<READERS, T>, PanicState) {
+        (self.cell, self.panic_state)
     }
 }
 
 impl<'a, T: ?Sized> WriteAccess<'a, T> {
-    pub(super) fn downgrade(self) -> Shared<'a, T> {
+    pub(super) fn downgrade(self) -> ReadAccess<'a, T> {
         let (cell, id) = (self.cell, self.id);
-        cell.poison.leave(self.entry);
+        cell.poison.leave(self.panic_state);
         mem::forget(self);
-        cell.raw.downgrade(Access::exclusive(id));
+        cell.raw.downgrade(LockMode::exclusive(id));
         cell.shared(id)
     }
 }
 
-impl<const READERS: usize, T: ?Sized> Deref for Exclusive<'_, READERS, T> {
+impl<const READERS: usize, T: ?Sized> Deref for ExclusiveAccess<'_, READERS, T> {
     type Target = T;
 
     #[inline]
@@ -136,7 +143,7 @@ impl<const READERS: usize, T: ?Sized> Deref for Exclusive<'_, READERS, T> {
     }
 }
 
-impl<const READERS: usize, T: ?Sized> DerefMut for Exclusive<'_, READERS, T> {
+impl<const READERS: usize, T: ?Sized> DerefMut for ExclusiveAccess<'_, READERS, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: invariants 1 and 2, and the only guard is borrowed exclusively.
@@ -144,15 +151,15 @@ impl<const READERS: usize, T: ?Sized> DerefMut for Exclusive<'_, READERS, T> {
     }
 }
 
-impl<const READERS: usize, T: ?Sized> Drop for Exclusive<'_, READERS, T> {
+impl<const READERS: usize, T: ?Sized> Drop for ExclusiveAccess<'_, READERS, T> {
     #[inline]
     fn drop(&mut self) {
-        self.cell.poison.leave(self.entry);
-        self.cell.raw.unlock_exclusive(Access::exclusive(self.id));
+        self.cell.poison.leave(self.panic_state);
+        self.cell.raw.unlock_exclusive(LockMode::exclusive(self.id));
     }
 }
 
-pub(super) struct Shared<'a, T: ?Sized> {
+pub(super) struct ReadAccess<'a, T: ?Sized> {
     raw: &'a RawLock,
     holder: Option<&'a ReaderId>,
     /// A pointer, not a reference to the cell, to be covariant; not `&T`, which would claim to be valid after the unlock.
@@ -161,9 +168,9 @@ pub(super) struct Shared<'a, T: ?Sized> {
 }
 
 // SAFETY: the guard gives out only `&T` (invariant 2).
-unsafe impl<T: ?Sized + Sync> Sync for Shared<'_, T> {}
+unsafe impl<T: ?Sized + Sync> Sync for ReadAccess<'_, T> {}
 
-impl<T: ?Sized> Deref for Shared<'_, T> {
+impl<T: ?Sized> Deref for ReadAccess<'_, T> {
     type Target = T;
 
     #[inline]
@@ -173,7 +180,7 @@ impl<T: ?Sized> Deref for Shared<'_, T> {
     }
 }
 
-impl<T: ?Sized> Drop for Shared<'_, T> {
+impl<T: ?Sized> Drop for ReadAccess<'_, T> {
     #[inline]
     fn drop(&mut self) {
         self.holder.inspect(|holder| holder.clear());

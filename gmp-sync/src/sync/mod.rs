@@ -20,8 +20,8 @@ mod barrier;
 mod condvar;
 mod context;
 mod err_group;
-mod holders;
 mod lazy_lock;
+#[expect(unsafe_code)]
 mod lock_cell;
 pub mod mpsc;
 mod mutex;
@@ -29,7 +29,9 @@ mod once;
 mod once_lock;
 mod poison;
 mod raw_lock;
+mod reader_id;
 mod rwlock;
+#[expect(unsafe_code)]
 mod scoped_err_group;
 mod semaphore;
 mod wait_group;

@@ -1,11 +1,10 @@
 //! [`Mutex`] and its guard.
 
 use super::lock_cell::{MutexAccess, MutexCell};
-use super::poison::Entry;
+use super::poison::PanicState;
 use gmp_core::parking::yield_point;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 /// A lock that gives one goroutine or thread at a time access to a value, as [`std::sync::Mutex`] does.
@@ -29,10 +28,6 @@ use std::sync::{LockResult, TryLockError, TryLockResult};
 /// ```
 pub struct Mutex<T: ?Sized>(MutexCell<T>);
 
-// Poisoning reports what a panic may have broken.
-impl<T: ?Sized> UnwindSafe for Mutex<T> {}
-impl<T: ?Sized> RefUnwindSafe for Mutex<T> {}
-
 impl<T> Mutex<T> {
     /// An unlocked mutex around `value`.
     pub const fn new(value: T) -> Mutex<T> {
@@ -44,7 +39,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Waits for the lock. If it is poisoned, the error holds the guard.
     #[inline]
     pub fn lock(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.0.poison.wrap(MutexGuard(self.0.lock(Entry::now(), &"Mutex::lock")))
+        self.0.poison.wrap(MutexGuard(self.0.lock(PanicState::now(), &"Mutex::lock")))
     }
 
     /// Takes the lock if it is free. If it is not, other goroutines may run before this returns.
@@ -127,9 +122,9 @@ pub struct MutexGuard<'a, T: ?Sized + 'a>(MutexAccess<'a, T>);
 impl<'a, T: ?Sized> MutexGuard<'a, T> {
     /// Gives this guard to `wait`, which must drop it, and then locks the mutex again.
     pub(super) fn relock_after<R>(self, wait: impl FnOnce(Self) -> R) -> LockResult<(Self, R)> {
-        let (cell, entry) = self.0.origin();
+        let (cell, panic_state) = self.0.origin();
         let result = wait(self);
-        cell.poison.wrap((MutexGuard(cell.lock(entry, &"Mutex::lock")), result))
+        cell.poison.wrap((MutexGuard(cell.lock(panic_state, &"Mutex::lock")), result))
     }
 }
 

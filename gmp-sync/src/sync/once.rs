@@ -2,7 +2,7 @@
 //!
 //! The phase changes under the queue's lock. When a run ends, either way, every waiter is woken to look again.
 
-use crate::wait_queue::{End, WaitQueue};
+use crate::wait_queue::{QueueEnd, WaitQueue};
 use gmp_core::parking::{LockState, Undo, UndoHook, yield_point};
 use std::fmt;
 use std::sync::atomic::AtomicBool;
@@ -23,13 +23,13 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 /// assert_eq!(runs, 1);
 /// ```
 pub struct Once {
-    /// Mirrors `Phase::Complete`, to be read without the lock.
+    /// Mirrors `OncePhase::Complete`, to be read without the lock.
     complete: AtomicBool,
-    queue: WaitQueue<Phase>,
+    queue: WaitQueue<OncePhase>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum OncePhase {
     Fresh,
     Running { goroutine: u64 },
     Poisoned,
@@ -53,7 +53,7 @@ impl Once {
     #[must_use]
     #[expect(clippy::new_without_default, reason = "as in std")]
     pub const fn new() -> Once {
-        Once { complete: AtomicBool::new(false), queue: WaitQueue::new(Phase::Fresh) }
+        Once { complete: AtomicBool::new(false), queue: WaitQueue::new(OncePhase::Fresh) }
     }
 
     /// Runs `init` if no initialiser has run. On return one has finished, and its writes are visible.
@@ -110,9 +110,9 @@ impl Once {
     #[track_caller]
     fn run(&self, on_poison: OnPoison, init: impl FnOnce(&OnceState)) {
         if let Some(state) = self.await_turn(on_poison, true) {
-            let mut run = Run { once: self, leaves: Phase::Poisoned };
+            let mut run = RunGuard { once: self, leaves: OncePhase::Poisoned };
             init(&state);
-            run.leaves = Phase::Complete;
+            run.leaves = OncePhase::Complete;
         }
     }
 
@@ -121,24 +121,24 @@ impl Once {
     #[track_caller]
     fn await_turn(&self, on_poison: OnPoison, can_run: bool) -> Option<OnceState> {
         yield_point();
-        let running_here = Phase::Running { goroutine: gmp_core::current().id() };
+        let running_here = OncePhase::Running { goroutine: gmp_core::current().id() };
         let hook = UndoHook::new(OnceWait(self));
         let misuse = loop {
             let mut phase = self.queue.lock();
             match *phase {
-                Phase::Complete => return None,
-                Phase::Poisoned if on_poison == OnPoison::Panic => {
+                OncePhase::Complete => return None,
+                OncePhase::Poisoned if on_poison == OnPoison::Panic => {
                     break "this Once is poisoned: its initialiser panicked earlier";
                 }
-                Phase::Fresh | Phase::Poisoned if can_run => {
-                    let poisoned = *phase == Phase::Poisoned;
+                OncePhase::Fresh | OncePhase::Poisoned if can_run => {
+                    let poisoned = *phase == OncePhase::Poisoned;
                     *phase = running_here;
                     return Some(OnceState { poisoned });
                 }
                 running if running == running_here => {
                     break "the initialiser of a Once, OnceLock or LazyLock waits for its own result";
                 }
-                _ => _ = phase.wait_with(End::Back, (), |wait| wait.park_or(&hook, &"Once", None)),
+                _ => _ = phase.wait_with(QueueEnd::Back, (), |wait| wait.park_or(&hook, &"Once", None)),
             }
         };
         panic!("{misuse}")
@@ -159,22 +159,22 @@ impl Undo for OnceWait<'_> {
     fn undo(&self, _: Option<u32>) {}
 
     fn lock(&self) -> Option<LockState> {
-        let Phase::Running { goroutine } = *self.0.queue.lock() else { return None };
+        let OncePhase::Running { goroutine } = *self.0.queue.lock() else { return None };
         Some(LockState { address: std::ptr::from_ref(self.0).addr(), holders: vec![goroutine], readers: 0 })
     }
 }
 
 /// Ends a run, also when the initialiser unwinds.
-struct Run<'a> {
+struct RunGuard<'a> {
     once: &'a Once,
-    leaves: Phase,
+    leaves: OncePhase,
 }
 
-impl Drop for Run<'_> {
+impl Drop for RunGuard<'_> {
     fn drop(&mut self) {
         let mut phase = self.once.queue.lock();
         *phase = self.leaves;
-        self.once.complete.store(self.leaves == Phase::Complete, Release);
+        self.once.complete.store(self.leaves == OncePhase::Complete, Release);
         phase.wake_all(0);
     }
 }

@@ -10,14 +10,14 @@ pub(super) struct Poison(AtomicBool);
 
 /// Whether a holder was unwinding already when it asked for the lock. Such a holder poisons nothing.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct PanicState {
     was_panicking: bool,
 }
 
-impl Entry {
+impl PanicState {
     #[inline]
-    pub(super) fn now() -> Entry {
-        Entry { was_panicking: cfg!(panic = "unwind") && is_panicking() }
+    pub(super) fn now() -> PanicState {
+        PanicState { was_panicking: cfg!(panic = "unwind") && is_panicking() }
     }
 }
 
@@ -37,8 +37,8 @@ impl Poison {
 
     /// Call before unlocking.
     #[inline]
-    pub(super) fn leave(&self, entry: Entry) {
-        if cfg!(panic = "unwind") && !entry.was_panicking && is_panicking() {
+    pub(super) fn leave(&self, panic_state: PanicState) {
+        if cfg!(panic = "unwind") && !panic_state.was_panicking && is_panicking() {
             self.0.store(true, Relaxed);
         }
     }

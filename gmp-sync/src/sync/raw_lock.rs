@@ -16,26 +16,31 @@
 //! stays set, each unlock wakes one more waiter, so the queue drains. A woken waiter that is abandoned passes its
 //! turn on, and an abandoned writer lets in the readers that it kept out.
 //!
-//! **Fairness.** A woken waiter that loses goes back to the *front*. If it has waited for [`PATIENCE`] it asks
+//! **Fairness.** A woken waiter that loses goes back to the *front*. If it has waited for [`STARVING_AFTER`] it asks
 //! for a hand-off, and the next unlock passes the lock straight to it. Only a loser may ask, so a long queue of
 //! old waiters starts no convoy. `PARKED` also keeps new readers from joining those inside, so that the readers
 //! ahead of a writer run out.
 //!
-//! **Thread holders.** A goroutine that waits inside `blocking`, or while it unwinds, blocks its M. A waiter that
-//! is bound to that M cannot run meanwhile, and whether it is bound shows only when another M tries to run it. So a
-//! holder never depends on such a waiter of the same lock. An unlock that wakes an ordinary waiter also wakes a
-//! holder. And a hand-off is only an *offer* until its waiter runs: the state counts it as a hold, but a holder on
-//! that waiter's M takes it and unlocks. Whoever takes an offer out of the queue's state owns that hold. Any waiter
-//! that was woken for one of the same access may; one that finds none tries again. None of this reaches across
-//! locks: a holder is still stuck if its lock's owner waits for another lock, behind a waiter that is bound to the
-//! holder's M.
+//! **Hand-offs.** A hand-off is only an *offer* until its waiter runs. The state counts it as a hold, and the queue's
+//! state records it. Whoever takes the offer out of there owns that hold. Any waiter that was woken with
+//! `HANDED_OVER` for the same kind of access may take it, and one that finds none tries for the lock again.
+//!
+//! **Waiters that block their M.** A goroutine that waits inside `blocking`, or while it unwinds, cannot leave its
+//! thread. An ordinary waiter that is bound to the same M cannot run until that wait ends, and nobody can tell
+//! beforehand whether it is bound. If the lock's next turn went to that waiter alone, both would wait for ever. So:
+//!
+//! - An unlock that wakes an ordinary waiter also wakes one that blocks its M.
+//! - A waiter that blocks its M takes back an offer that was made to a goroutine of that M, and unlocks.
+//!
+//! This works within one lock only. A waiter that blocks its M is still stuck if the lock's owner waits for a second
+//! lock, and that one's next turn has gone to a goroutine that is bound to the blocked M.
 
-use super::holders::ReaderId;
-use crate::wait_queue::{End, Guard, WaitQueue, Waited};
+use super::reader_id::ReaderId;
+use crate::tuning::{EAGER_ROUNDS, IDLE_ROUNDS, STARVING_AFTER};
+use crate::wait_queue::{QueueEnd, QueueGuard, WaitQueue, Waited};
 use gmp_core::parking::{self, LockState, Undo, UndoHook};
 use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 use gmp_core::shim::{AtomicU64, spin_loop};
-use std::time::Duration;
 
 const WRITER: u64 = 1;
 const PARKED: u64 = 2;
@@ -46,21 +51,13 @@ const READER: u64 = 4;
 const TRY_AGAIN: u32 = 0;
 const HANDED_OVER: u32 = 1;
 
-/// How long a waiter lets others overtake it.
-const PATIENCE: Duration = Duration::from_millis(1);
-
-/// Rounds of spinning, each twice as long as the last. The first few pay even when other goroutines could run,
-/// since most locks are held for less time than parking takes. The rest are for a CPU with nothing else to do.
-const EAGER_ROUNDS: u32 = 4;
-const IDLE_ROUNDS: u32 = 7;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Access(
+pub(super) struct LockMode(
     /// What its holder adds to the state.
     u64,
 );
 
-impl Access {
+impl LockMode {
     pub(super) const SHARED: Self = Self(READER);
     /// For a hold that is only taken in order to pass it on.
     const ANONYMOUS: Self = Self(WRITER);
@@ -81,8 +78,8 @@ impl Access {
 }
 
 #[derive(Clone, Copy)]
-struct Waiter {
-    access: Access,
+struct LockWaiter {
+    access: LockMode,
     starving: bool,
     holds_thread: bool,
     /// Its M.
@@ -90,31 +87,31 @@ struct Waiter {
 }
 
 /// What the queue's lock guards besides the waiters.
-struct Ledger {
+struct QueueState {
     /// The waiter that has been handed the lock, and has yet to run.
-    offer: Option<Waiter>,
-    /// No fewer than the thread holders in the queue.
-    thread_holders: u32,
+    offer: Option<LockWaiter>,
+    /// No fewer than the waiters in the queue that block their M.
+    blocking_waiters: u32,
 }
 
-type Queue<'a> = Guard<'a, Ledger, Waiter>;
+type LockedQueue<'a> = QueueGuard<'a, QueueState, LockWaiter>;
 
 // The state comes last, to lie next to the value that follows the lock.
 #[repr(C)]
 pub(super) struct RawLock {
-    queue: WaitQueue<Ledger, Waiter>,
+    queue: WaitQueue<QueueState, LockWaiter>,
     state: AtomicU64,
 }
 
 impl RawLock {
     pub(super) const fn new() -> RawLock {
-        let queue = WaitQueue::new(Ledger { offer: None, thread_holders: 0 });
+        let queue = WaitQueue::new(QueueState { offer: None, blocking_waiters: 0 });
         RawLock { queue, state: AtomicU64::new(0) }
     }
 
     /// The caller has passed a yield point. `reason` and `readers` show in dumps.
     #[inline]
-    pub(super) fn lock(&self, access: Access, reason: &'static &'static str, readers: &[ReaderId]) {
+    pub(super) fn lock(&self, access: LockMode, reason: &'static &'static str, readers: &[ReaderId]) {
         // Guessing "free" saves a load, which would fetch a contended cache line twice.
         if let Err(seen) = self.state.compare_exchange(0, access.0, Acquire, Relaxed) {
             self.lock_busy(access, seen, reason, readers);
@@ -123,17 +120,17 @@ impl RawLock {
 
     /// Never switches.
     #[inline]
-    pub(super) fn try_lock(&self, access: Access) -> bool {
+    pub(super) fn try_lock(&self, access: LockMode) -> bool {
         self.enter(access, false, self.state.load(Relaxed)).is_ok()
     }
 
     /// The caller holds the lock with this `access`. Never switches.
-    fn unlock(&self, access: Access) {
+    fn unlock(&self, access: LockMode) {
         if access.is_shared() { self.unlock_shared() } else { self.unlock_exclusive(access) }
     }
 
     #[inline]
-    pub(super) fn unlock_exclusive(&self, access: Access) {
+    pub(super) fn unlock_exclusive(&self, access: LockMode) {
         if self.state.compare_exchange(access.0, 0, Release, Relaxed).is_err() {
             self.unlock_and_wake();
         }
@@ -141,14 +138,14 @@ impl RawLock {
 
     #[inline]
     pub(super) fn unlock_shared(&self) {
-        // The last reader takes the lock back in order to pass it on. If another takes it first, so will they.
-        if self.state.fetch_sub(READER, Release) == READER | PARKED && self.try_lock(Access::ANONYMOUS) {
+        // Waking needs an exclusive hold, so the last reader takes one. If another gets in first, their unlock wakes.
+        if self.state.fetch_sub(READER, Release) == READER | PARKED && self.try_lock(LockMode::ANONYMOUS) {
             self.unlock_and_wake();
         }
     }
 
     /// Turns the caller's exclusive hold into a shared one.
-    pub(super) fn downgrade(&self, access: Access) {
+    pub(super) fn downgrade(&self, access: LockMode) {
         if self.state.fetch_add(READER.wrapping_sub(access.0), Release) & PARKED != 0 {
             self.invite_readers(self.queue.lock());
         }
@@ -157,7 +154,7 @@ impl RawLock {
     /// Takes the lock if the state, last seen as `seen`, allows; else gives the state that forbids it.
     /// A reader that `has_turn` may join other readers although some wait.
     #[inline]
-    fn enter(&self, access: Access, has_turn: bool, mut seen: u64) -> Result<(), u64> {
+    fn enter(&self, access: LockMode, has_turn: bool, mut seen: u64) -> Result<(), u64> {
         loop {
             let joins = access.is_shared() && seen & WRITER == 0 && (has_turn || seen & PARKED == 0);
             if !joins && seen & !PARKED != 0 {
@@ -171,7 +168,7 @@ impl RawLock {
     }
 
     #[inline(never)]
-    fn lock_busy(&self, access: Access, seen: u64, reason: &'static &'static str, readers: &[ReaderId]) {
+    fn lock_busy(&self, access: LockMode, seen: u64, reason: &'static &'static str, readers: &[ReaderId]) {
         if !self.spin(access, false, seen) {
             self.wait_for(access, reason, readers);
         }
@@ -179,7 +176,7 @@ impl RawLock {
 
     /// Tries for the lock for a short while, and says whether that worked.
     #[inline]
-    fn spin(&self, access: Access, has_turn: bool, mut seen: u64) -> bool {
+    fn spin(&self, access: LockMode, has_turn: bool, mut seen: u64) -> bool {
         for round in 0..IDLE_ROUNDS {
             if self.enter(access, has_turn, seen).is_ok() {
                 return true;
@@ -194,20 +191,20 @@ impl RawLock {
     }
 
     #[cold]
-    fn wait_for(&self, access: Access, reason: &'static &'static str, readers: &[ReaderId]) {
+    fn wait_for(&self, access: LockMode, reason: &'static &'static str, readers: &[ReaderId]) {
         let since = parking::now();
         let holds_thread = parking::holds_thread();
-        let hook = UndoHook::new(LockWait { lock: self, access, readers });
+        let hook = UndoHook::new(ParkedLocker { lock: self, access, readers });
         let mut woken = false;
         loop {
-            let starving = woken && parking::has_lasted(since, PATIENCE);
-            let waiter = Waiter { access, starving, holds_thread, home: parking::home() };
+            let starving = woken && parking::has_lasted(since, STARVING_AFTER);
+            let waiter = LockWaiter { access, starving, holds_thread, home: parking::home() };
             let Some(mut queue) = self.enter_or_announce(waiter, woken) else { return };
-            queue.thread_holders += u32::from(holds_thread);
-            let end = if woken { End::Front } else { End::Back };
+            queue.blocking_waiters += u32::from(holds_thread);
+            let end = if woken { QueueEnd::Front } else { QueueEnd::Back };
             let waited = queue.wait_with(end, waiter, |wait| wait.park_or(&hook, reason, None));
             if holds_thread {
-                self.queue.lock().thread_holders -= 1;
+                self.queue.lock().blocking_waiters -= 1;
             }
             if matches!(waited, Waited::Woken(token) if self.collect(access, token)) {
                 return;
@@ -220,7 +217,7 @@ impl RawLock {
     }
 
     /// Whether a waiter that was woken with `token` now holds the lock.
-    fn collect(&self, access: Access, token: u32) -> bool {
+    fn collect(&self, access: LockMode, token: u32) -> bool {
         if token != HANDED_OVER {
             return false;
         }
@@ -232,14 +229,14 @@ impl RawLock {
         offered
     }
 
-    /// Unlocks on behalf of an abandoned waiter, which wakes the next. If another has the lock, they will; but if
-    /// that is a reader, the readers behind the abandoned waiter need not wait for it.
-    fn pass_on(&self, access: Access, token: Option<u32>) {
+    /// Unlocks on behalf of an abandoned waiter, which wakes the next. If somebody holds the lock, their unlock
+    /// does that. While the holders are readers, the readers that stood behind the abandoned waiter may join them.
+    fn pass_on(&self, access: LockMode, token: Option<u32>) {
         drop(self.queue.lock()); // the waker has stored the state once it frees the queue
         if token.is_some_and(|token| self.collect(access, token)) {
             self.unlock(access);
-        } else if token.is_some() && self.try_lock(Access::ANONYMOUS) {
-            self.unlock(Access::ANONYMOUS);
+        } else if token.is_some() && self.try_lock(LockMode::ANONYMOUS) {
+            self.unlock(LockMode::ANONYMOUS);
         }
         let queue = self.queue.lock();
         if self.state.load(Relaxed) & WRITER == 0 {
@@ -248,7 +245,7 @@ impl RawLock {
     }
 
     /// Takes the lock, or else sets `PARKED` and gives the locked queue to wait in.
-    fn enter_or_announce(&self, waiter: Waiter, woken: bool) -> Option<Queue<'_>> {
+    fn enter_or_announce(&self, waiter: LockWaiter, woken: bool) -> Option<LockedQueue<'_>> {
         let (access, mut queue) = (waiter.access, self.queue.lock());
         while let Some(stuck) = queue.offer.take_if(|offer| waiter.holds_thread && offer.home == waiter.home)
         {
@@ -270,25 +267,25 @@ impl RawLock {
     }
 
     /// No writer holds the lock, so the readers at the front need not wait.
-    fn invite_readers(&self, mut queue: Queue<'_>) {
+    fn invite_readers(&self, mut queue: LockedQueue<'_>) {
         wake_readers(&mut queue);
         if queue.is_empty() {
             self.state.fetch_and(!PARKED, Relaxed);
         }
     }
 
-    /// The caller holds the lock exclusively. Together with the queue's lock, that freezes the state.
+    /// The caller holds the lock exclusively. With the queue's lock too, nobody else can change the state.
     #[cold]
     fn unlock_and_wake(&self) {
-        let token = |waiter: Waiter| if waiter.starving { HANDED_OVER } else { TRY_AGAIN };
+        let token = |waiter: LockWaiter| if waiter.starving { HANDED_OVER } else { TRY_AGAIN };
         let mut queue = self.queue.lock();
         let first = queue.wake_one_if(|first| Some(token(first)));
         let offer = first.filter(|first| first.starving);
         if first.is_some_and(|first| first.access.is_shared()) {
             wake_readers(&mut queue);
         }
-        if queue.thread_holders > 0 && first.is_some_and(|first| !first.holds_thread) {
-            let can_help = |waiter: Waiter| offer.is_none_or(|offer| offer.home == waiter.home);
+        if queue.blocking_waiters > 0 && first.is_some_and(|first| !first.holds_thread) {
+            let can_help = |waiter: LockWaiter| offer.is_none_or(|offer| offer.home == waiter.home);
             queue.wake_first_that(TRY_AGAIN, |waiter| waiter.holds_thread && can_help(waiter));
         }
         queue.offer = offer;
@@ -298,13 +295,13 @@ impl RawLock {
 }
 
 /// A parked caller of [`RawLock::lock`].
-struct LockWait<'a> {
+struct ParkedLocker<'a> {
     lock: &'a RawLock,
-    access: Access,
+    access: LockMode,
     readers: &'a [ReaderId],
 }
 
-impl Undo for LockWait<'_> {
+impl Undo for ParkedLocker<'_> {
     fn undo(&self, token: Option<u32>) {
         self.lock.pass_on(self.access, token);
     }
@@ -321,6 +318,6 @@ impl Undo for LockWait<'_> {
 }
 
 /// Wakes the readers that stand before the first writer.
-fn wake_readers(queue: &mut Queue<'_>) {
+fn wake_readers(queue: &mut LockedQueue<'_>) {
     while queue.wake_one_if(|waiter| waiter.access.is_shared().then_some(TRY_AGAIN)).is_some() {}
 }

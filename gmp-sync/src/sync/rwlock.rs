@@ -1,11 +1,10 @@
 //! [`RwLock`] and its guards.
 
-use super::lock_cell::{RwLockCell, Shared, WriteAccess};
-use super::poison::Entry;
+use super::lock_cell::{ReadAccess, RwLockCell, WriteAccess};
+use super::poison::PanicState;
 use gmp_core::parking::yield_point;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
 /// A lock for many readers or one writer, as [`std::sync::RwLock`] is.
@@ -26,10 +25,6 @@ use std::sync::{LockResult, TryLockError, TryLockResult};
 /// });
 /// ```
 pub struct RwLock<T: ?Sized>(RwLockCell<T>);
-
-// Poisoning reports what a panic may have broken.
-impl<T: ?Sized> UnwindSafe for RwLock<T> {}
-impl<T: ?Sized> RefUnwindSafe for RwLock<T> {}
 
 impl<T> RwLock<T> {
     /// An unlocked lock around `value`.
@@ -54,7 +49,7 @@ impl<T: ?Sized> RwLock<T> {
     /// Waits for exclusive access. If the lock is poisoned, the error holds the guard.
     #[inline]
     pub fn write(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.0.poison.wrap(RwLockWriteGuard(self.0.lock(Entry::now(), &"RwLock::write")))
+        self.0.poison.wrap(RwLockWriteGuard(self.0.lock(PanicState::now(), &"RwLock::write")))
     }
 
     /// Takes exclusive access if the lock is free. If it is not, other goroutines may run before this returns.
@@ -123,7 +118,7 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for RwLock<T> {
 /// Shared access to the value in an [`RwLock`]. Dropping it unlocks, and never switches goroutines.
 #[must_use = "an unused guard unlocks at once"]
 #[clippy::has_significant_drop]
-pub struct RwLockReadGuard<'a, T: ?Sized + 'a>(Shared<'a, T>);
+pub struct RwLockReadGuard<'a, T: ?Sized + 'a>(ReadAccess<'a, T>);
 
 impl<T: ?Sized> Deref for RwLockReadGuard<'_, T> {
     type Target = T;

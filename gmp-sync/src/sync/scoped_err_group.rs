@@ -2,7 +2,7 @@
 
 use super::err_group::{ErrGroup, places};
 use super::{Context, OwnedPermit, Semaphore};
-use crate::abort::AbortOnUnwind;
+use gmp_core::parking::AbortOnUnwind;
 use gmp_core::shim::{self, Mutex};
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};

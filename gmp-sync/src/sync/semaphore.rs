@@ -4,7 +4,7 @@
 //! many is not starved by those that need few. Whoever changes the count or the queue serves the front again.
 
 use super::{Context, ContextError};
-use crate::wait_queue::{End, Guard, WaitQueue, Waited};
+use crate::wait_queue::{QueueEnd, QueueGuard, WaitQueue, Waited};
 use gmp_core::parking::{UndoHook, yield_point};
 use std::fmt;
 use std::sync::Arc;
@@ -76,8 +76,8 @@ impl Semaphore {
         let give_back = UndoHook::new(|token| self.release(if token == Some(GRANTED) { n } else { 0 }));
         let mut free = self.queue.lock();
         if !take(&mut free, n)
-            && let Waited::TimedOut(mut free) =
-                free.wait_with(End::Back, n, |wait| context.park(wait, &give_back, &"Semaphore::acquire"))
+            && let Waited::TimedOut(mut free) = free
+                .wait_with(QueueEnd::Back, n, |wait| context.park(wait, &give_back, &"Semaphore::acquire"))
         {
             serve(&mut free);
             drop(free);
@@ -138,7 +138,7 @@ impl Semaphore {
 }
 
 /// Takes `n` permits unless that would overtake a waiter.
-fn take(free: &mut Guard<'_, usize, usize>, n: usize) -> bool {
+fn take(free: &mut QueueGuard<'_, usize, usize>, n: usize) -> bool {
     // The waiter that held up the queue may have been cancelled, and not have run since.
     serve(free);
     let allowed = n == 0 || (n <= **free && free.is_empty());
@@ -149,7 +149,7 @@ fn take(free: &mut Guard<'_, usize, usize>, n: usize) -> bool {
 }
 
 /// Gives permits to the waiters at the front, for as long as there are enough.
-fn serve(free: &mut Guard<'_, usize, usize>) {
+fn serve(free: &mut QueueGuard<'_, usize, usize>) {
     loop {
         let available = **free;
         match free.wake_one_if(|needed| (needed <= available).then_some(GRANTED)) {

@@ -3,7 +3,7 @@
 //! The count reaches zero only under the queue's lock, and a waiter reads it under that lock. So the waiters that
 //! are woken are exactly those who saw the batch that has just ended, even if the group is used again at once.
 
-use crate::wait_queue::{End, WaitQueue, Waited};
+use crate::wait_queue::{QueueEnd, WaitQueue, Waited};
 use gmp_core::parking::{deadline_after, yield_point};
 use std::fmt;
 use std::sync::Arc;
@@ -30,9 +30,9 @@ use std::time::{Duration, Instant};
 /// assert_eq!(FINISHED.load(Relaxed), 10);
 /// ```
 #[derive(Clone)]
-pub struct WaitGroup(Arc<Shared>);
+pub struct WaitGroup(Arc<WaitGroupState>);
 
-struct Shared {
+struct WaitGroupState {
     count: AtomicUsize,
     queue: WaitQueue,
 }
@@ -41,7 +41,7 @@ impl WaitGroup {
     /// A group whose count is zero.
     #[must_use]
     pub fn new() -> WaitGroup {
-        WaitGroup(Arc::new(Shared { count: AtomicUsize::new(0), queue: WaitQueue::new(()) }))
+        WaitGroup(Arc::new(WaitGroupState { count: AtomicUsize::new(0), queue: WaitQueue::new(()) }))
     }
 
     /// Counts `n` more tasks. Call it before starting them, or [`wait`](Self::wait) may miss them.
@@ -63,7 +63,7 @@ impl WaitGroup {
     /// If the count is zero. It stays zero.
     #[track_caller]
     pub fn done(&self) {
-        let Shared { count, queue } = &*self.0;
+        let WaitGroupState { count, queue } = &*self.0;
         if count.fetch_update(Release, Relaxed, |count| (count > 1).then(|| count - 1)).is_ok() {
             return;
         }
@@ -101,7 +101,7 @@ impl WaitGroup {
         let waiters = self.0.queue.lock();
         let is_zero = || self.0.count.load(Acquire) == 0;
         is_zero()
-            || matches!(waiters.wait(End::Back, (), &"WaitGroup::wait", deadline), Waited::Woken(_))
+            || matches!(waiters.wait(QueueEnd::Back, (), &"WaitGroup::wait", deadline), Waited::Woken(_))
             || is_zero()
     }
 
@@ -111,7 +111,7 @@ impl WaitGroup {
     #[track_caller]
     pub fn go(&self, task: impl FnOnce() + Send + 'static) {
         self.add(1);
-        let counted = Counted(self.clone());
+        let counted = DoneOnDrop(self.clone());
         gmp_core::spawn(move || {
             let _counted = counted;
             task();
@@ -120,9 +120,9 @@ impl WaitGroup {
 }
 
 /// Calls `done` however its goroutine ends, also if that never starts.
-struct Counted(WaitGroup);
+struct DoneOnDrop(WaitGroup);
 
-impl Drop for Counted {
+impl Drop for DoneOnDrop {
     fn drop(&mut self) {
         self.0.done();
     }

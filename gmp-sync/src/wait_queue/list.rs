@@ -8,16 +8,16 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 
-type Link<T> = Option<NonNull<Node<T>>>;
+type Link<T> = Option<NonNull<ListNode<T>>>;
 
-/// A place in a [`List`].
-pub(crate) struct Node<T> {
+/// A place in an [`IntrusiveList`].
+pub(crate) struct ListNode<T> {
     previous: Cell<Link<T>>,
     next: Cell<Link<T>>,
     pub(crate) value: T,
 }
 
-impl<T> Node<T> {
+impl<T> ListNode<T> {
     #[inline]
     pub(crate) const fn new(value: T) -> Self {
         Self { previous: Cell::new(None), next: Cell::new(None), value }
@@ -26,21 +26,21 @@ impl<T> Node<T> {
 
 /// The end at which a waiter joins. Waiters are served from the front.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) enum End {
+pub(crate) enum QueueEnd {
     Front,
     Back,
 }
 
 /// A queue of borrowed nodes.
-pub(crate) struct List<T> {
+pub(crate) struct IntrusiveList<T> {
     front: Link<T>,
     back: Link<T>,
 }
 
 // SAFETY: the list gives its holder, one thread at a time, the use of the nodes (invariant 3).
-unsafe impl<T: Send> Send for List<T> {}
+unsafe impl<T: Send> Send for IntrusiveList<T> {}
 
-impl<T> List<T> {
+impl<T> IntrusiveList<T> {
     pub(crate) const fn new() -> Self {
         Self { front: None, back: None }
     }
@@ -61,7 +61,7 @@ impl<T> List<T> {
     /// # Safety
     /// `node` is linked in this list.
     #[inline]
-    pub(crate) unsafe fn behind(&self, node: NonNull<Node<T>>) -> Link<T> {
+    pub(crate) unsafe fn behind(&self, node: NonNull<ListNode<T>>) -> Link<T> {
         // SAFETY: a linked node is alive (invariant 2).
         unsafe { node.as_ref().next.get() }
     }
@@ -71,10 +71,10 @@ impl<T> List<T> {
     /// # Safety
     /// `node` is in no list, and stays alive and in place until it is removed from this one.
     #[inline]
-    pub(crate) unsafe fn push(&mut self, end: End, node: NonNull<Node<T>>) {
+    pub(crate) unsafe fn push(&mut self, end: QueueEnd, node: NonNull<ListNode<T>>) {
         let (previous, next) = match end {
-            End::Front => (None, self.front),
-            End::Back => (self.back, None),
+            QueueEnd::Front => (None, self.front),
+            QueueEnd::Back => (self.back, None),
         };
         // SAFETY: the caller vouches for `node`, and its neighbours are linked (invariant 2).
         unsafe {
@@ -88,7 +88,7 @@ impl<T> List<T> {
     /// # Safety
     /// `node` is alive, and in this list or in none.
     #[inline]
-    pub(crate) unsafe fn remove(&mut self, node: NonNull<Node<T>>) -> bool {
+    pub(crate) unsafe fn remove(&mut self, node: NonNull<ListNode<T>>) -> bool {
         // SAFETY: the caller vouches for `node`, and its neighbours are linked (invariant 2).
         unsafe {
             let (previous, next) = (node.as_ref().previous.take(), node.as_ref().next.take());

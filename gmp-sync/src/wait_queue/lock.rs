@@ -8,17 +8,14 @@
 //! operations with the line in its own cache. When that has not helped, the holder has probably been
 //! descheduled, and the thread yields to it.
 //!
-//! Invariant 1: `state` is reached only through a [`Locked`], and at most one exists, from the swap
+//! Invariant 1: `state` is reached only through a [`ShortLockGuard`], and at most one exists, from the swap
 //! that set `taken` to the store that clears it.
 
+use crate::tuning::{FIRST_BACKOFF, LAST_BACKOFF};
 use gmp_core::shim::{self, AtomicBool, Ordering};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-
-/// Spin-loop hints in the first and the last round of backing off.
-const FIRST_BACKOFF: u32 = if cfg!(loom) { 1 } else { 4 };
-const LAST_BACKOFF: u32 = if cfg!(loom) { 0 } else { 128 };
 
 /// Guards `S` for a few instructions at a time.
 pub(crate) struct ShortLock<S> {
@@ -35,11 +32,11 @@ impl<S> ShortLock<S> {
     }
 
     #[inline]
-    pub(crate) fn lock(&self) -> Locked<'_, S> {
+    pub(crate) fn lock(&self) -> ShortLockGuard<'_, S> {
         if self.taken.swap(true, Ordering::SeqCst) {
             take_contended(&self.taken);
         }
-        Locked { lock: self, _stays_on_thread: PhantomData }
+        ShortLockGuard { lock: self, _stays_on_thread: PhantomData }
     }
 
     /// Lets a reader skip the lock. On `true`, it sees what every earlier holder stored in atomics, and
@@ -71,30 +68,30 @@ fn take_contended(taken: &AtomicBool) {
 }
 
 /// A held [`ShortLock`].
-pub(crate) struct Locked<'a, S> {
+pub(crate) struct ShortLockGuard<'a, S> {
     lock: &'a ShortLock<S>,
     _stays_on_thread: PhantomData<*mut S>,
 }
 
-impl<S> Deref for Locked<'_, S> {
+impl<S> Deref for ShortLockGuard<'_, S> {
     type Target = S;
 
     #[inline]
     fn deref(&self) -> &S {
-        // SAFETY: this is the only `Locked` (invariant 1).
+        // SAFETY: this is the only `ShortLockGuard` (invariant 1).
         unsafe { &*self.lock.state.get() }
     }
 }
 
-impl<S> DerefMut for Locked<'_, S> {
+impl<S> DerefMut for ShortLockGuard<'_, S> {
     #[inline]
     fn deref_mut(&mut self) -> &mut S {
-        // SAFETY: this is the only `Locked` (invariant 1).
+        // SAFETY: this is the only `ShortLockGuard` (invariant 1).
         unsafe { &mut *self.lock.state.get() }
     }
 }
 
-impl<S> Drop for Locked<'_, S> {
+impl<S> Drop for ShortLockGuard<'_, S> {
     #[inline]
     fn drop(&mut self) {
         self.lock.taken.store(false, Ordering::Release);

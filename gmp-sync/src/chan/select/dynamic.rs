@@ -1,23 +1,15 @@
 //! Selecting among operations that are known only at run time.
-//!
-//! A chosen receive already has its message, which travels to [`SelectedOperation::recv`] in a [`Parcel`].
-//!
-//! Invariant 9: a case's parcel was made by its endpoint, and is empty between selects.
 
-use super::case::{Case, Chosen};
-use super::endpoint::Endpoint;
-use super::engine::{self, Permit};
-use super::parcel::Parcel;
+use super::owned::{Commitment, OwnedCases};
 use crate::chan::error::{
     ReadyTimeoutError, RecvError, SelectTimeoutError, SendError, TryReadyError, TrySelectError,
 };
-use crate::chan::limit::Limit;
+use crate::chan::limit::WaitLimit;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
-use crate::chan::waiter::{Promise, Side};
 use gmp_core::parking;
+use std::fmt;
 use std::time::{Duration, Instant};
-use std::{fmt, mem, ptr};
 
 /// A list of sends and receives from which to choose one, for when [`select!`](crate::select!) will not do
 /// because the list is built at run time.
@@ -41,20 +33,12 @@ use std::{fmt, mem, ptr};
 /// let index = operation.index();
 /// assert_eq!((index, operation.recv(&receivers[index])), (3, Ok("three")));
 /// ```
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Select<'a> {
-    cases: Vec<Case<'a>>,
-    /// For each case its index, in rising order, and its slot.
-    entries: Vec<(usize, Parcel)>,
+    cases: OwnedCases<'a>,
     next_index: usize,
     biased: bool,
 }
-
-// SAFETY: a select only moves messages, under their channel's lock. To see or drop one takes the endpoint
-// itself, which cannot reach another thread unless the message type is `Send`.
-unsafe impl Send for Select<'_> {}
-// SAFETY: a shared select can only be cloned, which touches no channel.
-unsafe impl Sync for Select<'_> {}
 
 impl<'a> Select<'a> {
     /// An empty list. Among ready operations it chooses uniformly at random.
@@ -86,20 +70,21 @@ impl<'a> Select<'a> {
     /// assert_eq!(rx.recv(), Ok('a'));
     /// ```
     pub fn send<T>(&mut self, sender: &'a Sender<T>) -> usize {
-        self.add(sender, Side::Send)
+        let index = self.new_index();
+        self.cases.add_send(index, sender);
+        index
     }
 
     /// Adds a receive, and gives its index. Indices count up from zero.
     pub fn recv<T>(&mut self, receiver: &'a Receiver<T>) -> usize {
-        self.add(receiver, Side::Recv)
+        let index = self.new_index();
+        self.cases.add_recv(index, receiver);
+        index
     }
 
-    fn add(&mut self, endpoint: &'a dyn Endpoint, side: Side) -> usize {
-        let index = self.next_index;
+    fn new_index(&mut self) -> usize {
         self.next_index += 1;
-        self.cases.push(Case::new(endpoint, side, ptr::null_mut()));
-        self.entries.push((index, endpoint.parcel()));
-        index
+        self.next_index - 1
     }
 
     /// Removes an operation, typically one whose channel has disconnected. The others keep their indices.
@@ -119,11 +104,7 @@ impl<'a> Select<'a> {
     #[track_caller]
     pub fn remove(&mut self, index: usize) {
         assert!(index < self.next_index, "index out of bounds; {index} >= {}", self.next_index);
-        let Ok(position) = self.entries.binary_search_by_key(&index, |entry| entry.0) else {
-            panic!("no operation with this index: {index} has already been removed");
-        };
-        self.cases.remove(position);
-        self.entries.remove(position);
+        assert!(self.cases.remove(index), "no operation with this index: {index} has already been removed");
     }
 
     /// Waits until an operation is ready, and commits to it.
@@ -133,12 +114,12 @@ impl<'a> Select<'a> {
     #[track_caller]
     pub fn select(&mut self) -> SelectedOperation<'a> {
         self.assert_not_empty();
-        self.select_within(Limit::Never).expect("a select without a limit does not time out")
+        self.select_within(WaitLimit::Never).expect("a select without a limit does not time out")
     }
 
     /// Commits to an operation if one is ready.
     pub fn try_select(&mut self) -> Result<SelectedOperation<'a>, TrySelectError> {
-        self.select_within(Limit::Now).ok_or(TrySelectError)
+        self.select_within(WaitLimit::Now).ok_or(TrySelectError)
     }
 
     /// Like [`select`](Self::select), but waits no longer than `timeout`. The list may be empty.
@@ -149,7 +130,7 @@ impl<'a> Select<'a> {
     /// assert!(gmp::chan::Select::new().select_timeout(timeout).is_err());
     /// ```
     pub fn select_timeout(&mut self, timeout: Duration) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.select_within(Limit::After(timeout)).ok_or(SelectTimeoutError)
+        self.select_within(WaitLimit::After(timeout)).ok_or(SelectTimeoutError)
     }
 
     /// Like [`select`](Self::select), but waits only until `deadline`. The list may be empty.
@@ -157,7 +138,7 @@ impl<'a> Select<'a> {
         &mut self,
         deadline: Instant,
     ) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.select_within(Limit::At(deadline)).ok_or(SelectTimeoutError)
+        self.select_within(WaitLimit::At(deadline)).ok_or(SelectTimeoutError)
     }
 
     /// Waits until an operation is ready, and gives its index.
@@ -176,22 +157,22 @@ impl<'a> Select<'a> {
     #[track_caller]
     pub fn ready(&mut self) -> usize {
         self.assert_not_empty();
-        self.ready_within(Limit::Never).expect("a select without a limit does not time out")
+        self.ready_within(WaitLimit::Never).expect("a select without a limit does not time out")
     }
 
     /// Gives the index of a ready operation, if there is one.
     pub fn try_ready(&mut self) -> Result<usize, TryReadyError> {
-        self.ready_within(Limit::Now).ok_or(TryReadyError)
+        self.ready_within(WaitLimit::Now).ok_or(TryReadyError)
     }
 
     /// Like [`ready`](Self::ready), but waits no longer than `timeout`. The list may be empty.
     pub fn ready_timeout(&mut self, timeout: Duration) -> Result<usize, ReadyTimeoutError> {
-        self.ready_within(Limit::After(timeout)).ok_or(ReadyTimeoutError)
+        self.ready_within(WaitLimit::After(timeout)).ok_or(ReadyTimeoutError)
     }
 
     /// Like [`ready`](Self::ready), but waits only until `deadline`. The list may be empty.
     pub fn ready_deadline(&mut self, deadline: Instant) -> Result<usize, ReadyTimeoutError> {
-        self.ready_within(Limit::At(deadline)).ok_or(ReadyTimeoutError)
+        self.ready_within(WaitLimit::At(deadline)).ok_or(ReadyTimeoutError)
     }
 
     #[track_caller]
@@ -199,28 +180,13 @@ impl<'a> Select<'a> {
         assert!(!self.cases.is_empty(), "no operations have been added to `Select`");
     }
 
-    fn select_within(&mut self, limit: Limit) -> Option<SelectedOperation<'a>> {
-        for (case, (_, parcel)) in self.cases.iter_mut().zip(&mut self.entries) {
-            case.slot = parcel.slot();
-        }
-        let Chosen { arm, promise } = engine::select(&mut self.cases, self.biased, limit)?;
-        let (Case { endpoint, side, .. }, (index, parcel)) = (&self.cases[arm], &mut self.entries[arm]);
-        let parcel = mem::replace(parcel, endpoint.parcel());
-        let side = Some(*side);
-        Some(SelectedOperation { index: *index, endpoint: *endpoint, side, promise, parcel })
+    fn select_within(&mut self, limit: WaitLimit) -> Option<SelectedOperation<'a>> {
+        let (index, commitment) = self.cases.select(self.biased, limit)?;
+        Some(SelectedOperation { index, commitment })
     }
 
-    fn ready_within(&mut self, limit: Limit) -> Option<usize> {
-        engine::ready(&mut self.cases, self.biased, limit).map(|arm| self.entries[arm].0)
-    }
-}
-
-impl Clone for Select<'_> {
-    fn clone(&self) -> Self {
-        let cases = self.cases.iter().map(|case| Case::new(case.endpoint, case.side, ptr::null_mut()));
-        let entries =
-            self.cases.iter().zip(&self.entries).map(|(case, entry)| (entry.0, case.endpoint.parcel()));
-        Self { cases: cases.collect(), entries: entries.collect(), ..*self }
+    fn ready_within(&mut self, limit: WaitLimit) -> Option<usize> {
+        self.cases.ready(self.biased, limit)
     }
 }
 
@@ -233,11 +199,7 @@ impl Clone for Select<'_> {
 #[must_use = "a selected operation must be completed"]
 pub struct SelectedOperation<'a> {
     index: usize,
-    endpoint: &'a dyn Endpoint,
-    /// `None` once it is completed.
-    side: Option<Side>,
-    promise: Promise,
-    parcel: Parcel,
+    commitment: Commitment<'a>,
 }
 
 impl SelectedOperation<'_> {
@@ -252,8 +214,7 @@ impl SelectedOperation<'_> {
     /// Unless `sender` is the very reference that was added, rather than a clone.
     #[track_caller]
     pub fn send<T>(mut self, sender: &Sender<T>, message: T) -> Result<(), SendError<T>> {
-        assert!(self.complete(Side::Send, sender), "passed a sender that wasn't selected");
-        Permit::new(sender, Chosen { arm: self.index, promise: self.promise }).send(message)
+        self.commitment.send(sender).expect("passed a sender that wasn't selected").send(message)
     }
 
     /// Completes a receive.
@@ -262,23 +223,13 @@ impl SelectedOperation<'_> {
     /// Unless `receiver` is the very reference that was added, rather than a clone.
     #[track_caller]
     pub fn recv<T>(mut self, receiver: &Receiver<T>) -> Result<T, RecvError> {
-        assert!(self.complete(Side::Recv, receiver), "passed a receiver that wasn't selected");
-        // SAFETY: two live receivers at one address are the same one, so the parcel is for `T` (invariant 9).
-        unsafe { (*self.parcel.slot().cast::<Option<T>>()).take() }.ok_or(RecvError)
-    }
-
-    /// Marks the operation completed, if it is this one.
-    fn complete(&mut self, side: Side, endpoint: &dyn Endpoint) -> bool {
-        let matches = ptr::addr_eq(self.endpoint, endpoint);
-        self.side.take_if(|selected| matches && *selected == side).is_some()
+        self.commitment.recv(receiver).expect("passed a receiver that wasn't selected").ok_or(RecvError)
     }
 }
 
 impl Drop for SelectedOperation<'_> {
     fn drop(&mut self) {
-        if self.side.is_some() {
-            // SAFETY: the parcel was made by this endpoint (invariant 9).
-            unsafe { self.endpoint.undo(self.parcel.slot(), self.promise) };
+        if self.commitment.undo() {
             assert!(parking::is_panicking(), "dropped `SelectedOperation` without completing the operation");
         }
     }

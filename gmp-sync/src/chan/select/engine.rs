@@ -1,20 +1,20 @@
 //! Choosing one of several operations.
 //!
 //! A select first tries its arms one at a time, each drawn at random from those not yet tried, so that every
-//! ready arm is equally likely to be the first. If none is ready it stands in every arm's line with one and
+//! ready arm is equally likely to be the first. If none is ready it joins every arm's queue with one and
 //! the same ticket, and parks. Only one claim on that ticket can succeed, so only one arm is chosen.
 //!
 //! Go locks all the channels at once, in address order. Here only one lock is ever held: each arm is checked
-//! again as it joins its line, and if it has become ready the select cancels its ticket, leaves the lines
-//! and starts over. It acts on a channel only while in no line, so it cannot match itself.
+//! again as it joins its queue, and if it has become ready the select cancels its ticket, leaves the queues
+//! and starts over. It acts on a channel only while in no queue, so it cannot match itself.
 //!
 //! Two results say something about several arms at one moment: giving up, and a biased select's choice of a later
 //! arm. Both are checked against the arms' [`readiness`](crate::chan::readiness) counts.
 
 use super::case::{Case, Chosen, wait};
 use crate::chan::error::SendError;
-use crate::chan::limit::Limit;
-use crate::chan::readiness::Reading;
+use crate::chan::limit::WaitLimit;
+use crate::chan::readiness::CountSum;
 use crate::chan::sender::Sender;
 use crate::chan::waiter::Promise;
 use gmp_core::parking;
@@ -23,13 +23,14 @@ use std::mem::ManuallyDrop;
 
 /// Commits to one of `cases`, the first ready one if `biased`. `None` if the time runs out.
 #[inline]
-pub fn select(cases: &mut [Case<'_>], biased: bool, limit: Limit) -> Option<Chosen> {
+pub fn select(cases: &mut [Case<'_>], biased: bool, limit: WaitLimit) -> Option<Chosen> {
     run(cases, biased, limit, false, |case| case.attempt())
 }
 
 /// Finds one of `cases` that is ready, and commits to nothing.
-pub(super) fn ready(cases: &mut [Case<'_>], biased: bool, limit: Limit) -> Option<usize> {
-    let chosen = run(cases, biased, limit, true, |case| case.endpoint.is_ready().then_some(Promise::NOTHING));
+pub(super) fn ready(cases: &mut [Case<'_>], biased: bool, limit: WaitLimit) -> Option<usize> {
+    let chosen =
+        run(cases, biased, limit, true, |case| case.endpoint().is_ready().then_some(Promise::NOTHING));
     chosen.map(|chosen| chosen.arm)
 }
 
@@ -37,7 +38,7 @@ pub(super) fn ready(cases: &mut [Case<'_>], biased: bool, limit: Limit) -> Optio
 fn run(
     cases: &mut [Case<'_>],
     biased: bool,
-    mut limit: Limit,
+    mut limit: WaitLimit,
     only_watch: bool,
     attempt: impl Fn(&Case<'_>) -> Option<Promise>,
 ) -> Option<Chosen> {
@@ -45,7 +46,7 @@ fn run(
         true => try_in_order(cases, &attempt),
         false => try_at_random(cases, &attempt),
     };
-    let never_waits = matches!(limit, Limit::Now);
+    let never_waits = matches!(limit, WaitLimit::Now);
     if !never_waits {
         parking::yield_point();
     }
@@ -82,14 +83,17 @@ fn run(
 }
 
 #[inline]
-fn reading(cases: &[Case<'_>]) -> Reading {
-    cases.iter().fold(Reading::default(), |sum, case| sum.and(case.reading()))
+fn reading(cases: &[Case<'_>]) -> CountSum {
+    cases.iter().fold(CountSum::default(), |sum, case| sum.and(case.reading()))
 }
 
 /// More time, if the message for a receive arm is on its way.
 #[cold]
-fn extend(cases: &[Case<'_>], limit: Limit) -> Option<Limit> {
-    cases.iter().filter(|case| case.reading().had_reservation()).find_map(|case| case.endpoint.extend(limit))
+fn extend(cases: &[Case<'_>], limit: WaitLimit) -> Option<WaitLimit> {
+    cases
+        .iter()
+        .filter(|case| case.reading().had_reservation())
+        .find_map(|case| case.endpoint().extend(limit))
 }
 
 #[inline]
@@ -119,13 +123,13 @@ fn try_at_random(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<P
 /// Chooses an arm only if, after it was seen to be ready, all those before it were still unready.
 #[inline]
 fn try_in_order(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<Promise>) -> Option<Chosen> {
-    let (mut arm, mut passed) = (0, Reading::default());
+    let (mut arm, mut passed) = (0, CountSum::default());
     loop {
         cases.get_mut(arm)?.order = arm;
         let (case, seen) = (&cases[arm], cases[arm].reading());
-        if arm == 0 || seen.was_ready() || case.endpoint.is_ready() {
+        if arm == 0 || seen.was_ready() || case.endpoint().is_ready() {
             if !reading(&cases[..arm]).is_unchanged_since(passed) {
-                (arm, passed) = (0, Reading::default());
+                (arm, passed) = (0, CountSum::default());
                 continue;
             }
             if let Some(promise) = attempt(case) {
@@ -137,12 +141,12 @@ fn try_in_order(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<Pr
 }
 
 /// A chosen send arm that awaits its value. Dropping it withdraws the send.
-pub struct Permit<'a, T> {
+pub struct ChosenSend<'a, T> {
     sender: &'a Sender<T>,
     promise: Promise,
 }
 
-impl<'a, T> Permit<'a, T> {
+impl<'a, T> ChosenSend<'a, T> {
     /// `sender` is that of the chosen arm.
     #[inline]
     pub fn new(sender: &'a Sender<T>, chosen: Chosen) -> Self {
@@ -158,14 +162,14 @@ impl<'a, T> Permit<'a, T> {
     }
 }
 
-impl<T> Drop for Permit<'_, T> {
+impl<T> Drop for ChosenSend<'_, T> {
     fn drop(&mut self) {
         self.sender.channel.lock().withdraw(self.promise);
     }
 }
 
-impl<T> fmt::Debug for Permit<'_, T> {
+impl<T> fmt::Debug for ChosenSend<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad("Permit { .. }")
+        f.pad("ChosenSend { .. }")
     }
 }

@@ -111,7 +111,7 @@ macro_rules! __select {
         ::core::compile_error!("a `select!` needs at least one arm")
     };
     (@split ($biased:tt $arms:tt [] $next:tt)) => {
-        $crate::__select!(@run $biased $arms $crate::__private::Limit::Never, $crate::__private::no_arm())
+        $crate::__select!(@run $biased $arms $crate::__private::WaitLimit::Never, $crate::__private::no_arm())
     };
     (@split ($biased:tt $arms:tt [$limit:expr, $body:expr] $next:tt)) => {
         $crate::__select!(@run $biased $arms $limit, $body)
@@ -164,18 +164,18 @@ macro_rules! __select {
             sender => $crate::__select!(@split (
                 $biased
                 [$($arms)* ($next, $crate::__private::Case::send(sender), chosen,
-                    $crate::__private::Permit::new(sender, chosen).send($value), $result, $body)]
+                    $crate::__private::ChosenSend::new(sender, chosen).send($value), $result, $body)]
                 $default
                 ($next + 1)
             ) $($rest)*),
         }
     };
     (@arm ($biased:tt $arms:tt [] $next:tt) default () [] $body:tt $($rest:tt)*) => {
-        $crate::__select!(@split ($biased $arms [$crate::__private::Limit::Now, $body] $next) $($rest)*)
+        $crate::__select!(@split ($biased $arms [$crate::__private::WaitLimit::Now, $body] $next) $($rest)*)
     };
     (@arm ($biased:tt $arms:tt [] $next:tt) default ($timeout:expr $(,)?) [] $body:tt $($rest:tt)*) => {
         $crate::__select!(
-            @split ($biased $arms [$crate::__private::Limit::After($timeout), $body] $next) $($rest)*
+            @split ($biased $arms [$crate::__private::WaitLimit::After($timeout), $body] $next) $($rest)*
         )
     };
     (@arm ($biased:tt $arms:tt [$($default:tt)+] $next:tt) default $($rest:tt)*) => {

@@ -1,10 +1,11 @@
 //! Waiting on several channels at once.
 
+#[expect(unsafe_code)]
 pub(crate) mod case;
 mod dynamic;
-mod endpoint;
 pub(crate) mod engine;
 pub(crate) mod macros;
-mod parcel;
+#[expect(unsafe_code)]
+mod owned;
 
 pub use dynamic::{Select, SelectedOperation};

@@ -17,7 +17,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, Instant};
-use tree::{Deadline, Listener, Node};
+use tree::{ContextNode, Deadline, EndListener};
 use values::Values;
 
 /// Tells work when to stop, and carries values along with it: Go's `context.Context`.
@@ -43,13 +43,13 @@ use values::Values;
 #[derive(Clone)]
 pub struct Context {
     /// `None` for a context that can never end.
-    ending: Option<Arc<Ending>>,
+    ending: Option<Arc<Cancellable>>,
     values: Values,
 }
 
 /// The channel is kept outside the node because it owns the node.
-struct Ending {
-    node: Arc<Node>,
+struct Cancellable {
+    node: Arc<ContextNode>,
     done: OnceLock<Receiver<()>>,
 }
 
@@ -139,7 +139,7 @@ impl Context {
     pub fn done(&self) -> &Receiver<()> {
         static NEVER: Receiver<()> = chan::never();
         match &self.ending {
-            Some(ending) => ending.done.get_or_init(|| ending.node.open_gate()),
+            Some(ending) => ending.done.get_or_init(|| ending.node.done_channel()),
             None => &NEVER,
         }
     }
@@ -205,30 +205,30 @@ impl Context {
         CancelWaker::new(self.node(), waker)
     }
 
-    /// Like [`Wait::park_or`], with the end of the context in place of a deadline. `rescue` may get the token
+    /// Like [`Wait::park_or`], with the end of the context in place of a deadline. `undo_hook` may get the token
     /// of that end, which is the largest.
     pub(super) fn park(
         &self,
         wait: Wait,
-        rescue: &parking::UndoHook<impl parking::Undo>,
+        undo_hook: &parking::UndoHook<impl parking::Undo>,
         reason: &'static &'static str,
     ) -> Option<u32> {
         const ENDED: u32 = parking::Ticket::MAX_TOKEN;
-        let key = self.node().and_then(|node| node.listen(Listener::Parked(wait.ticket(), ENDED)));
-        let token = wait.park_or(rescue, reason, self.deadline());
+        let key = self.node().and_then(|node| node.listen(EndListener::Parked(wait.ticket(), ENDED)));
+        let token = wait.park_or(undo_hook, reason, self.deadline());
         if let (Some(node), Some(key)) = (self.node(), key) {
             node.unlisten(key);
         }
         token.filter(|&token| token != ENDED)
     }
 
-    fn node(&self) -> Option<&Arc<Node>> {
+    fn node(&self) -> Option<&Arc<ContextNode>> {
         self.ending.as_ref().map(|ending| &ending.node)
     }
 
     fn child(&self, deadline: Option<Deadline>) -> (Context, Cancel) {
-        let node = Node::new(self.node(), deadline);
-        let ending = Arc::new(Ending { node: node.clone(), done: OnceLock::new() });
+        let node = ContextNode::new(self.node(), deadline);
+        let ending = Arc::new(Cancellable { node: node.clone(), done: OnceLock::new() });
         (Context { ending: Some(ending), values: self.values.clone() }, Cancel(node))
     }
 }
@@ -267,7 +267,7 @@ impl RefUnwindSafe for Cancel {}
 /// assert!(ctx.err().is_some());
 /// ```
 #[derive(Clone)]
-pub struct Cancel(Arc<Node>);
+pub struct Cancel(Arc<ContextNode>);
 
 impl Cancel {
     /// Ends the context, unless it has ended already. On return all its descendants have ended too.

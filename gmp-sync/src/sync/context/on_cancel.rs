@@ -1,6 +1,6 @@
 //! Wakers and functions that a context's end sets off.
 
-use super::tree::{Listener, Node};
+use super::tree::{ContextNode, EndListener};
 use gmp_core::Spawner;
 use gmp_core::parking::Wait;
 use gmp_core::shim::{self, Mutex};
@@ -10,11 +10,11 @@ use std::task::{Wake, Waker};
 
 /// A waker that a context will wake when it is cancelled. Dropping this removes the waker, in constant time.
 #[must_use = "dropping it removes the waker"]
-pub struct CancelWaker(Option<(Arc<Node>, usize)>);
+pub struct CancelWaker(Option<(Arc<ContextNode>, usize)>);
 
 impl CancelWaker {
-    pub(super) fn new(node: Option<&Arc<Node>>, waker: Waker) -> Self {
-        Self(node.and_then(|node| Some((node.clone(), node.listen(Listener::Waker(waker))?))))
+    pub(super) fn new(node: Option<&Arc<ContextNode>>, waker: Waker) -> Self {
+        Self(node.and_then(|node| Some((node.clone(), node.listen(EndListener::Waker(waker))?))))
     }
 
     /// Leaves the waker in place for good.
@@ -31,18 +31,18 @@ impl Drop for CancelWaker {
     }
 }
 
-type Function = Box<dyn FnOnce() + Send>;
+type CancelFn = Box<dyn FnOnce() + Send>;
 
 /// A function that has been neither started nor stopped. Whoever takes it out decides which happens.
-struct Pending {
-    function: Mutex<Option<Function>>,
+struct PendingCall {
+    function: Mutex<Option<CancelFn>>,
     spawner: Spawner,
     /// Ends the wait for the deadline, if there is one.
-    timer: Option<Arc<Node>>,
+    timer: Option<Arc<ContextNode>>,
 }
 
-impl Pending {
-    fn take(&self) -> Option<Function> {
+impl PendingCall {
+    fn take(&self) -> Option<CancelFn> {
         let function = shim::lock(&self.function).take();
         if let Some(timer) = &self.timer {
             timer.cancel(None);
@@ -51,7 +51,7 @@ impl Pending {
     }
 }
 
-impl Wake for Pending {
+impl Wake for PendingCall {
     fn wake(self: Arc<Self>) {
         if let Some(function) = self.take() {
             self.spawner.spawn(function);
@@ -63,24 +63,24 @@ impl Wake for Pending {
 ///
 /// Dropping this leaves the function in place.
 pub struct OnCancel {
-    pending: Arc<Pending>,
+    pending: Arc<PendingCall>,
     waker: CancelWaker,
-    node: Option<Arc<Node>>,
+    node: Option<Arc<ContextNode>>,
 }
 
 impl OnCancel {
     #[track_caller]
-    pub(super) fn new(node: Option<&Arc<Node>>, function: Function) -> Self {
+    pub(super) fn new(node: Option<&Arc<ContextNode>>, function: CancelFn) -> Self {
         let timed = node.filter(|node| node.deadline().is_some() && node.outcome().is_none());
-        let timer = timed.map(|_| Node::new(None, None));
+        let timer = timed.map(|_| ContextNode::new(None, None));
         let (function, spawner) = (Mutex::new(Some(function)), Spawner::current());
-        let pending = Arc::new(Pending { function, spawner, timer: timer.clone() });
+        let pending = Arc::new(PendingCall { function, spawner, timer: timer.clone() });
         let waker = CancelWaker::new(node, pending.clone().into());
         if let (Some(node), Some(timer)) = (timed.cloned(), timer) {
             // A context holds no timer. Looking at it after its deadline ends it, which wakes its listeners.
             gmp_core::spawn(move || {
                 let wait = Wait::new();
-                timer.listen(Listener::Parked(wait.ticket(), 0));
+                timer.listen(EndListener::Parked(wait.ticket(), 0));
                 wait.park(&"Context::on_cancel", node.deadline());
                 node.outcome();
             });

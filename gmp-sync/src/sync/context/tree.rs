@@ -6,27 +6,30 @@
 //! **Deadlines** do not travel. Each node copies the earliest one above it, and whoever looks at the node
 //! consults the clock, so a context needs no timer and no runtime.
 //!
-//! **Ending.** The outcome is written once, under the node's lock, and the gate is closed after that. So whoever
-//! finds the gate closed finds an outcome or an expired deadline. And whoever reports an outcome first closes the
-//! gate, if that is still to do. Hence the two always agree.
+//! **Ending.** The outcome is written once, under the node's lock, and the `done` channel is closed after that. So
+//! whoever finds the channel closed finds an outcome or an expired deadline. And whoever reports an outcome first
+//! closes the channel, if that is still to do. Hence the two always agree.
 //!
-//! **Cancelling** first ends the whole subtree, and only then closes its gates and takes it apart. A second,
+//! **Cancelling** first ends the whole subtree, and only then closes its channels and takes it apart. A second,
 //! concurrent cancel therefore walks the same nodes, and neither returns while a descendant is still alive.
 //!
 //! **Listeners** hear of the end once. A node that is dropped could only have ended with its parent, so it leaves
 //! its remaining listeners to that.
 //!
-//! Only one lock is held at a time, and no user code runs under it. Closing a gate counts as such: it calls the
+//! Only one lock is held at a time, and no user code runs under it. Closing a channel counts as such: it calls the
 //! wakers of futures, and a waker may drop a task with the contexts in it. So does letting a waiter run, since one of
 //! a dropped runtime is abandoned on the spot, which wakes its joiner.
 
 use super::ContextError;
-use crate::chan::{self, Gate, Receiver};
+use crate::chan::{self, Closer, Receiver};
+use crate::tuning::KEPT_LISTENERS;
 use gmp_core::parking::Ticket;
 use gmp_core::shim::{self, Mutex, MutexGuard};
 use slab::Slab;
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, OnceLock, Weak};
@@ -34,26 +37,26 @@ use std::task::Waker;
 use std::time::Instant;
 use std::{mem, ptr};
 
-pub(super) type Cause = Arc<dyn Error + Send + Sync>;
+pub(super) type CancelCause = Arc<dyn Error + Send + Sync>;
 
 #[derive(Clone)]
-pub(super) struct Outcome {
+pub(super) struct EndReason {
     pub(super) error: ContextError,
-    pub(super) cause: Option<Cause>,
+    pub(super) cause: Option<CancelCause>,
 }
 
 #[derive(Clone)]
 pub(super) struct Deadline {
     pub(super) at: Instant,
-    pub(super) cause: Option<Cause>,
+    pub(super) cause: Option<CancelCause>,
 }
 
-pub(super) struct Node {
-    parent: Option<Arc<Node>>,
+pub(super) struct ContextNode {
+    parent: Option<Arc<ContextNode>>,
     deadline: Option<Deadline>,
-    outcome: OnceLock<Outcome>,
-    gate: OnceLock<Gate>,
-    /// The gate is closed, or will be before anyone sees it.
+    outcome: OnceLock<EndReason>,
+    closer: OnceLock<Closer>,
+    /// The `done` channel is closed, or will be before anyone sees it.
     announced: AtomicBool,
     dependents: Mutex<Dependents>,
 }
@@ -62,19 +65,19 @@ pub(super) struct Node {
 #[derive(Default)]
 struct Dependents {
     /// By address.
-    children: BTreeMap<usize, Weak<Node>>,
+    children: BTreeMap<usize, Weak<ContextNode>>,
     /// Empty for good once the node has ended, so a stale key finds nothing.
-    listeners: Slab<Listener>,
+    listeners: Slab<EndListener>,
 }
 
 /// Whom to wake when a node ends.
-pub(super) enum Listener {
+pub(super) enum EndListener {
     /// A parked caller, and the token to wake it with.
     Parked(Ticket, u32),
     Waker(Waker),
 }
 
-impl Listener {
+impl EndListener {
     fn wake(self) {
         match self {
             Self::Parked(ticket, token) => drop(ticket.claim(token)),
@@ -83,21 +86,37 @@ impl Listener {
     }
 }
 
-/// A list of listeners that has room for more than this is freed when its last one leaves.
-const KEPT_LISTENERS: usize = 64;
+/// The first panic of a waker. It is held back until everyone else has been told of the end.
+#[derive(Default)]
+struct DeferredPanic(Option<Box<dyn Any + Send>>);
 
-impl Node {
-    pub(super) fn new(parent: Option<&Arc<Node>>, deadline: Option<Deadline>) -> Arc<Node> {
+impl DeferredPanic {
+    fn catch(&mut self, wake: impl FnOnce()) {
+        if let Err(payload) = catch_unwind(AssertUnwindSafe(wake)) {
+            self.0.get_or_insert(payload);
+        }
+    }
+
+    fn resume_after_waking(mut self, listeners: Vec<EndListener>) {
+        listeners.into_iter().for_each(|listener| self.catch(|| listener.wake()));
+        if let Some(payload) = self.0 {
+            resume_unwind(payload);
+        }
+    }
+}
+
+impl ContextNode {
+    pub(super) fn new(parent: Option<&Arc<ContextNode>>, deadline: Option<Deadline>) -> Arc<ContextNode> {
         let inherited = parent.and_then(|parent| parent.deadline.as_ref());
         let deadline = match deadline {
             Some(own) if inherited.is_none_or(|inherited| own.at < inherited.at) => Some(own),
             _ => inherited.cloned(),
         };
-        let node = Arc::new(Node {
+        let node = Arc::new(ContextNode {
             parent: parent.cloned(),
             deadline,
             outcome: OnceLock::new(),
-            gate: OnceLock::new(),
+            closer: OnceLock::new(),
             announced: AtomicBool::new(false),
             dependents: Mutex::default(),
         });
@@ -116,31 +135,32 @@ impl Node {
     }
 
     /// How the node ended, if it has.
-    pub(super) fn outcome(&self) -> Option<&Outcome> {
+    pub(super) fn outcome(&self) -> Option<&EndReason> {
         let mut listeners = Vec::new();
         let outcome = self.outcome.get().or_else(|| {
             self.expired()?;
             self.end(&mut self.lock(), None, &mut listeners)
         })?;
-        self.announce();
-        listeners.into_iter().for_each(Listener::wake);
+        let mut panic = DeferredPanic::default();
+        panic.catch(|| self.announce());
+        panic.resume_after_waking(listeners);
         Some(outcome)
     }
 
     /// Makes the channel that closes when the node ends. Its receivers keep the node in the tree. Call it once.
-    pub(super) fn open_gate(self: &Arc<Node>) -> Receiver<()> {
-        let (gate, done) = chan::gate(self.deadline(), self.clone());
-        let gate = self.gate.get_or_init(|| gate);
-        // Passing through the lock, either this sees the outcome or whoever sees the outcome sees the gate.
+    pub(super) fn done_channel(self: &Arc<ContextNode>) -> Receiver<()> {
+        let (closer, done) = chan::close_signal(self.deadline(), self.clone());
+        let closer = self.closer.get_or_init(|| closer);
+        // Passing through the lock, either this sees the outcome or whoever sees the outcome sees the `done` channel.
         drop(self.lock());
         if self.outcome.get().is_some() {
-            gate.close();
+            closer.close();
         }
         done
     }
 
     /// Has `listener` woken when the node ends, and gives the key that removes it. If the node has ended, wakes it now.
-    pub(super) fn listen(&self, listener: Listener) -> Option<usize> {
+    pub(super) fn listen(&self, listener: EndListener) -> Option<usize> {
         let mut dependents = self.lock();
         if self.outcome.get().is_none() {
             return Some(dependents.listeners.insert(listener));
@@ -161,28 +181,29 @@ impl Node {
     }
 
     /// Ends this node and every descendant.
-    pub(super) fn cancel(&self, cause: Option<Cause>) {
+    pub(super) fn cancel(&self, cause: Option<CancelCause>) {
         let (mut below, mut listeners) = (Vec::new(), Vec::new());
-        self.end_and_descend(&Outcome { error: ContextError::Canceled, cause }, &mut below, &mut listeners);
+        self.end_and_descend(&EndReason { error: ContextError::Canceled, cause }, &mut below, &mut listeners);
         let mut visited = 0;
         while let Some((node, inherited)) = below.get(visited).cloned() {
             node.end_and_descend(&inherited, &mut below, &mut listeners);
             visited += 1;
         }
         // From the bottom up, so that a node that has left its parent has nothing left to do below it.
+        let mut panic = DeferredPanic::default();
         for node in below.iter().rev().map(|(node, _)| &**node).chain([self]) {
-            node.announce();
+            panic.catch(|| node.announce());
             node.leave_parent();
         }
-        listeners.into_iter().for_each(Listener::wake);
+        panic.resume_after_waking(listeners);
     }
 
     /// Ends this node, and adds each child to `below` with the outcome that it inherits.
     fn end_and_descend(
         &self,
-        proposed: &Outcome,
-        below: &mut Vec<(Arc<Node>, Outcome)>,
-        listeners: &mut Vec<Listener>,
+        proposed: &EndReason,
+        below: &mut Vec<(Arc<ContextNode>, EndReason)>,
+        listeners: &mut Vec<EndListener>,
     ) {
         let mut dependents = self.lock();
         let outcome = self.end(&mut dependents, Some(proposed), listeners).unwrap_or(proposed);
@@ -195,15 +216,15 @@ impl Node {
     fn end(
         &self,
         dependents: &mut Dependents,
-        proposed: Option<&Outcome>,
-        listeners: &mut Vec<Listener>,
-    ) -> Option<&Outcome> {
+        proposed: Option<&EndReason>,
+        listeners: &mut Vec<EndListener>,
+    ) -> Option<&EndReason> {
         if let Some(outcome) = self.outcome.get() {
             return Some(outcome);
         }
         let outcome = match self.expired() {
             Some(Deadline { cause, .. }) => {
-                Outcome { error: ContextError::DeadlineExceeded, cause: cause.clone() }
+                EndReason { error: ContextError::DeadlineExceeded, cause: cause.clone() }
             }
             None => proposed?.clone(),
         };
@@ -212,10 +233,10 @@ impl Node {
         Some(outcome)
     }
 
-    /// Closes the gate of a node that has ended.
+    /// Closes the `done` channel of a node that has ended.
     fn announce(&self) {
         if !self.announced.load(Acquire) {
-            self.gate.get().inspect(|gate| gate.close());
+            self.closer.get().inspect(|closer| closer.close());
             self.announced.store(true, Release);
         }
     }
@@ -246,7 +267,7 @@ impl Node {
     }
 }
 
-impl Drop for Node {
+impl Drop for ContextNode {
     /// Frees the ancestors in a loop: recursion would overflow the stack on a long chain.
     fn drop(&mut self) {
         self.leave_parent();

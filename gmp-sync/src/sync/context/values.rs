@@ -5,9 +5,9 @@ use std::iter::successors;
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub(super) struct Values(Option<Arc<Entry>>);
+pub(super) struct Values(Option<Arc<ValueEntry>>);
 
-struct Entry {
+struct ValueEntry {
     value: Box<dyn Any + Send + Sync>,
     older: Values,
 }
@@ -16,7 +16,7 @@ impl Values {
     pub(super) const EMPTY: Values = Values(None);
 
     pub(super) fn with(&self, value: impl Any + Send + Sync) -> Values {
-        Values(Some(Arc::new(Entry { value: Box::new(value), older: self.clone() })))
+        Values(Some(Arc::new(ValueEntry { value: Box::new(value), older: self.clone() })))
     }
 
     pub(super) fn find<T: Any>(&self) -> Option<&T> {
@@ -25,7 +25,7 @@ impl Values {
     }
 }
 
-impl Drop for Entry {
+impl Drop for ValueEntry {
     /// Frees the list in a loop: recursion would overflow the stack on a long one.
     fn drop(&mut self) {
         let mut older = self.older.0.take();

@@ -43,7 +43,7 @@ const RED_ZONE: usize = 128;
 const SMALLEST_PAGE: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Sample {
+pub(super) struct StackSample {
     /// 0 if the thread was on no goroutine's stack.
     pub goroutine: u64,
     pub registers: Registers,
@@ -52,16 +52,16 @@ pub(super) struct Sample {
     pub words: Vec<usize>,
 }
 
-struct Cell {
+struct SampleCell {
     state: AtomicUsize,
-    sample: UnsafeCell<Option<Sample>>,
+    sample: UnsafeCell<Option<StackSample>>,
 }
 
 // SAFETY: the invariant keeps the sample to one thread at a time.
-unsafe impl Sync for Cell {}
+unsafe impl Sync for SampleCell {}
 
-static CELLS: [Cell; 64] =
-    [const { Cell { state: AtomicUsize::new(FREE), sample: UnsafeCell::new(None) } }; 64];
+static CELLS: [SampleCell; 64] =
+    [const { SampleCell { state: AtomicUsize::new(FREE), sample: UnsafeCell::new(None) } }; 64];
 static LOCATE: OnceLock<Locate> = OnceLock::new();
 static LAST_SERIAL: Mutex<usize> = Mutex::new(FIRST_SERIAL);
 
@@ -84,14 +84,15 @@ impl Interrupts {
     }
 
     /// `None` while every cell is in use.
-    pub(super) fn request(&mut self, thread: i32) -> io::Result<Option<Request>> {
+    pub(super) fn request(&mut self, thread: i32) -> io::Result<Option<SampleRequest>> {
         let mut serials = (*self.last_serial + 1..).take(CELLS.len());
         let Some(serial) = serials.find(|&serial| cell(serial).state.load(Acquire) == FREE) else {
             return Ok(None);
         };
         *self.last_serial = serial;
-        let mut request = Request { serial, timer: None, thread, made: (Instant::now(), cpu_time(thread)) };
-        let sample = Sample { words: Vec::with_capacity(COPIED_WORDS), ..Sample::default() };
+        let mut request =
+            SampleRequest { serial, timer: None, thread, made: (Instant::now(), cpu_time(thread)) };
+        let sample = StackSample { words: Vec::with_capacity(COPIED_WORDS), ..StackSample::default() };
         // SAFETY: only the holder of the lock takes a free cell. All-zero is valid for the two C structures, and the
         // calls get pointers to live values.
         unsafe {
@@ -112,7 +113,7 @@ impl Interrupts {
     }
 }
 
-fn cell(serial: usize) -> &'static Cell {
+fn cell(serial: usize) -> &'static SampleCell {
     &CELLS[serial % CELLS.len()]
 }
 
@@ -170,7 +171,7 @@ extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_void) {
 }
 
 /// One thread's timer and cell. Dropping it withdraws the request.
-pub(super) struct Request {
+pub(super) struct SampleRequest {
     serial: usize,
     timer: Option<libc::timer_t>,
     thread: i32,
@@ -178,9 +179,9 @@ pub(super) struct Request {
     made: (Instant, Option<Duration>),
 }
 
-impl Request {
+impl SampleRequest {
     /// The sample, once the handler has run.
-    pub(super) fn take(&mut self) -> Option<Sample> {
+    pub(super) fn take(&mut self) -> Option<StackSample> {
         let cell = cell(self.serial);
         // SAFETY: a filled cell is its request's, by the invariant.
         (cell.state.load(Acquire) == FILLED).then(|| unsafe { (*cell.sample.get()).take() })?
@@ -192,7 +193,7 @@ impl Request {
     }
 }
 
-impl Drop for Request {
+impl Drop for SampleRequest {
     fn drop(&mut self) {
         // SAFETY: the timer is this request's.
         self.timer.map(|timer| unsafe { libc::timer_delete(timer) });

@@ -16,7 +16,7 @@ mod unwind;
 
 pub(crate) use interrupt::Locate;
 
-use interrupt::{Interrupts, Request};
+use interrupt::{Interrupts, SampleRequest};
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
 use unwind::{Memory, Registers, Unwinder};
@@ -37,11 +37,12 @@ pub(crate) fn backtraces(targets: &[Target<'_>], locate: Locate) -> Vec<Vec<usiz
     let (process, start) = (File::open("/proc/self/mem").ok(), Instant::now());
     let (mut unwinder, mut interrupts) = (Unwinder::new(), None);
     let mut found = vec![Vec::new(); targets.len()];
-    let mut pending: Vec<(usize, Option<Request>)> = (0..targets.len()).map(|index| (index, None)).collect();
+    let mut pending: Vec<(usize, Option<SampleRequest>)> =
+        (0..targets.len()).map(|index| (index, None)).collect();
     loop {
         pending.retain_mut(|(index, request)| {
             let (target, frames) = (&targets[*index], &mut found[*index]);
-            if let Some(sample) = request.as_mut().and_then(Request::take) {
+            if let Some(sample) = request.as_mut().and_then(SampleRequest::take) {
                 if sample.goroutine == target.goroutine {
                     let memory = Memory::new(process.as_ref(), sample.start, sample.words);
                     *frames = unwinder.unwind(sample.registers, memory);

@@ -85,7 +85,7 @@ struct Rule {
 }
 
 /// Why unwinding stopped.
-enum End {
+enum UnwindEnd {
     Outermost,
     /// The innermost of the frames that are left needs a register that is unknown.
     UnknownRegister(Registers, Rule),
@@ -105,7 +105,7 @@ impl Unwinder {
     /// An address within each call, innermost first.
     pub(super) fn unwind(&mut self, registers: Registers, mut memory: Memory<'_>) -> Vec<usize> {
         let mut calls = Vec::new();
-        let End::UnknownRegister(stuck, rule) = self.follow(registers, &mut memory, &mut calls) else {
+        let UnwindEnd::UnknownRegister(stuck, rule) = self.follow(registers, &mut memory, &mut calls) else {
             return calls;
         };
         let prologue = rule.after_fp_setup.filter(|_| IS_X86).and_then(|address| memory.bytes(address, 32));
@@ -115,24 +115,24 @@ impl Unwinder {
             let caller = Registers { pc, sp: record + 2 * WORD, fp: Some(memory.word(record)?), lr: None };
             let mut outer = Vec::new();
             // A stray pointer to an outermost function proves nothing.
-            (matches!(self.follow(caller, &mut memory, &mut outer), End::Outermost) && outer.len() > 1)
+            (matches!(self.follow(caller, &mut memory, &mut outer), UnwindEnd::Outermost) && outer.len() > 1)
                 .then_some(outer)
         });
         calls.extend(outer.unwrap_or_default());
         calls
     }
 
-    fn follow(&mut self, mut at: Registers, memory: &mut Memory<'_>, calls: &mut Vec<usize>) -> End {
+    fn follow(&mut self, mut at: Registers, memory: &mut Memory<'_>, calls: &mut Vec<usize>) -> UnwindEnd {
         while calls.len() < MOST_FRAMES {
             calls.push(at.pc);
             let Some(rule) = self.rule(at.pc) else { break };
             if rule.return_address == Saved::Nowhere {
-                return End::Outermost;
+                return UnwindEnd::Outermost;
             }
             let base = if rule.frame.0 == SP { Some(at.sp) } else { at.fp };
             let Some(base) = base.filter(|_| rule.return_address != Saved::Unchanged || at.lr.is_some())
             else {
-                return End::UnknownRegister(at, rule);
+                return UnwindEnd::UnknownRegister(at, rule);
             };
             let frame = base.wrapping_add_signed(rule.frame.1);
             let mut restore = |saved, current| match saved {
@@ -144,7 +144,7 @@ impl Unwinder {
             let Some(pc) = return_address.and_then(|address| address.checked_sub(1)) else { break };
             at = Registers { pc, sp: frame, fp: restore(rule.fp, at.fp), lr: None };
         }
-        End::Lost
+        UnwindEnd::Lost
     }
 
     fn rule(&mut self, pc: usize) -> Option<Rule> {

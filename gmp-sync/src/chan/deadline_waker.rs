@@ -4,7 +4,7 @@
 //! may have no timers. The thread starts with the first such future. It waits through gmp's parking, with
 //! no deadline when it has nothing to do.
 
-use crate::wait_queue::{End, WaitQueue};
+use crate::wait_queue::{QueueEnd, WaitQueue};
 use gmp_core::io::Process;
 use gmp_core::parking::FakeTimer;
 use std::collections::BTreeMap;
@@ -13,25 +13,25 @@ use std::task::Waker;
 use std::time::Instant;
 
 /// A deadline, and a serial number to tell equal ones apart.
-type Key = (Instant, u64);
+type WakerKey = (Instant, u64);
 
-struct Alarms {
-    wakers: BTreeMap<Key, Waker>,
+struct DeadlineWakers {
+    wakers: BTreeMap<WakerKey, Waker>,
     serial: u64,
     /// When the thread will next look by itself.
     looks_at: Option<Instant>,
 }
 
-static ALARMS: WaitQueue<Alarms> =
-    WaitQueue::new(Alarms { wakers: BTreeMap::new(), serial: 0, looks_at: None });
+static PENDING: WaitQueue<DeadlineWakers> =
+    WaitQueue::new(DeadlineWakers { wakers: BTreeMap::new(), serial: 0, looks_at: None });
 
 /// Wakes a task at a deadline, unless dropped first.
-pub(super) enum Alarm {
-    Real(Key),
+pub(super) enum DeadlineWaker {
+    Real(WakerKey),
     Fake { _timer: FakeTimer },
 }
 
-impl Alarm {
+impl DeadlineWaker {
     /// # Panics
     /// If the thread is needed and cannot be started. The next call tries again.
     pub(super) fn set(deadline: Instant, waker: Waker) -> Self {
@@ -39,27 +39,27 @@ impl Alarm {
             return Self::Fake { _timer: timer };
         }
         start_thread();
-        let mut alarms = ALARMS.lock();
-        alarms.serial += 1;
-        let key = (deadline, alarms.serial);
-        alarms.wakers.insert(key, waker);
-        if alarms.looks_at.is_none_or(|at| deadline < at) {
-            alarms.wake_one(0);
+        let mut pending = PENDING.lock();
+        pending.serial += 1;
+        let key = (deadline, pending.serial);
+        pending.wakers.insert(key, waker);
+        if pending.looks_at.is_none_or(|at| deadline < at) {
+            pending.wake_one(0);
         }
         Self::Real(key)
     }
 }
 
-impl Drop for Alarm {
+impl Drop for DeadlineWaker {
     fn drop(&mut self) {
         let Self::Real(key) = self else { return };
-        let mut alarms = ALARMS.lock();
-        let waker = alarms.wakers.remove(key);
+        let mut pending = PENDING.lock();
+        let waker = pending.wakers.remove(key);
         // A thread left with a deadline would look like a way out of a deadlock.
-        if waker.is_some() && alarms.wakers.is_empty() {
-            alarms.wake_one(0);
+        if waker.is_some() && pending.wakers.is_empty() {
+            pending.wake_one(0);
         }
-        drop(alarms);
+        drop(pending);
         drop(waker);
     }
 }
@@ -82,13 +82,13 @@ fn start_thread() {
 fn serve() {
     loop {
         let now = Instant::now();
-        let mut alarms = ALARMS.lock();
-        let next = alarms.wakers.first_key_value().map(|(&(deadline, _), _)| deadline);
+        let mut pending = PENDING.lock();
+        let next = pending.wakers.first_key_value().map(|(&(deadline, _), _)| deadline);
         if next.is_none_or(|deadline| now < deadline) {
-            alarms.looks_at = next;
-            alarms.wait(End::Back, (), &"timers of futures", next);
-        } else if let Some((_, waker)) = alarms.wakers.pop_first() {
-            drop(alarms);
+            pending.looks_at = next;
+            pending.wait(QueueEnd::Back, (), &"timers of futures", next);
+        } else if let Some((_, waker)) = pending.wakers.pop_first() {
+            drop(pending);
             // The panic hook has reported it, and one executor's fault must not stop the others' timers.
             _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
         }

@@ -1,3 +1,0 @@
-//! Stopping an unwind that would free what others still use.
-
-pub(crate) use gmp_core::parking::AbortOnUnwind;
