@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 use compare::ns_per;
 
+#[path = "../fan_out/gmp.rs"]
+mod fan_out;
 #[path = "../stackful.rs"]
 mod stackful;
 
@@ -56,6 +58,7 @@ fn own_workload(name: &str) -> f64 {
     match name {
         "mpmc" => mpmc(),
         "select" => fan_in(),
+        "fanout" => fan_out::run(),
         "announced" => stackful::disturbed(|| gmp::blocking(compare::block)),
         _ => panic!("no workload {name}"),
     }

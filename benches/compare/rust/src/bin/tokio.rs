@@ -11,6 +11,9 @@ use tokio::sync::mpsc::{Sender, channel};
 use tokio::time::sleep;
 use compare::{cpu_ns, footprint, late_us, ns_per, work};
 
+#[path = "../fan_out/tokio.rs"]
+mod fan_out;
+
 #[tokio::main]
 async fn main() {
     println!("{:.1}", tokio::spawn(run(compare::workload())).await.unwrap());
@@ -26,6 +29,7 @@ async fn run(workload: String) -> f64 {
         "ring" => circle(1000, 2000).await,
         "mpmc" => mpmc().await,
         "select" => fan_in().await,
+        "fanout" => fan_out::run().await,
         "mutex" => mutex().await,
         "parallel" => parallel().await,
         "pipeline" => pipeline().await,
