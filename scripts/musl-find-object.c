@@ -1,6 +1,10 @@
 // glibc's _dl_find_object, as far as gcc's unwinder uses it, for one statically linked program.
 #define _GNU_SOURCE
 #include <link.h>
+#include <pthread.h>
+
+// The unwinder refers to this weakly, which would not take it out of the archive.
+void *const needed = pthread_once;
 
 struct found { unsigned long long flags; void *start, *end, *link_map, *eh_frame; };
 

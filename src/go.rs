@@ -25,7 +25,7 @@
 /// # Kinds
 ///
 /// Under `#[gmp::main]` it is a virtual thread, which every library takes for a thread. Elsewhere it is lean by
-/// default, and must keep [the thread-local rule](crate#lean-goroutines): breaking that can be undefined
+/// default, and must keep [the thread-local rule](crate::Builder::virtual_thread): breaking that can be undefined
 /// behaviour without `unsafe`.
 #[macro_export]
 macro_rules! go {

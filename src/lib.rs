@@ -1,8 +1,9 @@
-//! Go's concurrency for Rust: goroutines, channels and blocking sockets, with no `async`.
+//! Go's concurrency for Rust: plain blocking code on goroutines, with no `async`.
 //!
 //! ```no_run
 //! use gmp::{go, net::TcpListener};
 //!
+//! #[gmp::main]
 //! fn main() -> std::io::Result<()> {
 //!     for conn in TcpListener::bind("127.0.0.1:8080")?.incoming() {
 //!         let conn = conn?;
@@ -15,40 +16,43 @@
 //! # The model
 //!
 //! A *goroutine* (G) is a function running on a stack of its own, like a thread, but it costs about
-//! 8 KB and is switched in user space. A few OS threads (M) take turns running goroutines, and each
+//! 14 KB and is switched in user space. A few OS threads (M) take turns running goroutines, and each
 //! needs one of a fixed number of *processors* (P) to do so, by default one for each CPU.
 //!
-//! - **Waiting is cheap.** When a goroutine waits on a gmp channel, lock, timer or socket, it is
-//!   *parked*, and its thread runs another.
-//! - **Blocking is safe.** When it blocks its thread, in `std::fs` or a C library, a monitor thread
-//!   hands its P to another thread. Wrap the call in [`blocking`] to have that happen sooner.
+//! - **Libraries work as they are.** Under [`#[gmp::main]`](main) each goroutine is a *virtual thread*: it has
+//!   thread-locals of its own, so every crate takes it for an ordinary thread.
+//! - **Waiting is cheap.** A goroutine that waits for a channel, lock, timer or socket is *parked*, and its
+//!   thread runs another. That goes for gmp's calls, and for those of std and other crates.
+//! - **Blocking is safe.** When it has to block its thread, as on a disk, a monitor thread hands its P to
+//!   another thread.
 //! - **Computing is safe.** After its 10 ms time slice it yields at its next call into gmp, or at a
 //!   [`checkpoint`]. If it makes none, its P is handed on just the same.
-//! - **There is no set-up.** The first spawn starts the default [`Runtime`]. Every call works from a
-//!   plain thread too, `main` included, and returning from `main` ends the process.
+//! - **Threads and goroutines mix.** Every call works from a plain thread too. Returning from `main` ends the
+//!   process.
 //!
-//! Where Rust already has a name, gmp uses it, so porting a threaded program means changing its imports:
+//! Where Rust already has a name, gmp uses it:
 //!
 //! | gmp | has the API of |
 //! |---|---|
 //! | [`spawn`], [`scope`], [`sleep`], [`park`], [`Builder`], [`JoinHandle`] | `std::thread` |
 //! | [`sync`] | `std::sync`, plus Go's `WaitGroup`, `Context` and `ErrGroup` |
 //! | [`chan`], [`select!`] | `crossbeam_channel`, plus `close` |
-//! | [`net`] | `std::net` and `std::os::unix::net`, plus `close` and deadlines |
+//! | [`net`] | `std::net` and `std::os::unix::net`, plus `close`, deadlines and contexts |
 //!
 //! When a program misbehaves, see [`dump`], [`stats`] and [`trace`].
 //!
-//! # The thread-local rule
+//! | feature | adds |
+//! |---|---|
+//! | `http` | `gmp::http`: a server and a client for HTTP/1 and 2, with TLS |
+//! | `tracing` | `compat::Subscriber`, for any number of goroutines with spans |
+//! | `tokio`, `futures-io` | their `AsyncRead` and `AsyncWrite` for [`compat::Async`] |
+//! | `metrics` | `gmp::metrics`, which exports [`Stats`] |
 //!
-//! A goroutine may resume on another thread. Make no call that may switch goroutines inside
-//! `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
-//! within [`pinned`] or [`lock_os_thread`]. **Breaking this rule can be undefined behaviour without
-//! `unsafe`.** For state of a goroutine's own, use [`goroutine_local!`].
+//! # Lean goroutines
 //!
-//! These may switch: any call that can wait (even when it need not), [`yield_now`], [`checkpoint`],
-//! [`blocking`] as it returns, and a `try_*` or `default` that finds nothing. These never do: drop,
-//! unlock, notify, close, unpark, wake, spawn, goroutine-locals, and a `Once`, `OnceLock` or `LazyLock`
-//! that is initialised.
+//! Without `#[gmp::main]`, the first spawn starts the default [`Runtime`] with *lean* goroutines. They are the
+//! smallest and fastest kind, for millions of goroutines or for gmp inside a library, and they share the
+//! thread-locals of whichever thread runs them. Read [`Builder::virtual_thread`] before you use them.
 
 /// Keeps its items on the platforms that Cargo.toml names, and is one error on all others.
 macro_rules! where_supported {
@@ -112,3 +116,7 @@ struct FromGo;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/safety.md")]
 struct Safety;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/virtual-threads.md")]
+struct VirtualThreadsPage;

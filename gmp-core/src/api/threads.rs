@@ -11,10 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
 
-/// Runs `f` without letting the goroutine change threads, so that it may wait while it uses a
+/// Runs `f` without letting the goroutine change kernel threads, so that a lean one may wait while it uses a
 /// thread-local or a thread-bound value.
 ///
-/// Other goroutines share the thread while this one waits. And this one cannot run while another
+/// Other goroutines share the thread while this one waits, and lean ones share its thread-locals, so this does not
+/// make a crate such as `scoped-tls` safe on them. And this one cannot run while another
 /// blocks, computes or unwinds there. So code inside `blocking`, or a destructor during a panic, must not
 /// wait for what a pinned goroutine has yet to do: release a lock or a permit (a `Semaphore` gives
 /// permits to waiters before they run), take a lock that it has queued for, or send a message.
@@ -47,6 +48,9 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 
 /// Runs `f` on a fresh OS thread of its own, with the caller's id, locals and runtime, while the
 /// caller parks. It is for code that changes or depends on its thread's state. The thread ends with `f`.
+///
+/// The caller's `goroutine_local!` values go to that thread and back, `Send` or not, so they must hold nothing that is
+/// bound to a thread.
 ///
 /// ```
 /// let id = gmp::current().id();
