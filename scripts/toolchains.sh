@@ -34,5 +34,5 @@ use_musl() {
     [ -e "$home/musl/find.o" ] || musl-gcc -c -O2 -fPIC scripts/musl-find-object.c -o "$home/musl/find.o"
     export RUSTC_BOOTSTRAP=1 CC_x86_64_unknown_linux_musl=musl-gcc CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_LINKER=musl-gcc
     export CARGO_TARGET_X86_64_UNKNOWN_LINUX_MUSL_RUSTFLAGS="-C link-self-contained=no -C relocation-model=static \
-        -L native=$home/musl -L native=/usr/lib/x86_64-linux-musl -C link-arg=$home/musl/find.o"
+        -L native=$home/musl -L native=/usr/lib/x86_64-linux-musl -C link-arg=$home/musl/find.o -C link-arg=-lc"
 }

@@ -122,3 +122,15 @@ fn bursts_leave_no_memory_or_descriptor_behind() {
         assert_eq!(descriptors(), open);
     });
 }
+
+#[test]
+fn dropping_the_runtime_runs_them_first() {
+    let (runtime, token) = (runtime(1), Arc::new(()));
+    if runtime.run(on_real_threads) {
+        return eprintln!("skipped: a real thread runs them as it ends, just after it has been joined");
+    }
+    let slow = (OnDrop(|| std::thread::sleep(20 * MS)), Arc::clone(&token));
+    runtime.run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(slow))));
+    watchdog(|| drop(runtime));
+    assert_eq!(Arc::strong_count(&token), 1);
+}

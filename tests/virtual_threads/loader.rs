@@ -180,3 +180,40 @@ fn c_code_sees_a_thread_of_its_own() {
     });
     eventually("the library's destructor runs", || ENDED.load(SeqCst) == 1);
 }
+
+#[test]
+fn a_forked_child_starts_threads_and_loads_libraries() {
+    if std::env::var_os("GMP_TEST_RUNNER").is_some() {
+        return eprintln!("skipped: the emulator cannot start threads in a forked child");
+    }
+    passes_in_child(&[], || {
+        // It borrows nothing from this thread's stack, which glibc hands to the child's threads.
+        let compiled = Box::new(Compiled::new(COUNTER, &["-ftls-model=initial-exec"]));
+        let library = &*compiled;
+        let in_the_child = move || {
+            // SAFETY: a call without arguments.
+            let identity = || unsafe { libc::pthread_self() };
+            let host = gmp_core::parking::on_host_thread(identity);
+            let all = Barrier::new(8);
+            std::thread::scope(|scope| {
+                let check = || assert_ne!((all.wait(), identity()).1, host);
+                (0..8).for_each(|_| _ = scope.spawn(check));
+            });
+            let loaded = OnceLock::new();
+            together(8, |_| {
+                all.wait();
+                assert_eq!(loaded.get_or_init(|| library.load()).call(c"add", 0), 42);
+            });
+        };
+        // SAFETY: the child's only locks are gmp's and glibc's, which a fork leaves usable.
+        let status = run(1, move || unsafe {
+            let (child, mut status) = (libc::fork(), 0);
+            if child == 0 {
+                libc::_exit(std::panic::catch_unwind(in_the_child).is_err().into());
+            }
+            assert_eq!(libc::waitpid(child, &mut status, 0), child);
+            status
+        });
+        assert_eq!(status, 0);
+    });
+}

@@ -121,3 +121,35 @@ fn the_process_exits_from_one() {
     let output = crate::support::in_child(&[], || watchdog(|| runtime(1).run(|| std::process::exit(23))));
     assert_eq!(output.status.code(), Some(23));
 }
+
+/// glibc 2.41 frees the `getrandom` state of every thread on its list there, into room for 512.
+#[test]
+fn a_fork_beside_a_thousand_that_have_drawn_random_bytes() {
+    let all = gmp::sync::Barrier::new(1000);
+    together(1000, |_| {
+        // SAFETY: a buffer of that size.
+        assert_eq!(unsafe { libc::getrandom([0u8; 8].as_mut_ptr().cast(), 8, 0) }, 8);
+        let status = all.wait().is_leader().then(|| {
+            // SAFETY: the closure does nothing. Having one makes std fork.
+            unsafe { Command::new("true").pre_exec(|| Ok(())).status() }
+        });
+        all.wait();
+        assert!(status.is_none_or(|status| status.unwrap().success()));
+    });
+}
+
+#[test]
+fn a_signal_stack_does_not_outlast_its_memory() {
+    fn swap(new: Option<&libc::stack_t>) -> usize {
+        let mut old = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+        // SAFETY: valid pointers.
+        assert_eq!(unsafe { libc::sigaltstack(new.map_or(std::ptr::null(), |new| new), &mut old) }, 0);
+        old.ss_sp.addr()
+    }
+    let (runtime, memory) = (runtime(1), vec![0u8; 1 << 18].leak());
+    let address = memory.as_ptr().addr();
+    runtime.run(|| {
+        swap(Some(&libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: 1 << 18 }))
+    });
+    assert_ne!(runtime.run(|| swap(None)), address);
+}

@@ -90,3 +90,18 @@ fn dropping_the_runtime_abandons_them() {
         assert_eq!(left.try_recv(), Ok(()));
     });
 }
+
+#[test]
+fn an_abandoned_writer_lets_in_the_reader_behind_it() {
+    static LOCK: gmp::sync::RwLock<()> = gmp::sync::RwLock::new(());
+    passes_in_child(REAL, || {
+        let (doomed, other, _held) = (runtime(1), runtime(1), LOCK.read().unwrap());
+        let waits = |runtime: &Runtime| runtime.run(crate::support::running_goroutines) == 1;
+        doomed.spawn(|| drop(LOCK.write()));
+        eventually("the writer waits", || waits(&doomed));
+        let reader = other.spawn(|| drop(LOCK.read()));
+        eventually("the reader waits", || waits(&other));
+        drop(doomed);
+        reader.join().unwrap();
+    });
+}

@@ -41,6 +41,7 @@ impl Handlers for Fork {
 
     fn enter_child(self, only_thread: &OnlyThread) {
         self.stacks.enter_child();
+        crate::virtual_thread::enter_child(only_thread);
         slab::enter_child(only_thread);
         registry::enter_child(only_thread);
         activity::enter_child(only_thread);

@@ -71,7 +71,8 @@ impl Scheduler {
         }
         self.abandon_all(settling);
         self.recall_stacks();
-        self.block_pool.sweep(true);
+        // As with a thread pool, the ended ones' thread-locals are destroyed before this returns.
+        _ = self.block_pool.sweep(true).map(thread::JoinHandle::join);
         for machine in self.machines.iter().filter(|machine| machine.state.load() == ThreadState::Exited) {
             let thread = lock(&machine.thread).take();
             _ = thread

@@ -25,6 +25,14 @@ impl Support {
     pub(crate) fn create(self) -> io::Result<ControlBlock> {
         match self.impossible {}
     }
+
+    pub(crate) fn renew(self) -> Result<(), &'static str> {
+        match self.impossible {}
+    }
+
+    pub(crate) fn enter_child(self, _: &super::fork::OnlyThread) {
+        match self.impossible {}
+    }
 }
 
 impl ControlBlock {

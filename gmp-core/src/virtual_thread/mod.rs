@@ -15,3 +15,9 @@ mod support;
 
 pub(crate) use pool::{BlockCache, BlockPool};
 pub(crate) use support::support;
+
+/// Lets a forked child have virtual threads of its own.
+pub(crate) fn enter_child(only_thread: &crate::sys::fork::OnlyThread) {
+    support::enter_child(only_thread);
+    reaper::enter_child(only_thread);
+}

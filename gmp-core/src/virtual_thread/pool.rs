@@ -33,8 +33,8 @@ pub(crate) struct BlockPool {
 }
 
 impl BlockPool {
-    /// Destroys the blocks that nobody has wanted since the last sweep, or `all`.
-    pub(crate) fn sweep(&self, all: bool) {
+    /// Destroys the blocks that nobody has wanted since the last sweep, or `all`. Returns the thread that does it.
+    pub(crate) fn sweep(&self, all: bool) -> Option<std::thread::JoinHandle<()>> {
         let mut stale = std::mem::take(&mut *lock(&self.stale));
         let mut shelf = lock(&self.shelf);
         let unused = if all { shelf.blocks.len() } else { shelf.unused };
@@ -42,10 +42,11 @@ impl BlockPool {
         shelf.blocks.shrink_to_fit();
         shelf.unused = shelf.blocks.len();
         drop(shelf);
-        if let Err(mut left) = reaper::destroy(stale) {
+        reaper::destroy(stale).unwrap_or_else(|mut left| {
             lock(&self.stale).append(&mut left);
             crate::util::activity::report(); // so that there is another sweep
-        }
+            None
+        })
     }
 }
 

@@ -3,7 +3,9 @@
 use super::support;
 use crate::shim::{Mutex, lock};
 use crate::sys::control_block::{self, ControlBlock, Finished};
+use crate::sys::fork::OnlyThread;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 
 /// Memory is given back after this many blocks at a time.
 const FREED_TOGETHER: usize = 4096;
@@ -11,16 +13,20 @@ const FREED_TOGETHER: usize = 4096;
 /// Those that could not be freed, for the next batch to try.
 static LEFT_OVER: Mutex<Vec<Finished>> = Mutex::new(Vec::new());
 
-/// Returns at once. If the system refuses a thread, the blocks come back.
-pub(super) fn destroy(blocks: Vec<ControlBlock>) -> Result<(), Vec<ControlBlock>> {
+pub(super) fn enter_child(only_thread: &OnlyThread) {
+    only_thread.reset(&LEFT_OVER, Mutex::new(Vec::new()));
+}
+
+/// Returns at once, with the thread if it took one. If the system refuses that, the blocks come back.
+pub(super) fn destroy(blocks: Vec<ControlBlock>) -> Result<Option<JoinHandle<()>>, Vec<ControlBlock>> {
     if blocks.is_empty() {
-        return Ok(());
+        return Ok(None);
     }
     let batch = Arc::new(Mutex::new(blocks));
     let take = |batch: &Mutex<Vec<_>>| std::mem::take(&mut *lock(batch));
     let shared = Arc::clone(&batch);
     let spawned = std::thread::Builder::new().name("gmp-reaper".into()).spawn(move || reap(take(&shared)));
-    spawned.map(drop).map_err(|_| take(&batch))
+    spawned.map(Some).map_err(|_| take(&batch))
 }
 
 fn reap(blocks: Vec<ControlBlock>) {

@@ -1,14 +1,21 @@
 //! Whether control blocks work in this process. That is found out once.
 
 use crate::sys::control_block::{self, Support};
+use crate::sys::fork::OnlyThread;
 use std::io::Write;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// Sets up gmp's own per-thread state in the calling real thread, and returns where the pointers to it are.
 /// Those stay the kernel thread's, whichever block is in use.
 type HostWords = fn() -> [usize; 2];
 
 static FOUND: OnceLock<Result<(Support, HostWords), &'static str>> = OnceLock::new();
+/// The self-test has begun.
+static BEGUN: AtomicBool = AtomicBool::new(false);
+/// This process was forked off in the middle of it, so it will never end.
+static CUT_SHORT: AtomicBool = AtomicBool::new(false);
 
 /// Runs the self-test if nobody has.
 ///
@@ -26,7 +33,20 @@ pub(crate) fn support(host_words: HostWords) -> Result<(), &'static str> {
         }
         Ok((support, host_words))
     };
-    FOUND.get_or_init(test).map(drop)
+    if CUT_SHORT.load(SeqCst) {
+        return Err("the process was forked during the self-test");
+    }
+    let _unintercepted = crate::shim::Unintercepted::enter();
+    BEGUN.store(true, SeqCst);
+    FOUND.get_or_init(test).and_then(|(support, _)| support.renew())
+}
+
+pub(super) fn enter_child(only_thread: &OnlyThread) {
+    match FOUND.get() {
+        Some(Ok((support, _))) => support.enter_child(only_thread),
+        Some(Err(_)) => {}
+        None => CUT_SHORT.store(BEGUN.load(SeqCst), SeqCst),
+    }
 }
 
 /// For whoever has a virtual thread or a block in hand.

@@ -22,6 +22,12 @@ impl Support {
     pub(crate) fn create(self) -> io::Result<ControlBlock> {
         Ok(ControlBlock(Box::default()))
     }
+
+    pub(crate) fn renew(self) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    pub(crate) fn enter_child(self, _: &crate::sys::fork::OnlyThread) {}
 }
 
 impl ControlBlock {

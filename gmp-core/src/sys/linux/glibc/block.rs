@@ -1,7 +1,9 @@
 //! Making a block, and moving the thread pointer to it and back.
 
 use super::layout::{HEADER, Header, Layout};
+use super::thread_list;
 use super::thread_pointer::{self, at};
+use crate::sys::fork::OnlyThread;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
@@ -97,6 +99,9 @@ impl Layout {
                 self.host_words()
                     .iter()
                     .for_each(|&word| at::<usize>(to, word).write(at::<usize>(from, word).read()));
+                if let Some(word) = self.moved_word {
+                    at::<usize>(to, word).write(at::<usize>(from, word).replace(0));
+                }
                 thread_pointer::set(to);
             }
         };
@@ -140,5 +145,18 @@ pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
         // SAFETY: as above.
         Some(header) => unsafe { visit_host(header, body) },
         None => call_opaque(body),
+    }
+}
+
+/// After a fork by a virtual thread. glibc has taken its block for the one thread that is left, and is about to
+/// give the host's stack and descriptor to the next thread that starts.
+#[inline(never)]
+pub(super) fn keep_host(only_thread: &OnlyThread) {
+    // SAFETY: the caller's own header, if it has one. By invariant 2 that names the host, whose memory is mapped.
+    unsafe {
+        let Some(header) = HEADER.get().as_ref() else { return };
+        let (host, symbols) = (header.host.load(Relaxed), &header.layout.symbols);
+        thread_list::withdraw(host.wrapping_add_signed(symbols.list_node), only_thread);
+        at::<i32>(host, symbols.thread_id).write(libc::getpid());
     }
 }

@@ -38,6 +38,9 @@ pub(super) struct Header {
 pub(super) struct Layout {
     host_words: [isize; MOST_HOST_WORDS],
     host_word_count: usize,
+    /// The host word, if any, that lies in the descriptor: `getrandom`'s state. A forked child frees that of every
+    /// descriptor on the list, so no two may hold the same. It is moved, where the others are copied.
+    pub moved_word: Option<isize>,
     /// The whole of a block's memory, from its header on.
     pub place: Range<isize>,
     /// Where [`HEADER`] is.
@@ -62,7 +65,12 @@ impl Layout {
             return Err("a thread-local is aligned to more than a page");
         }
         let (sample, list) = anchors(&symbols)?;
-        words.extend(&sample.cache_words);
+        let (moved, copied): (Vec<_>, Vec<_>) =
+            sample.cache_words.iter().partition(|word| symbols.descriptor.contains(word));
+        if moved.len() > 1 {
+            return Err("glibc keeps more in a thread's descriptor than expected");
+        }
+        words.extend(copied);
         let mut host_words = [0; MOST_HOST_WORDS];
         let room = host_words.get_mut(..words.len());
         room.ok_or("glibc keeps more for a thread's malloc than expected")?.copy_from_slice(&words);
@@ -75,6 +83,7 @@ impl Layout {
         Ok(Self {
             host_words,
             host_word_count,
+            moved_word: moved.first().copied(),
             place,
             header_word,
             descriptor,
@@ -88,6 +97,14 @@ impl Layout {
     #[inline(always)]
     pub(super) fn host_words(&self) -> &[isize] {
         &self.host_words[..self.host_word_count.min(MOST_HOST_WORDS)]
+    }
+
+    /// In a forked child, whose list holds only the thread that forked, this gives new blocks a stretch of it.
+    pub(super) fn anchor(&self) -> Result<(), &'static str> {
+        if !self.list.is_anchored() {
+            self.list.adopt(anchors(&self.symbols)?.1);
+        }
+        Ok(())
     }
 
     /// The header of the block at a thread pointer, unless that is a real thread's. A signal handler may call this.

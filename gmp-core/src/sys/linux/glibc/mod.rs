@@ -18,6 +18,7 @@
 //! | `dlopen` and `dlclose` can reach every block | blocks are on glibc's list of threads | `thread_list` |
 //! | `setuid`'s signal finds the block of the thread that it was sent to | its handler runs on the host's | `setxid` |
 //! | the kernel knows the thread id in a descriptor | the calls that pass it on get the host's | `pthread_calls` |
+//! | a fork leaves one thread, whose block is the caller's | the host's memory is kept from reuse, and the list is begun again | `block`, `layout` |
 //! | a thread's end runs destructors | [`ControlBlock::finish`] does | `teardown` |
 //!
 //! The symbols that this needs are private to glibc, as the ones that debuggers and sanitizers use. So they are
@@ -34,6 +35,7 @@
 
 mod block;
 mod layout;
+mod lock;
 mod pthread_calls;
 mod self_test;
 mod setxid;

@@ -158,6 +158,12 @@ define! {
         target => next(target.real, buffer, len),
     };
 
+    // The memory of such a stack would be freed with the virtual thread's thread-locals, while its host still used it.
+    sigaltstack(new: *const libc::stack_t, old: *mut libc::stack_t) |next| {
+        let installs = new.as_ref().is_some_and(|new| new.ss_flags & libc::SS_DISABLE == 0);
+        next(if installs && super::is_on_block() { std::ptr::null() } else { new }, old)
+    };
+
     // The kernel owns the waiting for such a mutex, and takes an owner that it does not know for a dead one.
     pthread_mutexattr_setprotocol(attributes: *mut libc::pthread_mutexattr_t, protocol: c_int) |next| {
         let inherits = protocol == libc::PTHREAD_PRIO_INHERIT && IN_USE.load(Relaxed);

@@ -4,6 +4,7 @@ use super::block::{ControlBlock, is_on_block, on_host};
 use super::layout::{LAYOUT, Layout};
 use super::thread_pointer::{self, at};
 use super::{pthread_calls, setxid, symbols, template};
+use crate::sys::fork::OnlyThread;
 use std::cell::Cell;
 use std::hint::black_box;
 use std::io;
@@ -20,6 +21,18 @@ impl Support {
     /// A new block. For a real thread, with its host words set up.
     pub(crate) fn create(self) -> io::Result<ControlBlock> {
         ControlBlock::new(self.layout)
+    }
+
+    /// Each process calls this before it makes a block. Only a forked child has anything to do.
+    pub(crate) fn renew(self) -> Result<(), &'static str> {
+        self.layout.anchor()
+    }
+
+    /// Forgets the parent's blocks, but for the caller's.
+    pub(crate) fn enter_child(self, only_thread: &OnlyThread) {
+        self.layout.storage.enter_child(only_thread);
+        self.layout.list.enter_child(only_thread);
+        super::block::keep_host(only_thread);
     }
 }
 
@@ -102,7 +115,9 @@ fn allocation_leaves_state(layout: &Layout, block: &mut ControlBlock) -> bool {
         }
     });
     let changes_anyway = |word: &isize| {
-        layout.host_words().contains(word) || (symbols.list_node..symbols.list_node + 16).contains(word)
+        layout.host_words().contains(word)
+            || layout.moved_word == Some(*word)
+            || template::is_written_by_others(symbols, *word)
     };
     let mut pairs = template::words(symbols).zip(copies[0].iter().zip(&copies[1]));
     pairs.any(|(word, (before, after))| before != after && !changes_anyway(&word))

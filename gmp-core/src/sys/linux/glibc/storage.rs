@@ -1,11 +1,13 @@
 //! The memory of blocks, and their thread ids. It is mapped in chunks, and given back page by page.
 
+use super::lock::lock;
 use super::thread_pointer::at;
-use crate::shim::{Mutex, lock};
+use crate::sys::fork::OnlyThread;
 use crate::sys::memory;
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
+use std::sync::Mutex;
 use std::{io, ptr};
 
 /// Above every id that the kernel gives out, and within the bits in which a mutex records its owner.
@@ -25,8 +27,6 @@ pub(super) fn map(len: usize) -> io::Result<usize> {
 pub(super) struct Storage {
     /// The size of a place, a multiple of the alignment, which is at most a page.
     stride: usize,
-    /// Random, since a mutex may be shared with another process that has virtual threads.
-    id_shift: u32,
     chunks: Mutex<Chunks>,
 }
 
@@ -36,6 +36,8 @@ struct Chunks {
     with_room: BTreeSet<usize>,
     /// The numbers of chunks that have been unmapped.
     spare_numbers: Vec<usize>,
+    /// Random, since a mutex may be shared with another process that has virtual threads.
+    id_shift: Option<usize>,
 }
 
 struct Chunk {
@@ -46,8 +48,12 @@ struct Chunk {
 
 impl Storage {
     pub(super) fn new(stride: usize) -> Self {
-        let id_shift = RandomState::new().hash_one(0) as u32 % THREAD_IDS.len() as u32;
-        Self { stride, id_shift, chunks: Mutex::default() }
+        Self { stride, chunks: Mutex::default() }
+    }
+
+    /// The parent's places are leaked.
+    pub(super) fn enter_child(&'static self, only_thread: &OnlyThread) {
+        only_thread.reset(&self.chunks, Mutex::default());
     }
 
     /// The address of a place that is not in use, and an id that no other place has. Its contents are arbitrary.
@@ -69,7 +75,9 @@ impl Storage {
         if chunk.taken == u64::MAX {
             chunks.with_room.remove(&start);
         }
-        let id = (chunk.number * PER_CHUNK + index + self.id_shift as usize) % THREAD_IDS.len();
+        let shift = || RandomState::new().hash_one(std::process::id()) as u32 as usize;
+        let id = (chunk.number * PER_CHUNK + index + *chunks.id_shift.get_or_insert_with(shift))
+            % THREAD_IDS.len();
         Ok((start + index * self.stride, THREAD_IDS.start + id as u32))
     }
 

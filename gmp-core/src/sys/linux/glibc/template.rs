@@ -50,6 +50,12 @@ pub(super) fn words(symbols: &Symbols) -> impl Iterator<Item = isize> + use<> {
     symbols.descriptor.clone().step_by(8).chain(symbols.libc_locals.clone().step_by(8))
 }
 
+/// Whether a word may change at any time: the links of the list, and the area that the kernel keeps for `rseq`.
+pub(super) fn is_written_by_others(symbols: &Symbols, word: isize) -> bool {
+    let within = |start: isize, len| (start..start + len).contains(&word);
+    within(symbols.list_node, 16) || symbols.rseq_cpu.is_some_and(|cpu| within(cpu - 4, 32))
+}
+
 /// Fills `copy` from the caller's block. It does not allocate.
 pub(super) fn copy_words(symbols: &Symbols, copy: &mut [usize]) {
     for (offset, word) in words(symbols).zip(copy) {
@@ -115,14 +121,16 @@ impl Sample {
             };
             Image(of_part.map(word).collect())
         };
-        let links = symbols.list_node..symbols.list_node + 16;
         let changed =
             words(symbols).zip(job.fresh.iter().zip(&job.used)).filter(|(_, (fresh, used))| fresh != used);
         Ok(job.has_own_id.then(|| Self {
             thread_pointer: base,
             descriptor: image(&symbols.descriptor),
             libc_locals: image(&symbols.libc_locals),
-            cache_words: changed.map(|(offset, _)| offset).filter(|offset| !links.contains(offset)).collect(),
+            cache_words: changed
+                .map(|(offset, _)| offset)
+                .filter(|&offset| !is_written_by_others(symbols, offset))
+                .collect(),
         }))
     }
 }

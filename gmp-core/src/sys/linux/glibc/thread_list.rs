@@ -11,9 +11,11 @@
 //! - A node is complete before one store publishes it.
 //! - A removed node still leads on, and stays mapped until [`await_readers`] has had the lock pass through other hands.
 
+use super::lock::lock;
 use super::thread_pointer::at;
-use crate::shim::{Mutex, lock};
+use crate::sys::fork::OnlyThread;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicUsize, fence};
 
@@ -32,6 +34,7 @@ unsafe fn node<'a>(address: usize) -> &'a Node {
 
 /// Nodes are given by address.
 pub(super) struct ThreadList {
+    /// 0 in a forked child, until it has anchors of its own.
     first_anchor: Mutex<usize>,
 }
 
@@ -45,6 +48,23 @@ impl ThreadList {
         let adjacent =
             unsafe { node(first).next.load(Acquire) == last && node(last).previous.load(Acquire) == first };
         adjacent.then(|| Self { first_anchor: Mutex::new(first) })
+    }
+
+    /// glibc has emptied the list.
+    pub(super) fn enter_child(&'static self, only_thread: &OnlyThread) {
+        only_thread.reset(&self.first_anchor, Mutex::new(0));
+    }
+
+    pub(super) fn is_anchored(&self) -> bool {
+        *lock(&self.first_anchor) != 0
+    }
+
+    /// Takes over `other`'s anchors, unless it has some by now.
+    pub(super) fn adopt(&self, other: Self) {
+        let mut anchor = lock(&self.first_anchor);
+        if *anchor == 0 {
+            *anchor = *lock(&other.first_anchor);
+        }
     }
 
     /// From its return on, the loader either initialises this block's thread-locals of a new library, or has
@@ -74,6 +94,21 @@ impl ThreadList {
             let (next, previous) = (node(removed).next.load(Relaxed), node(removed).previous.load(Relaxed));
             node(next).previous.store(previous, Relaxed);
             node(previous).next.store(next, Release);
+        }
+    }
+}
+
+/// Takes a node off whichever of glibc's lists it is on, if any.
+///
+/// # Safety
+/// It and its neighbours are mapped.
+pub(super) unsafe fn withdraw(address: usize, _: &OnlyThread) {
+    // SAFETY: the caller's promise. No other thread can be at the list.
+    unsafe {
+        let (next, previous) = (node(address).next.load(Relaxed), node(address).previous.load(Relaxed));
+        if [&node(next).previous, &node(previous).next].iter().all(|link| link.load(Relaxed) == address) {
+            node(next).previous.store(previous, Relaxed);
+            node(previous).next.store(next, Relaxed);
         }
     }
 }
