@@ -110,26 +110,30 @@ fn mail_against_its_m_going_to_sleep() {
 }
 
 /// The sleeper is woken from the other M as it parks, and may go on there. Its block must have been left by then.
+/// Its old M goes straight on to a goroutine that waits, so that nothing but the park word orders the two Ms.
 #[test]
 fn a_virtual_thread_against_its_next_m() {
-    check(2, 2, |runtime| {
-        let [waker_runs, parks, done] = shared::<[Bell; 3]>();
-        runtime.spawn(move || {
-            let options = crate::SpawnOptions { virtual_thread: Some(true), ..Default::default() };
-            let sleeper = options.spawn(move || {
-                let sleeper = crate::current();
-                crate::spawn(move || {
-                    waker_runs.ring();
-                    parks.wait();
-                    sleeper.unpark();
-                });
-                waker_runs.wait();
-                parks.ring();
-                crate::park();
+    check(2, 1, |runtime| {
+        let [waker_runs, parks, resumed, done] = shared::<[Bell; 4]>();
+        let sleep = move || {
+            assert!(crate::sched::context::current().waiter().kind() == goroutine::Kind::Virtual);
+            let sleeper = crate::current();
+            crate::spawn(move || {
+                waker_runs.ring();
+                parks.wait();
+                sleeper.unpark();
+            });
+            waker_runs.wait();
+            crate::spawn(move || {
+                resumed.wait();
                 done.ring();
             });
-            drop(sleeper);
-        });
+            parks.ring();
+            crate::park();
+            resumed.ring();
+        };
+        let options = crate::SpawnOptions { virtual_thread: Some(true), ..Default::default() };
+        runtime.spawn(move || drop(options.spawn(sleep).unwrap()));
         done.wait();
     });
 }
