@@ -6,6 +6,8 @@
 // From the bottom up: each group uses only those before it. `scripts/layers` checks that.
 mod clock;
 
+mod tuning;
+
 mod sys;
 
 #[doc(hidden)]

@@ -9,13 +9,11 @@ use crate::poller::{OTHERS_WAIT, Record, Waiter};
 use crate::protocol::readiness::Mode;
 use crate::scan::scrub;
 use crate::sched::{self, context};
+use crate::tuning;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
-
-/// After about one wait in this many, a descriptor may move to another P's shard of the poller.
-const REBALANCE_EVERY: u32 = 16;
 
 /// The end of a [wait](Readiness::wait). If the event has left other goroutines waiting, dropping this wakes the next.
 #[derive(Default)]
@@ -104,7 +102,7 @@ fn wait_scrubbed<'a>(
     let token = wait.park_or(&undo, &REASONS[index], deadline);
     if token.is_none() {
         record.delist(index, key);
-    } else if direction == Direction::Read && parking::random(REBALANCE_EVERY) == 0 {
+    } else if direction == Direction::Read && parking::random(tuning::REBALANCE_EVERY) == 0 {
         registration.rebalance(scheduler, fd);
     }
     Ok(Wakeup((token == Some(OTHERS_WAIT)).then_some((record, direction))))

@@ -18,11 +18,12 @@ mod waiter;
 pub(crate) use members::Membership;
 pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, call_wakers, join_batch};
 
-use crate::clock::{self, MILLI, NEVER, Nanos};
+use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{Claim, Runnable, Ticket};
 use crate::shim::{Mutex, lock};
 use crate::sys::fork::Process;
 use crate::sys::{self, Alarm};
+use crate::tuning;
 use crossbeam_utils::CachePadded;
 use mio::unix::SourceFd;
 use mio::{Interest, Token};
@@ -32,11 +33,6 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// Going to sleep takes time for each shard, so beyond this many, Ps share them.
-const MOST_SHARDS: usize = 16;
-/// A shard that nobody has polled for this long has no P that keeps up with it.
-const NEGLECT: Nanos = MILLI;
 
 pub(crate) struct Poller {
     /// A descriptor has been registered, so polling may find something.
@@ -55,7 +51,7 @@ impl Poller {
     /// For `parallelism` Ps that can really run at once.
     pub(crate) fn new(parallelism: usize) -> io::Result<Self> {
         let control = Selector::new(2)?;
-        let shards = (0..parallelism.min(MOST_SHARDS)).map(|_| Shard::new().map(CachePadded::new));
+        let shards = (0..parallelism.min(tuning::MOST_SHARDS)).map(|_| Shard::new().map(CachePadded::new));
         Ok(Self {
             in_use: AtomicBool::new(false),
             made_in: Process::current(),
@@ -174,12 +170,12 @@ impl Poller {
     /// Sleeps until there are events, the alarm rings or somebody interrupts. For one thread at a time.
     pub(crate) fn sleep(&self, woken: &mut Vec<Runnable>) {
         let mut control = lock(&self.control);
-        let mut fds = [control.poll.as_raw_fd(); MOST_SHARDS + 1];
+        let mut fds = [control.poll.as_raw_fd(); tuning::MOST_SHARDS + 1];
         fds.iter_mut().zip(&self.shards).for_each(|(fd, shard)| *fd = shard.fd);
         let ready = match sys::poll::wait_readable(&fds, self.shards.len() + 1) {
             // `poll` takes no more descriptors than the limit on opening them, which may have been lowered.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.wait_in(&mut control).map(|()| [true; MOST_SHARDS + 1])
+                self.wait_in(&mut control).map(|()| [true; tuning::MOST_SHARDS + 1])
             }
             result => result,
         };
@@ -242,5 +238,5 @@ impl Poller {
 }
 
 fn is_neglected(shard: &Shard, now: Nanos) -> bool {
-    now.saturating_sub(shard.polled_at.load(Relaxed)) >= NEGLECT
+    now.saturating_sub(shard.polled_at.load(Relaxed)) >= tuning::POLL_MAX_INTERVAL
 }

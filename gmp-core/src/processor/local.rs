@@ -1,7 +1,7 @@
 //! The part of a P that only its owner touches.
 
 use super::lookahead::Lookahead;
-use super::pace::{POLL_EVERY, Pace, is_due};
+use super::pace::{Pace, is_due};
 use super::shared::Processor;
 use super::timers::Timers;
 use super::turns::Turns;
@@ -9,6 +9,7 @@ use crate::clock::{self, Nanos};
 use crate::goroutine::{NOBODY, Priority, Runnable};
 use crate::poller::Poller;
 use crate::stack::{Stack, pool};
+use crate::tuning;
 use crate::util::steal::retry_steal;
 use crate::virtual_thread::{BlockCache, BlockPool};
 use crossbeam_deque::{Steal, Worker};
@@ -17,8 +18,6 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-
-const CACHED_STACKS: usize = 64;
 
 /// The part of a P that only its owner touches. To have this is to have the P.
 pub(crate) struct Local {
@@ -130,10 +129,12 @@ impl Local {
     pub(crate) fn take_stack(&mut self, size: usize) -> io::Result<Stack> {
         match self.stacks.iter().rposition(|stack| stack.size() == size) {
             Some(index) => Ok(self.stacks.swap_remove(index)),
-            None => {
-                pool::take(size, (CACHED_STACKS - self.stacks.len()).min(CACHED_STACKS / 4), &mut self.stacks)
-                    .or_else(|_| self.reclaim_stack(size))
-            }
+            None => pool::take(
+                size,
+                (tuning::CACHED_STACKS - self.stacks.len()).min(tuning::CACHED_STACKS / 4),
+                &mut self.stacks,
+            )
+            .or_else(|_| self.reclaim_stack(size)),
         }
     }
 
@@ -150,8 +151,8 @@ impl Local {
         if !stack.is_guarded() {
             return pool::give([stack]);
         }
-        if self.stacks.len() == CACHED_STACKS {
-            pool::give(self.stacks.drain(..CACHED_STACKS / 2));
+        if self.stacks.len() == tuning::CACHED_STACKS {
+            pool::give(self.stacks.drain(..tuning::CACHED_STACKS / 2));
         }
         self.stacks.push(stack);
     }
@@ -169,7 +170,7 @@ impl Local {
 impl Local {
     /// Now and then, polls for Ps that are idle, stuck or retired.
     pub(crate) fn visit_neglected(&mut self, poller: &Poller, woken: &mut Vec<Runnable>) {
-        if is_due(&mut self.pace.polled_others, POLL_EVERY.1, self.pace.now) {
+        if is_due(&mut self.pace.polled_others, tuning::POLL_MAX_INTERVAL, self.pace.now) {
             poller.poll_neglected(self.pace.now, woken);
         }
     }
@@ -185,7 +186,7 @@ impl Local {
     /// As the P runs dry: if its timers have been dense, lets the next ones gather into a batch.
     pub(crate) fn pace_timers(&mut self) {
         let (fired, since) = self.fired;
-        if fired >= 32 {
+        if fired >= tuning::DENSE_TIMERS_SAMPLE {
             let now = clock::now();
             self.shared.timers.note_spacing((now - since) / fired as u64, now);
             self.fired = (0, now);
@@ -196,7 +197,6 @@ impl Local {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::processor::timers::{GATHER, SATURATED};
 
     #[test]
     fn timers_count_as_dense_only_while_they_are_measured_so() {
@@ -210,8 +210,8 @@ mod tests {
         assert!(timers.is_gathering(before));
 
         // As when a batch is left to its M.
-        let later = clock::now() + GATHER + SATURATED;
-        timers.quiet_until.store(later + GATHER, Relaxed);
+        let later = clock::now() + tuning::GATHER_FOR + tuning::GATHER_OVERLOAD;
+        timers.quiet_until.store(later + tuning::GATHER_FOR, Relaxed);
         assert!(!timers.is_gathering(later));
     }
 }

@@ -8,28 +8,20 @@
 //! - Goroutines that wake each other in a chain are in no queue. But the chain is likely to be the same
 //!   as last time, so each remembers who came a few turns later.
 
-use crate::clock::{MICRO, Nanos};
+use crate::clock::Nanos;
 use crate::goroutine::{Runnable, Slot};
 use crate::sys::arch;
+use crate::tuning;
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// How far from the front of the queue goroutines are warmed. Housekeeping comes sooner than that.
-const WINDOW: usize = 96;
-/// How many turns ahead in a chain a slot is warmed. Its frames follow half way.
-const LEAD: usize = 8;
-/// A goroutine that was parked for less than this is still in the caches.
-const COLD_AFTER: Nanos = 50 * MICRO;
-/// How many cache lines a resumed goroutine is expected to touch below its innermost frame, and in all.
-const FRAME_LINES: (usize, usize) = (4, 10);
 
 #[derive(Default)]
 pub(crate) struct Lookahead {
     /// The slot and the innermost frame of each goroutine that has yet to be warmed, in the queue's order.
     queued: VecDeque<(&'static Slot, Option<NonZeroUsize>)>,
     /// The latest cold goroutines that were woken to run next, and who was expected to follow each.
-    chain: [(Option<&'static Slot>, Option<&'static Slot>); LEAD],
+    chain: [(Option<&'static Slot>, Option<&'static Slot>); tuning::CHAIN_LEAD],
     turn: usize,
 }
 
@@ -43,7 +35,7 @@ impl Lookahead {
     /// Warms those that have come near the front of a queue of this length.
     pub(crate) fn warm(&mut self, length: usize) {
         let gone = self.queued.len().saturating_sub(length);
-        let near = self.queued.len().saturating_sub(length.saturating_sub(WINDOW));
+        let near = self.queued.len().saturating_sub(length.saturating_sub(tuning::PREFETCH_WINDOW));
         for (slot, frame) in self.queued.drain(..near).skip(gone) {
             slot.prefetch();
             warm_frames(frame);
@@ -52,13 +44,15 @@ impl Lookahead {
 
     /// Gives back the room that a long queue has left.
     pub(crate) fn shrink(&mut self) {
-        self.queued.shrink_to((2 * self.queued.len()).max(4 * WINDOW));
+        self.queued.shrink_to((2 * self.queued.len()).max(4 * tuning::PREFETCH_WINDOW));
     }
 
     /// For a goroutine that runs now because the last one woke it.
     #[inline]
     pub(crate) fn follow(&mut self, goroutine: &Runnable, now: Nanos) {
-        if goroutine.has_started() && goroutine.slot().parked_at.load(Relaxed) + COLD_AFTER < now {
+        if goroutine.has_started()
+            && goroutine.slot().parked_at.load(Relaxed) + tuning::CHAIN_COLD_AFTER < now
+        {
             self.extend_chain(goroutine.slot());
         }
     }
@@ -67,17 +61,21 @@ impl Lookahead {
     fn extend_chain(&mut self, slot: &'static Slot) {
         let expected = slot.follower.load();
         expected.inspect(|expected| expected.prefetch());
-        self.turn = (self.turn + 1) % LEAD;
+        self.turn = (self.turn + 1) % tuning::CHAIN_LEAD;
         if let (Some(earlier), _) = std::mem::replace(&mut self.chain[self.turn], (Some(slot), expected)) {
             earlier.follower.store(Some(slot));
         }
-        warm_frames(self.chain[(self.turn + LEAD / 2) % LEAD].1.and_then(Slot::innermost_frame));
+        warm_frames(
+            self.chain[(self.turn + tuning::CHAIN_LEAD / 2) % tuning::CHAIN_LEAD]
+                .1
+                .and_then(Slot::innermost_frame),
+        );
     }
 }
 
 #[inline]
 fn warm_frames(innermost: Option<NonZeroUsize>) {
     if let Some(frame) = innermost {
-        arch::prefetch(frame.get() - FRAME_LINES.0 * arch::CACHE_LINE, FRAME_LINES.1);
+        arch::prefetch(frame.get() - tuning::PREFETCH_LINES_BELOW * arch::CACHE_LINE, tuning::PREFETCH_LINES);
     }
 }

@@ -18,4 +18,4 @@ mod turns;
 pub(crate) use local::Local;
 pub(crate) use shared::Processor;
 pub(crate) use task_timer::TaskTimer;
-pub(crate) use timers::{GATHER, Timer};
+pub(crate) use timers::Timer;

@@ -1,18 +1,7 @@
 //! When a busy P does its housekeeping.
 
-use crate::clock::{self, MICRO, MILLI, Nanos};
-
-/// The most runs between two rounds. Reading the clock costs as much as a switch.
-pub(crate) const LONGEST_STRIDE: u32 = 61;
-
-/// How far apart rounds should be, and so how late a busy P notices a timer.
-const INTERVAL: Nanos = 25 * MICRO;
-
-/// A P whose runs are shorter than this on average is fast-switching.
-pub(crate) const SHORT_RUN: Nanos = 4 * MICRO;
-
-/// The poller is visited every `LONGEST_STRIDE` runs, but within these bounds of time.
-pub(crate) const POLL_EVERY: (Nanos, Nanos) = (50 * MICRO, MILLI);
+use crate::clock::{self, Nanos};
+use crate::tuning;
 
 /// Fits the number of runs between rounds to how long they take.
 #[derive(Default)]
@@ -48,17 +37,17 @@ impl Pace {
 
     /// Whether the poller has waited as long as it may, however few runs there have been.
     pub(crate) fn is_poll_overdue(&self) -> bool {
-        self.now.saturating_sub(self.polled.1) >= POLL_EVERY.1
+        self.now.saturating_sub(self.polled.1) >= tuning::POLL_MAX_INTERVAL
     }
 
     /// Starts a round. Returns the mean length of the runs since the last one, if they were fast-switching.
     pub(crate) fn advance(&mut self) -> Option<Nanos> {
         let now = clock::now();
         let mean = (now - self.now) / Nanos::from(self.runs.max(1));
-        let fast_switching = mean < SHORT_RUN && self.runs > 2;
+        let fast_switching = mean < tuning::SHORT_RUN && self.runs > 2;
         // One short run says little about the next, so the stride grows by steps.
-        let longest = (2 * self.stride.max(self.runs) + 1).min(LONGEST_STRIDE);
-        self.stride = (INTERVAL / mean.max(1)).clamp(1, longest.into()) as u32;
+        let longest = (2 * self.stride.max(self.runs) + 1).min(tuning::HOUSEKEEPING_MAX_RUNS);
+        self.stride = (tuning::HOUSEKEEPING_EVERY / mean.max(1)).clamp(1, longest.into()) as u32;
         self.polled.0 = self.polled.0.saturating_add(self.runs);
         (self.now, self.runs) = (now, 0);
         fast_switching.then_some(mean)

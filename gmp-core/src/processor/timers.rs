@@ -4,22 +4,16 @@
 //! and sysmon those of Ps that are stuck.
 
 use super::task_timer::TaskTimer;
-use crate::clock::{MICRO, NEVER, Nanos};
+use crate::clock::{NEVER, Nanos};
 use crate::goroutine::{Runnable, Ticket};
 use crate::protocol::park::UNCLAIMED;
 use crate::shim::{self, MutexGuard};
+use crate::tuning;
 use crate::util::wheel::Wheel;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
-
-/// Timers that come closer together than this cost more to wake up for than to run.
-const DENSE: Nanos = 20 * MICRO;
-/// How long an otherwise idle P lets dense timers gather.
-pub(crate) const GATHER: Nanos = 400 * MICRO;
-/// A P that has not run dry for this long needs help, whatever its work.
-pub(crate) const SATURATED: Nanos = 4000 * MICRO;
 
 /// What a deadline ends.
 pub(crate) enum Timer {
@@ -78,14 +72,14 @@ impl Timers {
     /// While timers are being gathered: how many goroutines that each take `run` make a batch that is
     /// not worth sharing, since it is done within another such delay.
     pub(crate) fn batch_size(&self, now: Nanos, run: Nanos) -> u32 {
-        if self.is_gathering(now) { (GATHER / run.max(1)) as u32 } else { 0 }
+        if self.is_gathering(now) { (tuning::GATHER_FOR / run.max(1)) as u32 } else { 0 }
     }
 
     /// Lets the next timers gather into a batch, if the last ones came only `spacing` apart.
     pub(super) fn note_spacing(&self, spacing: Nanos, now: Nanos) {
-        if spacing <= DENSE {
-            self.quiet_until.store(now + GATHER, Relaxed);
-            self.dense_until.store(now + GATHER + SATURATED, Relaxed);
+        if spacing <= tuning::DENSE_TIMERS {
+            self.quiet_until.store(now + tuning::GATHER_FOR, Relaxed);
+            self.dense_until.store(now + tuning::GATHER_FOR + tuning::GATHER_OVERLOAD, Relaxed);
         }
     }
 

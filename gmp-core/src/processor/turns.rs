@@ -1,11 +1,7 @@
 //! How a P shares its time between deferred goroutines and all the others.
 
-use crate::clock::{MICRO, MILLI, Nanos};
-
-/// The deferred ones' turn ends at the first pick after this.
-const SHORTEST_TURN: Nanos = 500 * MICRO;
-/// The others' turn lasts as long as that one did, up to this.
-const LONGEST_TURN: Nanos = 10 * MILLI;
+use crate::clock::Nanos;
+use crate::tuning;
 
 #[derive(Default)]
 pub(crate) struct Turns {
@@ -16,9 +12,10 @@ pub(crate) struct Turns {
 impl Turns {
     /// Whether a deferred goroutine should go first.
     pub(crate) fn is_deferred_turn(&mut self, now: Nanos) -> bool {
-        if let Some(since) = self.deferred_since.take_if(|since| now.saturating_sub(*since) >= SHORTEST_TURN)
+        if let Some(since) =
+            self.deferred_since.take_if(|since| now.saturating_sub(*since) >= tuning::DEFERRED_MIN_TURN)
         {
-            self.others_until = now + (now - since).min(LONGEST_TURN);
+            self.others_until = now + (now - since).min(tuning::OTHERS_MAX_TURN);
         }
         self.deferred_since.is_some() || now >= self.others_until
     }

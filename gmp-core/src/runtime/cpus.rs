@@ -3,20 +3,19 @@
 //! Nothing announces a change of affinity or quota. So the scavenger counts the CPUs while goroutines run, and
 //! `procs` does when it is asked. An idle process is not woken for it.
 
-use crate::clock::{self, MILLI, Nanos};
+use crate::clock;
 use crate::scan::scrub;
 use crate::sched::{self, Scheduler};
 use crate::settings;
 use crate::shim::lock;
+use crate::tuning;
 use crate::util::inherited;
-
-const COUNT_EVERY: Nanos = 2000 * MILLI;
 
 impl Scheduler {
     /// Resizes the runtime to its CPUs, if its size is the default and they have not been counted lately.
     pub(crate) fn follow_cpus(&self) {
         if self.settings.procs_are_default
-            && self.cpus_counted_at.load() + COUNT_EVERY <= clock::now()
+            && self.cpus_counted_at.load() + tuning::COUNT_CPUS_EVERY <= clock::now()
             && inherited::check(self.id).is_ok()
         {
             scrub::far_out_of_line(|| sched::on_host_thread(|| self.count_cpus()));

@@ -2,26 +2,22 @@
 //!
 //! A thread's end destroys its thread-locals, so no goroutine may still have it as its home:
 //!
-//! 1. The scavenger notes the surplus Ms that have been asleep for [`IDLE_FOR`], and the run that each is at.
+//! 1. The scavenger notes the surplus Ms that have been asleep for [`tuning::END_IDLE_THREAD_AFTER`], and the run that each is at.
 //! 2. It inspects every parked goroutine that last ran on one. If that is free to move, its home becomes the first
 //!    M, which never ends. If it is not free, or not parked, the M stays.
 //! 3. Under the idle lock, it asks each remaining M to end if that has run nothing since step 1. From then on
 //!    nobody can give it work.
 //! 4. The M ends, unless it has started a child process that is still there. Only the thread itself can ask that.
 
-use crate::clock::{self, MILLI, Nanos};
+use crate::clock::{self, Nanos};
 use crate::goroutine::{Inspection, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::sched::{self, Scheduler, registry};
+use crate::tuning;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-const IDLE_FOR: Nanos = 5000 * MILLI;
-/// Idle Ms that are kept beyond one for each P, so that a few blocking calls never start a thread.
-const SPARE: usize = 8;
-/// The pause after an attempt. While nothing runs, it doubles with each one.
-const FIRST_PAUSE: Nanos = 500 * MILLI;
 const FIRST_MACHINE: u32 = 0;
 
 /// The scavenger's notes.
@@ -41,7 +37,8 @@ impl IdleThreads {
     /// Ends those that are due. `active` means that goroutines have run since the last call.
     pub(super) fn tend(&mut self, active: bool) {
         let (schedulers, now) = (registry::all(), clock::now());
-        self.pause = if active { FIRST_PAUSE } else { self.pause.max(FIRST_PAUSE) };
+        self.pause =
+            if active { tuning::END_THREADS_PAUSE } else { self.pause.max(tuning::END_THREADS_PAUSE) };
         let earliest = schedulers.iter().flat_map(|scheduler| surplus(scheduler)).map(|idle| idle.due).min();
         self.next_attempt = earliest.map(|due| due.max(self.attempted_at.saturating_add(self.pause)));
         if self.next_attempt.is_some_and(|time| time <= now) {
@@ -61,10 +58,14 @@ struct Surplus {
 fn surplus(scheduler: &Scheduler) -> Vec<Surplus> {
     let describe = |&index: &u32| {
         let machine = &scheduler.machines[index as usize];
-        Surplus { machine: index, run: machine.hot.run.get(), due: machine.idle_since.load() + IDLE_FOR }
+        Surplus {
+            machine: index,
+            run: machine.hot.run.get(),
+            due: machine.idle_since.load() + tuning::END_IDLE_THREAD_AFTER,
+        }
     };
     let idle = scheduler.lock_idle();
-    let sleepers = idle.surplus_sleepers(scheduler.procs() + SPARE).iter();
+    let sleepers = idle.surplus_sleepers(scheduler.procs() + tuning::SPARE_THREADS).iter();
     sleepers.filter(|&&index| index != FIRST_MACHINE).map(describe).collect()
 }
 

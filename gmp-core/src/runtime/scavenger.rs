@@ -12,18 +12,13 @@ use crate::sched::{self, registry};
 use crate::shim::{Mutex, lock};
 use crate::stack::pool;
 use crate::sys::fork::{self, OnlyThread, Process};
+use crate::tuning;
 use crate::util::activity;
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
-/// How long without activity counts as quiet: at least, and at most when sweeps are slow.
-const QUIET: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
-/// Every so many sweeps, goroutines that never stay parked for long are shrunk too.
-const THOROUGH_EVERY: u32 = 4;
+use std::time::Instant;
 
 static THREAD: Mutex<(usize, Option<JoinHandle<()>>)> = Mutex::new((0, None));
 static STOP: AtomicBool = AtomicBool::new(false);
@@ -69,7 +64,7 @@ pub(super) fn enter_child(only_thread: &OnlyThread) {
 }
 
 fn work() {
-    let (mut quiet, mut swept_at, mut sweeps) = (QUIET.0, Instant::now(), 0u32);
+    let (mut quiet, mut swept_at, mut sweeps) = (tuning::QUIET_AFTER, Instant::now(), 0u32);
     let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
     let mut idle_threads = IdleThreads::default();
     while !STOP.load(Relaxed) {
@@ -85,15 +80,15 @@ fn work() {
         }
         if !was_busy {
             swept_at = Instant::now();
-        } else if (!busy || swept_at.elapsed() >= SWEEP_EVERY) && !STOP.load(Relaxed) {
+        } else if (!busy || swept_at.elapsed() >= tuning::SWEEP_EVERY) && !STOP.load(Relaxed) {
             (swept_at, sweeps) = (Instant::now(), sweeps.wrapping_add(1));
             for scheduler in registry::all() {
                 scheduler.recall_stacks();
                 scheduler.block_pool.sweep(!busy);
             }
             pool::sweep(!busy);
-            slab::all().for_each(|slot| shrink(slot, !busy || sweeps % THOROUGH_EVERY == 0));
-            quiet = (swept_at.elapsed() * 20).clamp(QUIET.0, QUIET.1);
+            slab::all().for_each(|slot| shrink(slot, !busy || sweeps % tuning::THOROUGH_SWEEP_EVERY == 0));
+            quiet = (swept_at.elapsed() * 20).clamp(tuning::QUIET_AFTER, tuning::SWEEP_EVERY);
         }
         // A forked child has the records of waiting threads that it does not have.
         if !busy && !STOP.load(Relaxed) && !fork::is_child() {

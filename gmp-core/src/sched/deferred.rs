@@ -13,14 +13,12 @@
 //! wakes, nor one that timers wake together with a thousand slow ones.
 
 use crate::goroutine::{ResumePoint, Runnable};
+use crate::tuning;
 use crate::util::steal::retry_steal;
 use crossbeam_deque::Injector;
 use crossbeam_utils::atomic::AtomicCell;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-/// How many slow points can be published.
-pub(crate) const SLOW_POINTS: usize = 32;
 
 /// sysmon writes all but the queue. A reader that sees a change late only predicts wrongly.
 #[derive(Default)]
@@ -28,7 +26,7 @@ pub(crate) struct Deferred {
     active: AtomicBool,
     paused: AtomicBool,
     /// Up to the first zero.
-    slow_points: [AtomicCell<u64>; SLOW_POINTS],
+    slow_points: [AtomicCell<u64>; tuning::SLOW_POINTS],
     queue: Injector<Runnable>,
 }
 

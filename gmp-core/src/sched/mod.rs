@@ -44,13 +44,11 @@ mod virtual_threads;
 mod wake;
 
 pub(crate) use blocking::announced;
-pub(crate) use deferred::SLOW_POINTS;
 pub(crate) use idle::IdleSnapshot;
 pub(crate) use park::{
     can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index, yield_now, yield_point,
     yield_point_with_id,
 };
-pub(crate) use queues::BATCH;
 pub(crate) use spawn::{launch, refuse};
 pub(crate) use state::Scheduler;
 pub(crate) use sysmon_link::Order;

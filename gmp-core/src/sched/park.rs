@@ -10,6 +10,7 @@ use crate::goroutine::{self, Kind, Reason, Request, Ticket, UndoFn};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
 use crate::shim;
+use crate::tuning;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -155,7 +156,7 @@ fn cancel_timer(ticket: Ticket) {
 #[inline(never)]
 fn block_thread(ticket: Ticket, deadline: Nanos) {
     // An answer from another CPU often comes sooner than the thread could be put to sleep.
-    for _ in 0..if has_other_cpus() { 64 } else { 0 } {
+    for _ in 0..if has_other_cpus() { tuning::THREAD_SPINS } else { 0 } {
         if ticket.slot.park.is_open(ticket.round) {
             std::hint::spin_loop();
         }

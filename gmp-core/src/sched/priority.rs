@@ -2,16 +2,13 @@
 //! across Ps. Until one of them is used, the scheduler pays a single test of a flag that never changes.
 
 use super::state::Scheduler;
-use crate::clock::{MILLI, Nanos};
 use crate::goroutine::{Priority, Runnable};
 use crate::processor::Local;
+use crate::tuning;
 use crate::util::steal::retry_steal;
 use std::sync::atomic::Ordering::Relaxed;
 
 const NORMAL: usize = Priority::Normal as usize;
-
-/// A waiting level gets a turn after this many picks of higher ones, or after this long.
-const PATIENCE: (u32, Nanos) = (128, 25 * MILLI);
 
 impl Scheduler {
     #[cold]
@@ -55,7 +52,7 @@ impl Scheduler {
                 } else if level < top {
                     *since = if *passes == 0 { now } else { *since };
                     *passes += 1;
-                    if *passes > PATIENCE.0 || now - *since > PATIENCE.1 {
+                    if *passes > tuning::PRIORITY_MAX_PASSES || now - *since > tuning::PRIORITY_MAX_WAIT {
                         chosen = chosen.min(level);
                     }
                 }

@@ -4,14 +4,8 @@ use super::state::Scheduler;
 use super::virtual_threads::on_host_thread;
 use crate::goroutine::{Priority, Runnable};
 use crate::processor::Local;
+use crate::tuning;
 use crossbeam_deque::Worker;
-
-/// At this length a P's queue moves its older half to the global queue.
-const SPILL_AT: usize = 256;
-/// From this length of the queue on, new goroutines wait in the spawn queue.
-const SPAWN_QUEUE_FROM: usize = 32;
-/// The most that one visit takes from the global queue or from another P.
-pub(crate) const BATCH: usize = SPILL_AT / 2;
 
 impl Scheduler {
     /// Has `goroutine` run next on this P.
@@ -25,7 +19,7 @@ impl Scheduler {
             Some(displaced) => {
                 if !displaced.has_started()
                     && !displaced.slot().is_between_polls()
-                    && (!local.spawn_queue.is_empty() || local.queue.len() >= SPAWN_QUEUE_FROM)
+                    && (!local.spawn_queue.is_empty() || local.queue.len() >= tuning::SPAWN_QUEUE_FROM)
                 {
                     push(&local.spawn_queue, displaced);
                 } else {
@@ -56,7 +50,7 @@ impl Scheduler {
     fn append(&self, local: &Local, goroutine: Runnable) {
         // Only on the way up. A queue that stays longer is all runnable goroutines taking turns, and
         // passing those through the global queue would make every P write to it at every switch.
-        if local.queue.len() == SPILL_AT {
+        if local.queue.len() == tuning::SPILL_AT {
             self.spill(local);
         }
         push(&local.queue, goroutine);
@@ -64,7 +58,7 @@ impl Scheduler {
 
     #[cold]
     fn spill(&self, local: &Local) {
-        let older_half = std::iter::from_fn(|| local.queue.pop()).take(BATCH);
+        let older_half = std::iter::from_fn(|| local.queue.pop()).take(tuning::STEAL_BATCH);
         on_host_thread(|| older_half.for_each(|goroutine| self.global.push(goroutine)));
     }
 
@@ -83,7 +77,7 @@ impl Scheduler {
         if self.global.is_empty() {
             return None;
         }
-        let share = (self.global.len() / self.procs() + 1).min(BATCH);
+        let share = (self.global.len() / self.procs() + 1).min(tuning::STEAL_BATCH);
         let first = local.import(|queue| self.global.steal_batch_with_limit_and_pop(queue, share))?;
         if local.has_work() {
             self.announce_work();

@@ -4,7 +4,8 @@ use super::state::Scheduler;
 use crate::clock::Nanos;
 use crate::goroutine::{Runnable, Ticket};
 use crate::machine::Machine;
-use crate::processor::{GATHER, Local, Processor, Timer};
+use crate::processor::{Local, Processor, Timer};
+use crate::tuning;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -48,7 +49,7 @@ impl Scheduler {
             let timers = &processor.timers;
             if timers.is_gathering(now) {
                 // Long enough for that M to arrive.
-                let quiet_until = timers.quiet_until.swap(now + GATHER, Relaxed);
+                let quiet_until = timers.quiet_until.swap(now + tuning::GATHER_FOR, Relaxed);
                 if self.lock_idle().return_to_last_owner(processor.index, caller) {
                     return 0;
                 }

@@ -11,28 +11,17 @@
 //! | more | is taken, and the deferred queue is paused: what they resemble does not start, and all else does |
 //! | the ceiling | is not taken. Only many different kinds of computation get that far |
 //!
-//! If none of them has ended after [`STANDSTILL`], they may be waiting for goroutines that are deferred. The limit
+//! If none of them has ended after [`tuning::COMPUTING_STANDSTILL`], they may be waiting for goroutines that are deferred. The limit
 //! is then raised, once.
 //!
 //! Without `/proc` or a spare descriptor, a thread that waits for a CPU looks like one that is blocked. Such runs
 //! are listed too, and count from when they are seen to use the CPU.
 
-use crate::clock::{MICRO, MILLI, Nanos};
+use crate::clock::Nanos;
 use crate::goroutine::ResumePoint;
 use crate::machine::Machine;
 use crate::sched::Scheduler;
-
-/// The limit is this many for each P, and at least the second number.
-const LIMIT: (usize, usize) = (4, 16);
-/// What is added to the limit after [`STANDSTILL`], and to that for the ceiling.
-const RAISE: usize = 48;
-const STANDSTILL: Nanos = 500 * MILLI;
-/// How often the listed threads are looked at, once there are enough of them to matter.
-const SAMPLE_EVERY: Nanos = 20 * MILLI;
-/// A thread that uses this much CPU time between two samples has been given a slice by the kernel.
-const CPU_SLICE: Nanos = 500 * MICRO;
-/// A run that has not been seen to compute for this long is dropped from the list.
-const MEMORY: Nanos = 1000 * MILLI;
+use crate::tuning;
 
 #[derive(Default)]
 pub(super) struct Computing {
@@ -66,21 +55,21 @@ impl Computing {
         self.runs.retain(|run| machine(run).hot.run.get() == run.run);
         let some_ended = self.count() < before;
         let limit = base_limit(scheduler.procs());
-        if self.runs.len() >= limit && now - self.sampled_at >= SAMPLE_EVERY {
+        if self.runs.len() >= limit && now - self.sampled_at >= tuning::COMPUTING_SAMPLE_EVERY {
             self.sampled_at = now;
             self.runs.iter_mut().for_each(|run| run.sample(machine(run), now));
-            self.runs.retain(|run| now - run.seen_at < MEMORY);
+            self.runs.retain(|run| now - run.seen_at < tuning::COMPUTING_MEMORY);
         }
         let is_over = self.count() > limit;
         if some_ended || !is_over {
             self.progressed_at = now;
         }
-        self.raised = is_over && (self.raised || now - self.progressed_at >= STANDSTILL);
+        self.raised = is_over && (self.raised || now - self.progressed_at >= tuning::COMPUTING_STANDSTILL);
     }
 
     /// Whether one more run may lose its P.
     pub(super) fn has_room(&self, procs: usize, all_are_stuck: impl FnOnce() -> bool) -> bool {
-        let (count, ceiling) = (self.count(), base_limit(procs) + procs + 2 * RAISE);
+        let (count, ceiling) = (self.count(), base_limit(procs) + procs + 2 * tuning::COMPUTING_RAISE);
         count < ceiling && (count != self.limit(procs) || all_are_stuck())
     }
 
@@ -98,12 +87,12 @@ impl Computing {
     }
 
     fn limit(&self, procs: usize) -> usize {
-        base_limit(procs) + if self.raised { RAISE } else { 0 }
+        base_limit(procs) + if self.raised { tuning::COMPUTING_RAISE } else { 0 }
     }
 }
 
 fn base_limit(procs: usize) -> usize {
-    (LIMIT.0 * procs).max(LIMIT.1)
+    (tuning::COMPUTING_PER_PROC * procs).max(tuning::COMPUTING_MIN_LIMIT)
 }
 
 impl Run {
@@ -117,7 +106,7 @@ impl Run {
         }
         let verdict = match probe.is_asleep() {
             Some(asleep) => Some(!asleep),
-            None => used.is_none_or(|used| used >= CPU_SLICE).then_some(true),
+            None => used.is_none_or(|used| used >= tuning::COMPUTING_MIN_CPU).then_some(true),
         };
         self.computes = verdict.unwrap_or(self.computes);
         if verdict == Some(true) {

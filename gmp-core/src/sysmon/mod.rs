@@ -2,9 +2,9 @@
 //!
 //! | the goroutine | loses its P |
 //! |---|---|
-//! | is inside `blocking` | at the second look, if work waits; else once that has lasted [`QUIET_CALL`] |
-//! | sleeps in the kernel without saying so | at the third look, if work waits; else after [`QUIET_SLEEP`] |
-//! | computes past its time slice | is told to yield; if it computes on for [`GRACE`] and work waits |
+//! | is inside `blocking` | at the second look, if work waits; else once that has lasted [`tuning::RETAKE_ANNOUNCED_AFTER`] |
+//! | sleeps in the kernel without saying so | at the third look, if work waits; else after [`tuning::RETAKE_SILENT_AFTER`] |
+//! | computes past its time slice | is told to yield; if it computes on for [`tuning::PREEMPTION_GRACE`] and work waits |
 //!
 //! `computing` limits the last row. Runs that keep work waiting are noted in `slow_points`, so that others
 //! like them are deferred.
@@ -15,37 +15,19 @@
 mod computing;
 mod slow_points;
 
-use crate::clock::{self, MICRO, MILLI, NEVER, Nanos};
+use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{ResumePoint, Runnable};
 use crate::machine::Machine;
 use crate::processor::Processor;
 use crate::sched::{Order, Scheduler};
 use crate::sys::{self, ThreadProbe};
+use crate::tuning;
 use crate::util::activity;
 use crate::worker;
 use computing::{Computing, Run};
 use slow_points::SlowPoints;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// The pause between looks doubles from the first to the second while nothing happens.
-const PAUSES: (Nanos, Nanos) = (25 * MICRO, 2 * MILLI);
-/// From this pause on, `blocking` wakes sysmon.
-const BACKED_OFF: Nanos = 200 * MICRO;
-const QUIET_CALL: Nanos = 200 * MICRO;
-const QUIET_SLEEP: Nanos = 10 * MILLI;
-/// In the thread's own CPU time, so that it is not blamed for waiting for a CPU.
-const GRACE: Nanos = 300 * MICRO;
-/// A timer this late suggests that its P is stuck.
-const OVERDUE: Nanos = 200 * MICRO;
-/// Under a seeded schedule, how long a goroutine keeps its P while it computes, and while its thread sleeps.
-const SEEDED_RUN: Nanos = 1000 * MILLI;
-const SEEDED_SLEEP: Nanos = 50 * MILLI;
-/// How soon to try again after the system has refused a thread.
-const RETRY_THREAD: Nanos = 20 * MILLI;
-
-/// How often a paused deferred queue is sorted again: at most, and for each goroutine in it.
-const REQUEUE_EVERY: (Nanos, Nanos) = (250 * MILLI, 20 * MICRO);
 
 /// What sysmon remembers of the run that one P is in.
 #[derive(Clone, Copy, Default)]
@@ -99,7 +81,7 @@ pub(crate) fn main(scheduler: &Scheduler) {
         slow_points: SlowPoints::default(),
         requeue_at: 0,
         woken: Vec::new(),
-        pause: PAUSES.1,
+        pause: tuning::SYSMON_MAX_PAUSE,
         next_look: 0,
         wakeups: 0,
         retry_thread_at: NEVER,
@@ -107,24 +89,28 @@ pub(crate) fn main(scheduler: &Scheduler) {
     while !scheduler.is_stopping() {
         while let Some(Order::StartThread(grant)) = link.orders.take() {
             if worker::start_ordered_thread(scheduler, grant) {
-                sysmon.retry_thread_at = clock::now() + RETRY_THREAD;
+                sysmon.retry_thread_at = clock::now() + tuning::RETRY_THREAD_AFTER;
             }
         }
         sysmon.look();
-        let backed_off = sysmon.pause >= BACKED_OFF;
+        let backed_off = sysmon.pause >= tuning::SYSMON_BACKED_OFF;
         link.backed_off.store(backed_off, Relaxed);
         if !scheduler.is_stopping() {
             link.orders.sleep(sysmon.next_look.min(sysmon.retry_thread_at));
         }
         let was_woken = backed_off && !link.backed_off.swap(false, Relaxed);
-        sysmon.pause = if was_woken { PAUSES.0 } else { (sysmon.pause * 2).min(PAUSES.1) };
+        sysmon.pause = if was_woken {
+            tuning::SYSMON_MIN_PAUSE
+        } else {
+            (sysmon.pause * 2).min(tuning::SYSMON_MAX_PAUSE)
+        };
     }
 }
 
 impl<'a> Sysmon<'a> {
     fn look(&mut self) {
         let (scheduler, now) = (self.scheduler, clock::now());
-        self.pause = self.pause.min((scheduler.settings.time_slice / 2).max(PAUSES.0));
+        self.pause = self.pause.min((scheduler.settings.time_slice / 2).max(tuning::SYSMON_MIN_PAUSE));
         self.next_look = now + self.pause;
         self.watches.resize(scheduler.processors.len(), Watch::default());
         self.computing.update(scheduler, now);
@@ -134,13 +120,14 @@ impl<'a> Sysmon<'a> {
             let stuck = self.track(processor, now);
             // The goroutines that it is about to wake are in no queue for a moment.
             let _waking = stuck.map(|_| scheduler.count_other_thread());
-            if processor.timers.wake_time().saturating_add(if stuck.is_some() { 0 } else { OVERDUE }) <= now
+            let grace = if stuck.is_some() { 0 } else { tuning::TIMER_OVERDUE };
+            if processor.timers.wake_time().saturating_add(grace) <= now
                 && processor.timers.fire(now, &mut self.woken) > 0
             {
-                self.look_by(now + 2 * PAUSES.0);
+                self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE);
             }
             if let Some(machine) = stuck {
-                self.look_by(processor.timers.wake_time().max(now + PAUSES.0));
+                self.look_by(processor.timers.wake_time().max(now + tuning::SYSMON_MIN_PAUSE));
                 machine.inbox.evict(self.watches[processor.index].run.1, &mut self.woken);
                 if !std::mem::replace(&mut polled, true) {
                     scheduler.poller.poll_neglected(now, &mut self.woken);
@@ -160,8 +147,8 @@ impl<'a> Sysmon<'a> {
         let lasted = now - self.watches[processor.index].since;
         let waits_on_gmp = || machine.hot.current.load().is_some_and(|slot| slot.park.token().is_none());
         self.scheduler.schedule().is_some()
-            && lasted < SEEDED_RUN
-            && (lasted < SEEDED_SLEEP && !waits_on_gmp() || !machine.is_asleep())
+            && lasted < tuning::SEEDED_RUN
+            && (lasted < tuning::SEEDED_SLEEP && !waits_on_gmp() || !machine.is_asleep())
     }
 
     fn look_by(&mut self, time: Nanos) {
@@ -181,7 +168,7 @@ impl<'a> Sysmon<'a> {
         if watch.run != run || between_runs {
             *watch = Watch { run, since: now, announced: (announcements, now), ..Watch::default() };
             if announcements % 2 == 1 && self.work_waits(processor) {
-                self.look_by(now + PAUSES.0);
+                self.look_by(now + tuning::SYSMON_MIN_PAUSE);
             }
             return None;
         }
@@ -201,19 +188,21 @@ impl<'a> Sysmon<'a> {
         let work_waits = self.work_waits(processor) || processor.index >= self.scheduler.procs();
         let mut watch = self.watches[processor.index];
         let blocked_for = if watch.announced.0 % 2 == 1 {
-            Some((now - watch.announced.1, QUIET_CALL))
+            Some((now - watch.announced.1, tuning::RETAKE_ANNOUNCED_AFTER))
         } else {
             let was_asleep = std::mem::replace(&mut watch.was_asleep, false);
             watch.was_asleep = watch.sample(machine, now);
-            watch.was_asleep.then_some((if was_asleep { now - watch.since } else { 0 }, QUIET_SLEEP))
+            watch
+                .was_asleep
+                .then_some((if was_asleep { now - watch.since } else { 0 }, tuning::RETAKE_SILENT_AFTER))
         };
         let slice_end = watch.since.saturating_add(self.scheduler.settings.time_slice);
         match blocked_for {
-            Some((lasted, quiet)) if lasted >= quiet || lasted >= PAUSES.0 && work_waits => {
+            Some((lasted, quiet)) if lasted >= quiet || lasted >= tuning::SYSMON_MIN_PAUSE && work_waits => {
                 let is_guess = watch.guessed && watch.announced.0.is_multiple_of(2);
                 self.take(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
             }
-            Some(_) if work_waits => self.look_by(now + 2 * PAUSES.0),
+            Some(_) if work_waits => self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE),
             // It is asleep at most looks, but may never be for long enough to lose its P.
             _ if now >= slice_end && (blocked_for.is_none() || watch.announced.1 > watch.since) => {
                 self.preempt(processor, machine, &mut watch, work_waits, now);
@@ -251,8 +240,8 @@ impl<'a> Sysmon<'a> {
         if !work_waits || !self.computing.has_room(scheduler.procs(), all_are_stuck) {
             return;
         }
-        if cpu.abs_diff(alerted_at) < GRACE {
-            self.look_by(now + GRACE + PAUSES.0);
+        if cpu.abs_diff(alerted_at) < tuning::PREEMPTION_GRACE {
+            self.look_by(now + tuning::PREEMPTION_GRACE + tuning::SYSMON_MIN_PAUSE);
         } else {
             self.take(processor, machine, watch, true, Cause::Computes);
         }
@@ -279,8 +268,8 @@ impl<'a> Sysmon<'a> {
         let now = clock::now();
         if work_waits {
             scheduler.totals.handoffs.fetch_add(1, Relaxed);
-            self.pause = PAUSES.0;
-            self.look_by(now + 2 * PAUSES.0);
+            self.pause = tuning::SYSMON_MIN_PAUSE;
+            self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE);
         } else {
             local.taken_from = Some(run);
         }
@@ -318,7 +307,7 @@ impl<'a> Sysmon<'a> {
         // Some may have been deferred for another reason than the pause's.
         if paused && now >= self.requeue_at {
             let count = scheduler.requeue_deferred() as Nanos;
-            self.requeue_at = now + REQUEUE_EVERY.0.max(count * REQUEUE_EVERY.1);
+            self.requeue_at = now + tuning::REQUEUE_MIN_INTERVAL.max(count * tuning::REQUEUE_INTERVAL_EACH);
         }
     }
 
@@ -336,7 +325,7 @@ impl<'a> Sysmon<'a> {
             && !self.scheduler.deferred.is_active()
             && !self.scheduler.deferred.is_paused();
         if idle.lists.sysmon_asleep {
-            (self.next_look, self.pause) = (NEVER, PAUSES.1);
+            (self.next_look, self.pause) = (NEVER, tuning::SYSMON_MAX_PAUSE);
         }
         drop(idle);
         activity::report();

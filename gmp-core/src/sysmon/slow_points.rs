@@ -1,11 +1,8 @@
 //! Learning which goroutines to defer. `sched::deferred` says what for.
 
-use crate::clock::{MILLI, Nanos};
+use crate::clock::Nanos;
 use crate::goroutine::ResumePoint;
-use crate::sched::SLOW_POINTS;
-
-/// A point is forgotten when no run from it has held up a P for this long, besides that run's own length.
-const MEMORY: Nanos = 50 * MILLI;
+use crate::tuning;
 
 /// The points from which runs have lately held up other goroutines.
 #[derive(Default)]
@@ -21,11 +18,11 @@ struct Point {
 impl SlowPoints {
     /// A run from `point` has kept work waiting, and has `lasted` so far.
     pub(super) fn note(&mut self, point: ResumePoint, lasted: Nanos, now: Nanos) {
-        let forget_at = now + MEMORY + 2 * lasted.min(10 * MEMORY);
+        let forget_at = now + tuning::SLOW_POINT_MEMORY + 2 * lasted.min(10 * tuning::SLOW_POINT_MEMORY);
         match self.0.iter_mut().find(|known| known.point == point) {
             Some(known) => (known.repeated, known.forget_at) = (true, forget_at),
             None => {
-                if self.0.len() == SLOW_POINTS {
+                if self.0.len() == tuning::SLOW_POINTS {
                     self.0.sort_unstable_by_key(|known| std::cmp::Reverse(known.forget_at));
                     self.0.pop();
                 }

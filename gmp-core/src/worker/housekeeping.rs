@@ -1,16 +1,12 @@
 //! What a busy P does now and then, so that nothing outside its own queue starves.
 
 use super::state::Worker;
-use crate::clock::{MICRO, MILLI, Nanos};
 use crate::goroutine::Runnable;
 use crate::processor::Local;
-use crate::processor::pace::{LONGEST_STRIDE, POLL_EVERY, is_due};
-use crate::sched::BATCH;
+use crate::processor::pace::is_due;
+use crate::tuning;
 use crate::util::steal::retry_steal;
 use std::sync::atomic::Ordering::Relaxed;
-
-const OLDEST_EVERY: Nanos = 250 * MICRO;
-const BALANCE_EVERY: Nanos = MILLI;
 
 impl Worker<'_> {
     /// One round. False if this M must give up its P.
@@ -37,7 +33,9 @@ impl Worker<'_> {
             local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
         }
         let (runs, polled) = local.pace.polled;
-        if local.pace.is_poll_overdue() || runs >= LONGEST_STRIDE && now - polled >= POLL_EVERY.0 {
+        if local.pace.is_poll_overdue()
+            || runs >= tuning::HOUSEKEEPING_MAX_RUNS && now - polled >= tuning::POLL_MIN_INTERVAL
+        {
             local.pace.polled = (0, now);
             scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
         }
@@ -45,7 +43,7 @@ impl Worker<'_> {
         if !self.woken.is_empty() {
             scheduler.push_batch(local, &mut self.woken);
         }
-        if is_due(&mut local.pace.balanced, BALANCE_EVERY, now) {
+        if is_due(&mut local.pace.balanced, tuning::BALANCE_EVERY, now) {
             self.balance(local);
         }
         self.rotate(local);
@@ -73,7 +71,7 @@ impl Worker<'_> {
     fn pull_overdue(&self, local: &mut Local) -> Option<Runnable> {
         let now = local.pace.now;
         let oldest = (!local.spawn_queue.is_empty()
-            && is_due(&mut local.pace.served_oldest, OLDEST_EVERY, now))
+            && is_due(&mut local.pace.served_oldest, tuning::SERVE_OLDEST_EVERY, now))
         .then(|| retry_steal(|| local.shared.spawn_queue.steal()))
         .flatten();
         match (self.scheduler.pull_global(local), oldest) {
@@ -92,7 +90,7 @@ impl Worker<'_> {
         let other = &processors[self.context.random(processors.len() as u32) as usize];
         let (ours, theirs) = (local.shared.queued(), other.queued());
         if theirs > ours + ours / 8 + 1 {
-            let share = ((theirs - ours) / 2).min(4 * BATCH);
+            let share = ((theirs - ours) / 2).min(4 * tuning::STEAL_BATCH);
             let source =
                 if other.queue.len() >= other.spawn_queue.len() { &other.queue } else { &other.spawn_queue };
             if local.import(|queue| source.steal_batch_with_limit(queue, share)).is_some() {

@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `state` | what an M keeps to itself |
 //! | `housekeeping` | what a busy P does now and then, so that nothing starves |
+//! | `steal` | when to take goroutines from another P |
 //! | `search` | finding the next goroutine: in its own queues, the shared ones, or by stealing |
 //! | `advance` | ending `settle`, or moving fake time, once every goroutine waits |
 //! | `sleep` | waiting for a P |
 //! | `seeded` | picking goroutines by a seed, in a test |
 //! | `run` | the loop: pick a goroutine, run it, and see to why it stopped |
+//! | `mappings` | finding the memory mappings for another thread |
 //! | `thread` | starting and ending the thread |
 
 mod advance;
@@ -19,6 +21,7 @@ mod search;
 mod seeded;
 mod sleep;
 mod state;
+mod steal;
 mod thread;
 
 pub(crate) use thread::{start_ordered_thread, start_thread};

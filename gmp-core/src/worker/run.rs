@@ -8,15 +8,10 @@ use crate::processor::Local;
 use crate::scan::{Admission, Survey};
 use crate::sched::{self, Scheduler, SchedulerHost, context};
 use crate::stack::pool;
+use crate::tuning;
 use crate::util::latency::ReadyStamp;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// How many yield points a goroutine may pass without waiting, before it has to yield.
-const BUDGET: i32 = 512;
-
-/// A queue of so many goroutines outgrows the TLB.
-const COLD_FROM: usize = 1024;
 
 /// Not inlined: what lies above `first_frame` counts as thread-local, and pointers to this function's
 /// variables end up in the registers that a new goroutine saves.
@@ -157,7 +152,7 @@ impl Worker<'_> {
         if let Some(stamp) = ReadyStamp::from_word(slot.parked_at.load(Relaxed)) {
             self.machine.record_latency(slot, stamp);
         }
-        context.budget.set(if self.chaos { context.random(16) as i32 } else { BUDGET });
+        context.budget.set(if self.chaos { context.random(16) as i32 } else { tuning::YIELD_BUDGET });
         context.goroutine.set(Some(slot));
         context.switchable.set(context.machine());
         let request = held.outside(|| goroutine.resume());
@@ -268,7 +263,7 @@ impl Worker<'_> {
         };
         let alone = !local.has_work();
         // Far back in a long queue, it will have left the caches before its turn.
-        if local.queue.len() > COLD_FROM {
+        if local.queue.len() > tuning::PREFETCH_YIELDS_FROM {
             local.push_cold(goroutine)
         } else {
             local.queue.push(goroutine)

@@ -1,39 +1,22 @@
-//! Looking for work, for a P whose own queues are empty.
+//! Finding the next goroutine for a P.
 //!
-//! Moving a goroutine to another CPU costs a few cache misses, and many more if it keeps talking to
-//! the goroutines it left. So a thief takes only work that would really wait: before it takes `next`,
-//! or a few goroutines from a fast-switching P, it watches for a moment whether that P gets to them itself.
+//! 1. `pick_near`: the priority queues, the M's inbox, `next`, and the P's two queues.
+//! 2. `collect`: due timers, the global queue and the poller.
+//! 3. The deferred queue.
+//! 4. Other Ps, in `steal`. For this the M must count as spinning (see `protocol::spinning`).
 //!
-//! While a P keeps doing so, the thief stays on as its *watcher*. It still counts as spinning, so that
-//! P's wake-ups need no system call, but it naps between looks. A goroutine that is woken by one that
-//! then computes for long is thus stolen within one nap.
+//! `search` repeats steps 2 to 4 for a moment, and then lets the P go idle.
 
 use super::state::Worker;
+use super::steal::{StealOutcome, spin_until};
 use crate::clock::{self, MICRO, Nanos};
 use crate::goroutine::{Priority, Runnable};
-use crate::processor::pace::SHORT_RUN;
-use crate::processor::{Local, Processor};
-use crate::sched::BATCH;
+use crate::processor::Local;
+use crate::tuning;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-/// How long a P looks in vain before it goes idle, if other Ps are busy and may yet make work.
-const SPIN: Nanos = 30 * MICRO;
-/// How long a thief watches a P that is not fast-switching.
-const WATCH: Nanos = 2 * MICRO;
-/// A queue this long is stolen from at once.
-const LONG_QUEUE: usize = 16;
-/// A watcher's first and longest nap.
-const NAPS: (Nanos, Nanos) = (20 * MICRO, 250 * MICRO);
 
 /// The goroutine that was found has been deferred.
 pub(super) struct TryAgain;
-
-enum StealOutcome {
-    Taken(Runnable),
-    /// There is work, but its own P keeps up with it.
-    OwnerKeepsUp,
-    Nothing,
-}
 
 impl Worker<'_> {
     /// `None` means that the P should go idle.
@@ -56,7 +39,7 @@ impl Worker<'_> {
         self.picked_deferred = false;
         let Some(goroutine) = self.find(local) else { return Ok(None) };
         let (slot, paused) = (goroutine.slot(), scheduler.deferred.is_paused());
-        // One from the inbox would only be sent back here. A priority gives way only to the limit on threads.
+        // One from the inbox can run nowhere else. One with a priority is deferred only while too many threads compute.
         let exempt = self.picked_deferred
             || had_mail && slot.home.load(Relaxed) == self.machine.index
             || slot.priority() != Priority::Normal && !paused;
@@ -94,7 +77,7 @@ impl Worker<'_> {
         let scheduler = self.scheduler;
         local.pace_timers();
         let mut now = clock::now();
-        let (mut give_up, mut nap) = (now + SPIN, NAPS.0);
+        let (mut give_up, mut nap) = (now + tuning::SPIN, tuning::FIRST_NAP);
         loop {
             local.pace.restart(now);
             if let Some(goroutine) = self.collect(local, now).or_else(|| self.pick_deferred(local, now)) {
@@ -109,7 +92,7 @@ impl Worker<'_> {
                 StealOutcome::Taken(goroutine) => return Some(goroutine),
                 StealOutcome::OwnerKeepsUp => {
                     self.nap((now + nap).min(local.shared.timers.wake_time()));
-                    (now, nap) = (clock::now(), (nap * 2).min(NAPS.1));
+                    (now, nap) = (clock::now(), (nap * 2).min(tuning::LONGEST_NAP));
                     give_up = now;
                 }
                 StealOutcome::Nothing
@@ -122,7 +105,7 @@ impl Worker<'_> {
         }
     }
 
-    /// A goroutine from the queues that this M and its P answer for.
+    /// A goroutine from the queues that need no search.
     #[inline(always)]
     fn pick_near(&mut self, local: &mut Local) -> Option<Runnable> {
         let has_mail = self.machine.inbox.has_mail();
@@ -206,56 +189,7 @@ impl Worker<'_> {
         }
     }
 
-    /// Visits every other P once, from a random start.
-    fn steal(&mut self, local: &mut Local) -> StealOutcome {
-        let processors = &self.scheduler.processors;
-        let count = processors.len();
-        let start = self.context.random(count as u32) as usize;
-        let mut outcome = StealOutcome::Nothing;
-        for victim in (start..count).chain(0..start).map(|index| &processors[index]) {
-            if victim.index != local.shared.index {
-                match self.steal_from(victim, local) {
-                    StealOutcome::Taken(goroutine) => {
-                        local.shared.hot.steals.add(1);
-                        self.scheduler.note_steal(&local.shared, victim);
-                        return StealOutcome::Taken(goroutine);
-                    }
-                    StealOutcome::OwnerKeepsUp => outcome = StealOutcome::OwnerKeepsUp,
-                    StealOutcome::Nothing => {}
-                }
-            }
-        }
-        outcome
-    }
-
-    fn steal_from(&self, victim: &Processor, local: &mut Local) -> StealOutcome {
-        let fast_switching = victim.fast_switching.load(Relaxed) && victim.is_owned();
-        let (runs, queued) = (victim.hot.runs.get(), victim.queued());
-        if queued == 0 && !fast_switching {
-            return StealOutcome::Nothing;
-        }
-        let long = if fast_switching { LONG_QUEUE.max(victim.hot.batch.load(Relaxed) as usize) } else { 2 };
-        if !self.chaos && victim.is_owned() && queued < long {
-            let end = clock::now() + if fast_switching { 2 * SHORT_RUN } else { WATCH };
-            while clock::now() < end {
-                spin_until(clock::now() + WATCH / 2);
-                match victim.hot.runs.get() - runs {
-                    0 => {}
-                    _ if !fast_switching => return StealOutcome::Nothing,
-                    1 if queued == 0 => {}
-                    _ => return StealOutcome::OwnerKeepsUp,
-                }
-            }
-        }
-        let mut half = |queue: &crossbeam_deque::Stealer<Runnable>| {
-            (!queue.is_empty())
-                .then(|| local.import(|own| queue.steal_batch_with_limit_and_pop(own, BATCH)))?
-        };
-        let taken = half(&victim.spawn_queue).or_else(|| half(&victim.queue));
-        let next = || (queued > 0).then(|| victim.hot.next.take())?;
-        taken.or_else(next).map_or(StealOutcome::Nothing, StealOutcome::Taken)
-    }
-
+    /// Sleeps with the P, unless a goroutine arrives in the inbox.
     fn nap(&self, until: Nanos) {
         let inbox = &self.machine.inbox;
         inbox.away.store(true, SeqCst);
@@ -263,11 +197,5 @@ impl Worker<'_> {
             self.machine.grants.sleep(until);
         }
         inbox.away.store(false, Relaxed);
-    }
-}
-
-fn spin_until(end: Nanos) {
-    while clock::now() < end {
-        std::hint::spin_loop();
     }
 }

@@ -1,14 +1,11 @@
 //! How an M without a P waits for one.
 
 use super::state::Worker;
-use crate::clock::{self, MICRO, NEVER, Nanos};
+use crate::clock::{self, NEVER};
 use crate::machine::{Grant, ThreadState};
 use crate::processor::Local;
+use crate::tuning;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-/// If an M's last spell of work was longer than this, it finds a successor before it leaves the
-/// poller. After short ones it expects to be back sooner than one could be woken.
-const LONG_SPELL: Nanos = 200 * MICRO;
 
 /// An idle M keeps room for this many woken goroutines.
 const KEPT_WOKEN: usize = 1024;
@@ -19,7 +16,7 @@ impl Worker<'_> {
     pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
         let (scheduler, machine) = (self.scheduler, self.machine);
         let now = clock::now();
-        self.slow = now - self.acquired_at > LONG_SPELL;
+        self.slow = now - self.acquired_at > tuning::LONG_BUSY_PERIOD;
         machine.idle_since.store(now);
         self.woken.shrink_to(KEPT_WOKEN);
         let mut idle = scheduler.lock_idle();

@@ -1,16 +1,14 @@
 //! What an M keeps to itself, and its taking of a P.
 
-use crate::clock::{self, MILLI, Nanos};
+use crate::clock::{self, Nanos};
 use crate::goroutine::Runnable;
 use crate::machine::{Grant, Machine};
 use crate::processor::Local;
 use crate::scan::Survey;
 use crate::sched::Scheduler;
 use crate::sched::context::Context;
+use crate::tuning;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-
-/// How long an M with mail keeps a P that another M wants.
-const TURN: Nanos = MILLI;
 
 /// What an M keeps to itself.
 pub(super) struct Worker<'a> {
@@ -56,6 +54,6 @@ impl Worker<'_> {
     pub(super) fn must_release(&self, local: &Local) -> bool {
         local.shared.index >= self.scheduler.procs()
             || self.scheduler.processor_wanted.load(Relaxed)
-                && (!self.machine.inbox.has_mail() || local.pace.now - self.acquired_at >= TURN)
+                && (!self.machine.inbox.has_mail() || local.pace.now - self.acquired_at >= tuning::INBOX_TURN)
     }
 }
