@@ -35,8 +35,9 @@ pub(crate) struct Local {
     pub turns: Turns,
     /// For each priority, how often and since when it has been passed over.
     pub aging: [(u32, Nanos); Priority::LEVELS],
-    /// How many timers it has fired since it last ran dry, and when that was.
-    pub fired: (usize, Nanos),
+    /// How many timers it has fired since their density was last measured.
+    pub timers_fired: usize,
+    timers_measured_at: Nanos,
     /// The M that had it last.
     pub last_owner: u32,
     /// The M and the run that sysmon took it from while no work waited.
@@ -70,7 +71,8 @@ impl Local {
             pace,
             turns: Turns::default(),
             aging,
-            fired: (0, 0),
+            timers_fired: 0,
+            timers_measured_at: 0,
             last_owner: NOBODY,
             taken_from: None,
         })
@@ -96,7 +98,7 @@ impl Local {
         if self.spawn_queue.is_empty() {
             return self.queue.pop();
         }
-        // The two take turns, by a sequence that no regular pattern of other picks can fall in step with.
+        // The two take turns. Plain alternation could give one of them every pick, if `next` had every other run.
         let (first, second) = match self.shared.hot.runs.get().count_ones() % 2 {
             0 => (&self.queue, &self.spawn_queue),
             _ => (&self.spawn_queue, &self.queue),
@@ -157,20 +159,18 @@ impl Local {
         self.stacks.push(stack);
     }
 
-    /// Has the cached stacks' pages released, since even one in constant use may once have been deep. The cached
-    /// control blocks go back to their pool.
+    /// Empties the caches of stacks and control blocks. The stacks' pages are released, since even a stack that is
+    /// reused all the time keeps those of its deepest user.
     pub(crate) fn surrender_stacks(&mut self) {
         self.shared.stacks_recalled.store(false, Relaxed);
         self.lookahead.shrink();
         pool::condemn(self.stacks.drain(..));
         self.blocks.surrender();
     }
-}
 
-impl Local {
     /// Now and then, polls for Ps that are idle, stuck or retired.
     pub(crate) fn visit_neglected(&mut self, poller: &Poller, woken: &mut Vec<Runnable>) {
-        if is_due(&mut self.pace.polled_others, tuning::POLL_MAX_INTERVAL, self.pace.now) {
+        if is_due(&mut self.pace.polled_others_at, tuning::POLL_MAX_INTERVAL, self.pace.now) {
             poller.poll_neglected(self.pace.now, woken);
         }
     }
@@ -183,13 +183,13 @@ impl Drop for Local {
 }
 
 impl Local {
-    /// As the P runs dry: if its timers have been dense, lets the next ones gather into a batch.
-    pub(crate) fn pace_timers(&mut self) {
-        let (fired, since) = self.fired;
+    /// For a P whose queues are empty. If its timers have been dense, it lets the next ones gather into a batch.
+    pub(crate) fn measure_timer_density(&mut self) {
+        let (fired, since) = (self.timers_fired, self.timers_measured_at);
         if fired >= tuning::DENSE_TIMERS_SAMPLE {
             let now = clock::now();
             self.shared.timers.note_spacing((now - since) / fired as u64, now);
-            self.fired = (0, now);
+            (self.timers_fired, self.timers_measured_at) = (0, now);
         }
     }
 }
@@ -203,15 +203,15 @@ mod tests {
         let mut local = Local::new(0, &Arc::default());
         assert!(!local.shared.timers.is_gathering(1));
 
-        local.fired = (1 << 30, clock::now());
+        (local.timers_fired, local.timers_measured_at) = (1 << 30, clock::now());
         let before = clock::now();
-        local.pace_timers();
+        local.measure_timer_density();
         let timers = &local.shared.timers;
         assert!(timers.is_gathering(before));
 
         // As when a batch is left to its M.
         let later = clock::now() + tuning::GATHER_FOR + tuning::GATHER_OVERLOAD;
-        timers.quiet_until.store(later + tuning::GATHER_FOR, Relaxed);
+        timers.reserve_until(later + tuning::GATHER_FOR);
         assert!(!timers.is_gathering(later));
     }
 }

@@ -6,15 +6,17 @@ use crate::tuning;
 /// Fits the number of runs between rounds to how long they take.
 #[derive(Default)]
 pub(crate) struct Pace {
+    /// Since the last round.
     runs: u32,
+    /// After how many runs the next round is due.
     stride: u32,
     /// The time at the last round.
     pub now: Nanos,
-    /// Runs since the poller was last visited, and when that was.
-    pub polled: (u32, Nanos),
-    pub(crate) polled_others: Nanos,
-    pub(crate) served_oldest: Nanos,
-    pub(crate) balanced: Nanos,
+    runs_since_poll: u32,
+    polled_at: Nanos,
+    pub polled_others_at: Nanos,
+    pub served_oldest_at: Nanos,
+    pub balanced_at: Nanos,
 }
 
 impl Pace {
@@ -25,6 +27,7 @@ impl Pace {
         self.runs >= self.stride
     }
 
+    /// Makes a round due before the next run.
     #[inline]
     pub(crate) fn expire(&mut self) {
         self.stride = 0;
@@ -37,7 +40,18 @@ impl Pace {
 
     /// Whether the poller has waited as long as it may, however few runs there have been.
     pub(crate) fn is_poll_overdue(&self) -> bool {
-        self.now.saturating_sub(self.polled.1) >= tuning::POLL_MAX_INTERVAL
+        self.now.saturating_sub(self.polled_at) >= tuning::POLL_MAX_INTERVAL
+    }
+
+    /// Whether a busy P should poll in this round.
+    pub(crate) fn is_poll_due(&self) -> bool {
+        self.is_poll_overdue()
+            || self.runs_since_poll >= tuning::HOUSEKEEPING_MAX_RUNS
+                && self.now - self.polled_at >= tuning::POLL_MIN_INTERVAL
+    }
+
+    pub(crate) fn note_poll(&mut self, now: Nanos) {
+        (self.runs_since_poll, self.polled_at) = (0, now);
     }
 
     /// Starts a round. Returns the mean length of the runs since the last one, if they were fast-switching.
@@ -48,7 +62,7 @@ impl Pace {
         // One short run says little about the next, so the stride grows by steps.
         let longest = (2 * self.stride.max(self.runs) + 1).min(tuning::HOUSEKEEPING_MAX_RUNS);
         self.stride = (tuning::HOUSEKEEPING_EVERY / mean.max(1)).clamp(1, longest.into()) as u32;
-        self.polled.0 = self.polled.0.saturating_add(self.runs);
+        self.runs_since_poll = self.runs_since_poll.saturating_add(self.runs);
         (self.now, self.runs) = (now, 0);
         fast_switching.then_some(mean)
     }

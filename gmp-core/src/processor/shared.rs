@@ -29,7 +29,7 @@ pub(crate) struct Hot {
     pub(crate) next: RunnableCell,
     pub runs: Counter,
     pub steals: Counter,
-    /// How many queued goroutines it expects to run in good time, as it works off a batch of timers.
+    /// While it gathers timers: the length of queue that it can work off soon enough. Thieves leave it that many.
     pub(crate) batch: AtomicU32,
 }
 

@@ -2,6 +2,9 @@
 //!
 //! A busy P fires its own during housekeeping. The poller's alarm covers those of Ps without an M,
 //! and sysmon those of Ps that are stuck.
+//!
+//! Waking a thread costs more than running a short sleeper. So when timers come very close together, a P with
+//! nothing else to do lets them *gather* for a moment, and then fires them as one batch.
 
 use super::task_timer::TaskTimer;
 use crate::clock::{NEVER, Nanos};
@@ -35,9 +38,11 @@ impl PartialEq for Timer {
 pub(crate) struct Timers {
     wheel: Mutex<Wheel<Timer>>,
     earliest: AtomicU64,
-    /// Nobody wakes up for these timers before then.
-    pub(crate) quiet_until: AtomicU64,
-    /// Until then they count as dense. Only measuring their density extends it.
+    /// The end of the present gathering. Nobody wakes up for these timers before then.
+    gather_until: AtomicU64,
+    /// The P's last M has been woken to fire them. Other threads leave them alone until then.
+    reserved_until: AtomicU64,
+    /// Until then they count as dense.
     dense_until: AtomicU64,
 }
 
@@ -46,7 +51,8 @@ impl Timers {
         Self {
             wheel: Mutex::new(Wheel::new()),
             earliest: AtomicU64::new(NEVER),
-            quiet_until: AtomicU64::new(0),
+            gather_until: AtomicU64::new(0),
+            reserved_until: AtomicU64::new(0),
             dense_until: AtomicU64::new(0),
         }
     }
@@ -66,11 +72,15 @@ impl Timers {
 
     /// When somebody who has nothing else to do should fire them.
     pub(crate) fn wake_time(&self) -> Nanos {
-        self.earliest().max(self.quiet_until.load(Relaxed))
+        self.earliest().max(self.gather_until.load(Relaxed)).max(self.reserved_until.load(Relaxed))
     }
 
-    /// While timers are being gathered: how many goroutines that each take `run` make a batch that is
-    /// not worth sharing, since it is done within another such delay.
+    /// Keeps other threads from firing them until `time`. 0 ends that.
+    pub(crate) fn reserve_until(&self, time: Nanos) {
+        self.reserved_until.store(time, Relaxed);
+    }
+
+    /// How many goroutines that each take `run` can be run in the time that a gathering takes. 0 unless gathering.
     pub(crate) fn batch_size(&self, now: Nanos, run: Nanos) -> u32 {
         if self.is_gathering(now) { (tuning::GATHER_FOR / run.max(1)) as u32 } else { 0 }
     }
@@ -78,7 +88,7 @@ impl Timers {
     /// Lets the next timers gather into a batch, if the last ones came only `spacing` apart.
     pub(super) fn note_spacing(&self, spacing: Nanos, now: Nanos) {
         if spacing <= tuning::DENSE_TIMERS {
-            self.quiet_until.store(now + tuning::GATHER_FOR, Relaxed);
+            self.gather_until.store(now + tuning::GATHER_FOR, Relaxed);
             self.dense_until.store(now + tuning::GATHER_FOR + tuning::GATHER_OVERLOAD, Relaxed);
         }
     }
@@ -90,17 +100,24 @@ impl Timers {
     /// Ends the waits that are due. Returns how many there were.
     pub(crate) fn fire(&self, now: Nanos, woken: &mut Vec<Runnable>) -> usize {
         let (before, mut tasks) = (woken.len(), Vec::new());
+        // Each claim would wait for its slot's cache miss in turn, so slots are prefetched a group at a time.
+        let (mut group, mut count) = ([None; tuning::PREFETCH_TIMERS], 0);
+        let mut end_waits = |group: &[Option<Ticket>]| {
+            woken.extend(group.iter().flatten().filter_map(|ticket| ticket.claim(UNCLAIMED)?.settle()));
+        };
         self.change(|wheel| {
-            // Each claim would wait for its slot's cache miss in turn, so ask for all the slots first.
-            let mut due = Vec::new();
             wheel.advance(now, |timer| match timer {
                 Timer::Wait(ticket) => {
                     ticket.slot.prefetch();
-                    due.push(ticket);
+                    group[count] = Some(ticket);
+                    count = (count + 1) % group.len();
+                    if count == 0 {
+                        end_waits(&group);
+                    }
                 }
                 Timer::Task(task) => tasks.push(Waker::from(task)),
             });
-            woken.extend(due.into_iter().filter_map(|ticket| ticket.claim(UNCLAIMED)?.settle()));
+            end_waits(&group[..count]);
         });
         if !tasks.is_empty() {
             crate::poller::call_wakers(tasks, woken);

@@ -12,7 +12,7 @@ impl Scheduler {
         self.forward_to_other_runtimes(batch);
         self.note_polled(batch);
         sample_latencies(batch);
-        // A single one is about to run here, and needs no other P.
+        // If this P will have just one goroutine to run, no other P need be woken.
         let surplus = batch.len() > usize::from(!local.has_work());
         for goroutine in batch.drain(..) {
             match goroutine.slot().priority() {

@@ -21,7 +21,7 @@ use crate::processor::Local;
 use crate::shim::{self, MutexGuard};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-/// How far a runtime's Ms are at rest.
+/// How many of a runtime's Ms are idle. Two equal snapshots mean that no P became busy in between.
 #[derive(PartialEq, Eq)]
 pub(crate) struct IdleSnapshot {
     pub threads: usize,
@@ -93,7 +93,7 @@ impl Scheduler {
         }
     }
 
-    /// Gets an M that has mail going.
+    /// Wakes an M that has a goroutine in its inbox, and finds it a P.
     pub(crate) fn wake_for_inbox(&self, machine: &Machine) {
         self.lock_idle().wake_for_inbox(machine.index);
     }
@@ -162,7 +162,7 @@ impl<'a> IdleGuard<'a> {
     }
 
     /// The caller must `recheck_work` afterwards.
-    pub(crate) fn put_processor(&mut self, mut local: Box<Local>, reluctantly: bool) {
+    pub(crate) fn put_processor(&mut self, mut local: Box<Local>, reuse_last: bool) {
         let scheduler = self.scheduler;
         local.shared.owner.store(NOBODY, Relaxed);
         let wake_time = local.shared.timers.wake_time();
@@ -176,7 +176,7 @@ impl<'a> IdleGuard<'a> {
             self.lists.busy += 1;
             return self.grant(machine, Grant { local, spinning: false });
         } else {
-            if reluctantly {
+            if reuse_last {
                 self.lists.processors.push_front(local)
             } else {
                 self.lists.processors.push_back(local)
@@ -231,8 +231,8 @@ impl<'a> IdleGuard<'a> {
         self.scheduler.has_poller.store(false, Relaxed);
     }
 
-    /// For an M that has woken up with a P: ends its term as the poller, if it had one, and sees to
-    /// it that idle Ps' timers are still watched, and their events too if it may be gone for long.
+    /// For an M that has woken up with a P, and so stops being the poller if it was. Another M takes over if idle
+    /// Ps have timers, or if there are sockets and this one may be gone for long.
     pub(crate) fn replace_poller(&mut self, machine: &Machine, gone_for_long: bool) {
         if self.lists.poller == Some(machine.index) {
             self.vacate_poller(machine);

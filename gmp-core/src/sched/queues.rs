@@ -48,8 +48,8 @@ impl Scheduler {
 
     #[inline]
     fn append(&self, local: &Local, goroutine: Runnable) {
-        // Only on the way up. A queue that stays longer is all runnable goroutines taking turns, and
-        // passing those through the global queue would make every P write to it at every switch.
+        // Only as it passes this length. Yields and batches can make it longer, and spilling such a queue
+        // at every push would send all those goroutines through the global queue at every turn.
         if local.queue.len() == tuning::SPILL_AT {
             self.spill(local);
         }

@@ -29,9 +29,9 @@ impl Scheduler {
         }
     }
 
-    /// Gives up a P. Unless `reluctantly`, it is the first to be used again.
-    pub(crate) fn release(&self, local: Box<Local>, reluctantly: bool) {
-        self.lock_idle().put_processor(local, reluctantly);
+    /// Gives up a P. It is the first to be used again, or with `reuse_last` the last.
+    pub(crate) fn release(&self, local: Box<Local>, reuse_last: bool) {
+        self.lock_idle().put_processor(local, reuse_last);
         self.recheck_work();
     }
 

@@ -169,12 +169,13 @@ pub(crate) struct IdleLists {
     pub retired: VecDeque<Box<Local>>,
     /// How many Ps are neither.
     pub busy: usize,
-    /// How often a P has become busy.
+    /// How many times a P has become busy.
     pub wakeups: u64,
-    /// The next to be used is at the back.
+    /// The idle Ms. The next to be used is at the back.
     pub(super) sleepers: Vec<u32>,
-    /// Only that M clears this, so that two never wait for the poller at once.
+    /// The idle M that sleeps in the poller. Only that M clears this, so that two never wait for the poller at once.
     pub(super) poller: Option<u32>,
+    /// The Ms that have goroutines in their inboxes, and wait for a P.
     pub(super) wanting: VecDeque<u32>,
     /// The records whose threads have ended, or never started.
     pub unused: Vec<u32>,

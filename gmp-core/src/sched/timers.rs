@@ -48,12 +48,11 @@ impl Scheduler {
         let serve = |processor: &Arc<Processor>| {
             let timers = &processor.timers;
             if timers.is_gathering(now) {
-                // Long enough for that M to arrive.
-                let quiet_until = timers.quiet_until.swap(now + tuning::GATHER_FOR, Relaxed);
+                timers.reserve_until(now + tuning::GATHER_FOR); // long enough for that M to arrive
                 if self.lock_idle().return_to_last_owner(processor.index, caller) {
                     return 0;
                 }
-                timers.quiet_until.store(quiet_until, Relaxed);
+                timers.reserve_until(0);
             }
             timers.fire(now, woken)
         };

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | fewer than the limit | is taken |
 //! | just the limit | is taken only if every P is stuck, so that something can run |
-//! | more | is taken, and the deferred queue is paused: what they resemble does not start, and all else does |
+//! | more | is taken, and the deferred queue is paused: goroutines at the same resume points wait, and all others run |
 //! | the ceiling | is not taken. Only many different kinds of computation get that far |
 //!
 //! If none of them has ended after [`tuning::COMPUTING_STANDSTILL`], they may be waiting for goroutines that are deferred. The limit

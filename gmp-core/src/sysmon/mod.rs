@@ -35,7 +35,7 @@ struct Watch {
     /// The M and its run.
     run: (u32, u64),
     since: Nanos,
-    /// The count of announcements, and since when it has been that.
+    /// The M's count of announcements, which is odd inside `blocking`, and when that last changed.
     announced: (u64, Nanos),
     /// When the thread's CPU time was last read, and what it was.
     cpu: Option<(Nanos, Nanos)>,
@@ -108,6 +108,7 @@ pub(crate) fn main(scheduler: &Scheduler) {
 }
 
 impl<'a> Sysmon<'a> {
+    /// Goes over every P once.
     fn look(&mut self) {
         let (scheduler, now) = (self.scheduler, clock::now());
         self.pause = self.pause.min((scheduler.settings.time_slice / 2).max(tuning::SYSMON_MIN_PAUSE));
@@ -151,6 +152,7 @@ impl<'a> Sysmon<'a> {
             && (lasted < tuning::SEEDED_SLEEP && !waits_on_gmp() || !machine.is_asleep())
     }
 
+    /// Has the next look come no later than `time`.
     fn look_by(&mut self, time: Nanos) {
         self.next_look = self.next_look.min(time);
     }
@@ -175,7 +177,7 @@ impl<'a> Sysmon<'a> {
         Some(machine)
     }
 
-    /// Whether goroutines wait that nobody is coming for. An idle P that had a thread would be spinning.
+    /// Whether goroutines are queued that no spinning M will find.
     fn work_waits(&self, processor: &Processor) -> bool {
         let scheduler = self.scheduler;
         scheduler.idle_counts.spinning() == 0
@@ -184,6 +186,7 @@ impl<'a> Sysmon<'a> {
                 || scheduler.processor_wanted.load(Relaxed))
     }
 
+    /// Decides what to do about a P that is stuck in one run: see the table above.
     fn judge(&mut self, processor: &Processor, machine: &Machine, now: Nanos) {
         let work_waits = self.work_waits(processor) || processor.index >= self.scheduler.procs();
         let mut watch = self.watches[processor.index];
@@ -203,7 +206,7 @@ impl<'a> Sysmon<'a> {
                 self.take(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
             }
             Some(_) if work_waits => self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE),
-            // It is asleep at most looks, but may never be for long enough to lose its P.
+            // It computes, or it makes one short blocking call after another. Either way its slice is over.
             _ if now >= slice_end && (blocked_for.is_none() || watch.announced.1 > watch.since) => {
                 self.preempt(processor, machine, &mut watch, work_waits, now);
             }
@@ -212,6 +215,7 @@ impl<'a> Sysmon<'a> {
         self.watches[processor.index] = watch;
     }
 
+    /// Tells a run whose slice is over to yield, and takes its P at a later look if it has not.
     fn preempt(
         &mut self,
         processor: &Processor,
@@ -291,7 +295,7 @@ impl<'a> Sysmon<'a> {
         let (scheduler, deferred) = (self.scheduler, &self.scheduler.deferred);
         let paused = self.computing.is_over_limit(scheduler.procs());
         let mut points = Vec::new();
-        // In a pause, only what resembles the computing goroutines may be kept waiting.
+        // A paused queue is not served, so only goroutines at the computing ones' points may be put there.
         if paused {
             points.extend(self.computing.points());
             points.sort_unstable_by_key(|point| point.0);

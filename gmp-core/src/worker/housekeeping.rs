@@ -30,20 +30,17 @@ impl Worker<'_> {
         let now = local.pace.now;
         self.context.sampler.renew(now);
         if local.shared.timers.earliest() <= now {
-            local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
+            local.timers_fired += local.shared.timers.fire(now, &mut self.woken);
         }
-        let (runs, polled) = local.pace.polled;
-        if local.pace.is_poll_overdue()
-            || runs >= tuning::HOUSEKEEPING_MAX_RUNS && now - polled >= tuning::POLL_MIN_INTERVAL
-        {
-            local.pace.polled = (0, now);
+        if local.pace.is_poll_due() {
+            local.pace.note_poll(now);
             scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
         }
         local.visit_neglected(&scheduler.poller, &mut self.woken);
         if !self.woken.is_empty() {
             scheduler.push_batch(local, &mut self.woken);
         }
-        if is_due(&mut local.pace.balanced, tuning::BALANCE_EVERY, now) {
+        if is_due(&mut local.pace.balanced_at, tuning::BALANCE_EVERY, now) {
             self.balance(local);
         }
         self.rotate(local);
@@ -51,8 +48,10 @@ impl Worker<'_> {
         true
     }
 
-    /// Lets the queue and those who wait outside it go first by turns, ahead of `next`. So a chain
-    /// of goroutines that wake each other holds the P for two rounds at most.
+    /// Keeps goroutines that wake each other through `next` from holding the P for more than two rounds.
+    ///
+    /// If the queue has had no turn since the last round, `next` goes to its back. Otherwise a goroutine from the
+    /// global queue, or the spawn queue's oldest, takes the place of `next`.
     fn rotate(&mut self, local: &mut Local) {
         let overdue = match std::mem::take(&mut local.served_queue) {
             false if local.has_backlog() => None,
@@ -68,10 +67,11 @@ impl Worker<'_> {
         self.scheduler.announce_work();
     }
 
+    /// A goroutine from the places that a busy P would otherwise never get to.
     fn pull_overdue(&self, local: &mut Local) -> Option<Runnable> {
         let now = local.pace.now;
         let oldest = (!local.spawn_queue.is_empty()
-            && is_due(&mut local.pace.served_oldest, tuning::SERVE_OLDEST_EVERY, now))
+            && is_due(&mut local.pace.served_oldest_at, tuning::SERVE_OLDEST_EVERY, now))
         .then(|| retry_steal(|| local.shared.spawn_queue.steal()))
         .flatten();
         match (self.scheduler.pull_global(local), oldest) {

@@ -25,7 +25,7 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         context,
         spinning: false,
         acquired_at: 0,
-        slow: false,
+        was_long_busy: false,
         woken: Vec::new(),
         picked_deferred: false,
         chaos: scheduler.settings.debug.chaos.is_some(),

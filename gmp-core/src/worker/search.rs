@@ -75,7 +75,7 @@ impl Worker<'_> {
     #[inline(never)]
     fn search(&mut self, local: &mut Local) -> Option<Runnable> {
         let scheduler = self.scheduler;
-        local.pace_timers();
+        local.measure_timer_density();
         let mut now = clock::now();
         let (mut give_up, mut nap) = (now + tuning::SPIN, tuning::FIRST_NAP);
         loop {
@@ -132,18 +132,18 @@ impl Worker<'_> {
         Some(goroutine)
     }
 
-    /// Takes work that is no other P's: from the global queue, due timers and the poller.
+    /// Takes work that needs no stealing: from the global queue, due timers and the poller.
     fn collect(&mut self, local: &mut Local, now: Nanos) -> Option<Runnable> {
         let scheduler = self.scheduler;
         if local.shared.timers.wake_time() <= now {
-            local.fired.0 += local.shared.timers.fire(now, &mut self.woken);
+            local.timers_fired += local.shared.timers.fire(now, &mut self.woken);
         }
         if self.spinning {
-            local.fired.0 += scheduler.serve_unattended(self.machine, now, &mut self.woken);
+            local.timers_fired += scheduler.serve_unattended(self.machine, now, &mut self.woken);
         }
         let global = scheduler.pull_global(local);
         if self.woken.is_empty() && global.is_none() || local.pace.is_poll_overdue() {
-            local.pace.polled = (0, now);
+            local.pace.note_poll(now);
             scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
         }
         if self.woken.is_empty() && global.is_none() && self.spinning {
@@ -185,7 +185,7 @@ impl Worker<'_> {
         self.scheduler.recheck_work();
         // As a spinner, this M has been standing in for the poller.
         if self.scheduler.idle_counts.is_unattended() && !self.scheduler.has_poller.load(Relaxed) {
-            self.scheduler.lock_idle().ensure_poller(self.slow);
+            self.scheduler.lock_idle().ensure_poller(self.was_long_busy);
         }
     }
 

@@ -16,7 +16,7 @@ impl Worker<'_> {
     pub(super) fn sleep(&mut self, local: Option<Box<Local>>) -> Option<Box<Local>> {
         let (scheduler, machine) = (self.scheduler, self.machine);
         let now = clock::now();
-        self.slow = now - self.acquired_at > tuning::LONG_BUSY_PERIOD;
+        self.was_long_busy = now - self.acquired_at > tuning::LONG_BUSY_PERIOD;
         machine.idle_since.store(now);
         self.woken.shrink_to(KEPT_WOKEN);
         let mut idle = scheduler.lock_idle();
@@ -48,12 +48,12 @@ impl Worker<'_> {
             }
             if let Some(grant) = grant.or_else(|| machine.grants.take()) {
                 let mut local = self.accept(grant);
-                local.fired.0 += fired;
+                local.timers_fired += fired;
                 if self.woken.len() > fired {
-                    local.pace.polled = (0, self.acquired_at); // this M has just polled
+                    local.pace.note_poll(self.acquired_at); // this M has just polled
                 }
                 scheduler.push_batch(&mut local, &mut self.woken);
-                scheduler.lock_idle().replace_poller(machine, self.slow);
+                scheduler.lock_idle().replace_poller(machine, self.was_long_busy);
                 return Some(local);
             }
             scheduler.inject_batch(&mut self.woken);

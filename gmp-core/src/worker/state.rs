@@ -17,8 +17,8 @@ pub(super) struct Worker<'a> {
     pub context: &'a Context,
     pub spinning: bool,
     pub acquired_at: Nanos,
-    /// Its last spell of work was long, so its next one may be.
-    pub slow: bool,
+    /// It was busy for long before it last slept, so it may be again.
+    pub was_long_busy: bool,
     /// Goroutines that this M has woken and has yet to queue.
     pub woken: Vec<Runnable>,
     /// The goroutine that it has just found came from the deferred queue.
@@ -39,9 +39,9 @@ impl Worker<'_> {
         local.pace.restart(self.acquired_at);
         self.context.sampler.renew(self.acquired_at);
         if local.has_work() || local.shared.timers.earliest() <= self.acquired_at {
-            local.pace.expire(); // it has been stuck or idle, so others have waited too
+            local.pace.expire(); // nobody has done this P's housekeeping for a while
         }
-        // A P that was taken with no work waiting is handed off only now, if its last M is still away.
+        // Taking a P that had no work counts as a hand-off only now, and only if its last M is still blocked.
         if let Some((index, run)) = local.taken_from.take()
             && self.scheduler.machines[index as usize].hot.run.get() == run
         {
