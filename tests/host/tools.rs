@@ -1,6 +1,7 @@
 //! What the tests of this binary share.
 
 use crate::support::eventually;
+pub use crate::support::skip;
 use crate::util::{Count, is_emulated, spawn_many};
 use gmp::{JoinHandle, Runtime};
 use libc::{c_int, c_void, siginfo_t};
@@ -19,11 +20,6 @@ pub fn handle(signal: c_int, handler: Handler, flags: c_int, mask: &[c_int]) {
         mask.iter().for_each(|&masked| _ = libc::sigaddset(&mut action.sa_mask, masked));
         assert_eq!(libc::sigaction(signal, &action, std::ptr::null_mut()), 0);
     }
-}
-
-/// Says that the calling test cannot run here. The harness does not capture this.
-pub fn skip(why: &str) {
-    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
 }
 
 /// Whether the kernel sees the program's own calls and memory. If not, the test is reported as skipped.

@@ -1,6 +1,7 @@
 //! Loopback fixtures.
 
 use crate::support;
+pub use crate::support::skip;
 use gmp::net::{SocketAddr, TcpListener, TcpStream};
 use socket2::{Domain, SockRef, Socket, Type};
 use std::io::{self, ErrorKind, Read, Write};
@@ -117,11 +118,6 @@ pub fn read_all(mut source: impl Read) -> Vec<u8> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes).unwrap();
     bytes
-}
-
-/// Says that the calling test cannot run here. The harness does not capture this.
-pub fn skip(why: &str) {
-    _ = writeln!(io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test"));
 }
 
 pub fn is_nonblocking(fd: impl AsFd) -> bool {

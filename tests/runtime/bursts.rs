@@ -60,7 +60,7 @@ fn threads_end_around_parked_survivors_and_their_records_are_reused() {
 fn has_own_threads(runtime: &Runtime) -> bool {
     let own = runtime.stats().switches == 0;
     if own {
-        eprintln!("skipped: every goroutine has a thread of its own");
+        crate::support::skip("every goroutine has a thread of its own");
     }
     own
 }

@@ -34,7 +34,7 @@ fn follows_to(runtime: &Runtime, procs: usize) {
 #[test]
 fn a_change_of_affinity_is_followed_unless_procs_were_set() {
     if cpus() < 2 {
-        return eprintln!("skipped: it needs two CPUs");
+        return crate::support::skip("it needs two CPUs");
     }
     passes_in_child(&[("GMP_PROCS", "")], || {
         let [all, first] = masks();
@@ -55,7 +55,7 @@ fn a_change_of_affinity_is_followed_unless_procs_were_set() {
 fn a_quota_is_rounded_up_and_followed() {
     const NO_NAMESPACE: i32 = 77;
     if cpus() < 2 {
-        return eprintln!("skipped: it needs two CPUs");
+        return crate::support::skip("it needs two CPUs");
     }
     let output = in_child(&[("GMP_PROCS", "")], || {
         // A directory stands in for the control groups, in a mount namespace that only this thread and its own see.
@@ -79,7 +79,7 @@ fn a_quota_is_rounded_up_and_followed() {
         follows_to(&runtime, 1);
     });
     match output.status.code() {
-        Some(NO_NAMESPACE) => eprintln!("skipped: it needs a mount namespace"),
+        Some(NO_NAMESPACE) => crate::support::skip("it needs a mount namespace"),
         _ => assert!(output.status.success(), "{}", stderr(&output)),
     }
 }

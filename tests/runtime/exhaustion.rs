@@ -5,11 +5,15 @@ use crate::util::*;
 use gmp::{Builder, Runtime, go};
 use std::panic::catch_unwind;
 
-/// Runs `body` in a child process and returns its stderr. An emulator ignores limits on memory.
+/// Runs `body` in a child process and returns its stderr, unless the test is skipped.
 fn with_memory_limits(body: fn()) -> Option<String> {
     // A thread's first allocation would otherwise try to reserve an arena.
     let env = [("MALLOC_ARENA_MAX", "1"), ("RUST_BACKTRACE", "0")];
-    (!is_emulated()).then(|| stderr(&passes_in_child(&env, body)))
+    if is_emulated() {
+        crate::support::skip("an emulator ignores limits on memory");
+        return None;
+    }
+    Some(stderr(&passes_in_child(&env, body)))
 }
 
 fn leave_address_space(bytes: usize) {

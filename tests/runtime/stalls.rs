@@ -1,5 +1,5 @@
 //! Crowds of goroutines that block or compute hold up nobody else, and get only so many threads.
-//! How long the others wait is measured in `benches/limits.rs`.
+//! How long the others wait is measured in `benches/limits/crowds.rs`.
 
 use crate::support::{passes_in_child, runtime, watchdog};
 use crate::util::*;
@@ -12,7 +12,7 @@ fn on_processors(body: impl FnOnce(&Runtime)) {
     let runtime = runtime(2);
     runtime.run(|| ());
     match runtime.stats().switches {
-        0 => eprintln!("skipped: every goroutine has a thread of its own"),
+        0 => crate::support::skip("every goroutine has a thread of its own"),
         _ => watchdog(|| body(&runtime)),
     }
 }
@@ -54,7 +54,7 @@ fn a_sleeper_does_not_wait_for_a_crowd_of_blockers_to_start() {
 }
 
 #[test]
-fn nor_does_a_goroutine_that_a_thread_wakes() {
+fn a_goroutine_that_a_thread_wakes_does_not_wait_for_them_either() {
     on_processors(|runtime| {
         let (sender, receiver) = chan::bounded(0);
         std::thread::spawn(move || (0..).try_for_each(|n| (std::thread::sleep(MS), sender.send(n)).1));
@@ -120,7 +120,7 @@ fn an_accept_loop_answers_beside_any_number_of_computing_goroutines() {
 }
 
 #[test]
-fn and_beside_ones_that_yield_when_they_are_told_to() {
+fn a_sleeper_does_not_wait_for_a_crowd_that_computes_and_yields_when_told() {
     let spin = |stop: &Flag| stop.repeat(|| (std::thread::yield_now(), gmp::checkpoint()).1);
     without_chaos(|| {
         on_processors(|runtime| {
@@ -129,7 +129,7 @@ fn and_beside_ones_that_yield_when_they_are_told_to() {
             let (stopped, counted) = (stop.clone(), started.clone());
             spawn_many(runtime, 2000, move || (counted.bump(), spin(&stopped)));
             runtime.run(|| (0..5).for_each(|_| gmp::sleep(MS)));
-            assert!(started.get() < 1000, "{} went first", started.get());
+            assert!(started.get() < 120, "{} went first", started.get());
         });
     });
 }
@@ -166,7 +166,6 @@ fn with_no_descriptor_free_computing_goroutines_are_not_taken_for_blocked_ones()
                 assert!(started.get() < 150, "{} have a thread", started.get());
                 std::thread::sleep(10 * MS);
             }
-            eprintln!("{} have a thread", started.get());
         });
     });
 }

@@ -27,21 +27,22 @@ fn never_early() {
     run(1, || gmp::blocking(|| assert_not_early(MS)));
 }
 
+/// The order in which sleepers run would not do, since sysmon may fire some timers and queue those elsewhere.
 #[test]
-fn one_processor_wakes_sleepers_in_order_of_deadline() {
+fn no_timer_fires_before_one_with_an_earlier_deadline() {
     without_chaos(|| {
-        let runtime = unaided(1);
-        let round = || {
-            let (turn, first) = (Count::default(), Instant::now() + 10 * MS);
-            let sleeper = |rank: u32| {
-                let turn = turn.clone();
-                go!(move || (gmp::sleep_until(first + MS / 50 * rank * rank), turn.bump() == rank as usize).1)
+        unaided(1).run(|| {
+            let first = Instant::now() + 50 * MS;
+            let sleep = move |rank: u32| {
+                let switches = gmp::stats().switches;
+                gmp::sleep_until(first + MS / 50 * rank * rank);
+                let stats = gmp::stats();
+                // One that starts after its deadline sets no timer.
+                let has_slept = stats.switches > switches;
+                assert!(!has_slept || stats.timers < u64::from(40 - rank), "{} left at {rank}", stats.timers);
             };
-            !join_all((0..40).map(|n| sleeper(n * 17 % 40)).collect::<Vec<_>>()).contains(&false)
-        };
-        // When the kernel holds the thread up, sysmon fires the overdue timers, and later ones can
-        // overtake those. So not every round is in order; with a fault in the timers, none would be.
-        eventually("a round in order", || runtime.run(round));
+            join_all((0..40).map(|n| gmp::spawn(move || sleep(n * 17 % 40))).collect::<Vec<_>>());
+        });
     });
 }
 

@@ -26,6 +26,11 @@ pub fn watchdog<T>(body: impl FnOnce() -> T) -> T {
     body()
 }
 
+/// Says that the calling test cannot run here. The harness does not capture this.
+pub fn skip(why: &str) {
+    _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", test_name());
+}
+
 /// A runtime of its own with `procs` Ps.
 pub fn runtime(procs: usize) -> Runtime {
     Runtime::builder().procs(procs).build().unwrap()
@@ -100,7 +105,11 @@ pub fn in_child(env: &[(&str, &str)], body: impl FnOnce()) -> Output {
         Err(_) => command.arg(std::env::current_exe().unwrap()),
     };
     command.args([&test_name(), "--exact", "--nocapture"]);
-    command.env("GMP_TEST_CHILD", "1").envs(env.iter().copied()).output().unwrap()
+    let output = command.env("GMP_TEST_CHILD", "1").envs(env.iter().copied()).output().unwrap();
+    for line in String::from_utf8_lossy(&output.stderr).lines().filter(|line| line.starts_with("SKIPPED ")) {
+        _ = writeln!(std::io::stderr(), "{line}");
+    }
+    output
 }
 
 /// Like [`in_child`], and the child must succeed.

@@ -49,6 +49,7 @@ fn yielding_sleeping_and_parking() {
 }
 
 #[test]
+#[cfg_attr(target_arch = "aarch64", ignore = "glibc's malloc and free leave the thread pointer on the stack")]
 fn spawning_and_joining() {
     holds_nobody_back(|| {
         go!(gmp::sleep(BRIEF)).join().unwrap();

@@ -104,7 +104,7 @@ fn bursts_leave_no_memory_or_descriptor_behind() {
     passes_in_child(&[], || {
         let runtime = runtime(2);
         if runtime.run(on_real_threads) || std::env::var_os("GMP_TEST_RUNNER").is_some() {
-            return eprintln!("skipped: it takes control blocks, and memory that is the program's own");
+            return crate::support::skip("it takes control blocks, and memory that is the program's own");
         }
         let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         let work = || {

@@ -102,7 +102,7 @@ fn each_model_works_in_old_pooled_and_new_virtual_threads() {
 #[test]
 fn a_reloaded_library_starts_afresh() {
     if cfg!(target_env = "musl") {
-        return eprintln!("skipped: musl never unloads a library");
+        return crate::support::skip("musl never unloads a library");
     }
     // In a process of its own, since the room for initial-exec thread-locals is reused only in order.
     passes_in_child(&[], || {

@@ -78,7 +78,7 @@ fn contended_mutexes_of_every_kind_exclude() {
     };
     for (number, kind) in kinds.into_iter().enumerate() {
         if number == 2 && std::env::var_os("GMP_TEST_RUNNER").is_some() {
-            eprintln!("skipped: the emulator has no robust mutexes");
+            crate::support::skip("the emulator has no robust mutexes");
             continue;
         }
         let (mutex, inside) = (run(1, || Mutex::new(kind)), std::sync::Mutex::new(()));

@@ -122,7 +122,7 @@ fn a_dump_shows_them_bound_only_when_they_ask() {
     thread_local!(static MARK: Cell<u8> = const { Cell::new(0) });
     let runtime = runtime(1);
     if runtime.run(on_real_threads) {
-        return eprintln!("skipped: a real thread is never bound");
+        return crate::support::skip("a real thread is never bound");
     }
     let dump_of = |body: fn()| {
         let goroutine = runtime.spawn(body);

@@ -25,6 +25,7 @@
 use crate::parking::{Ticket, Wait, Woken};
 use crate::shim::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crate::shim::{self, AtomicPtr, AtomicU32, UnsafeCell, fence};
+use crate::util::abort::AbortOnUnwind;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::ptr;
@@ -98,7 +99,8 @@ impl Queue {
             pass_on(locked.unlock(Claimed::NONE));
             return None;
         }
-        // SAFETY: by invariant 2, which the lines below keep. Nothing between them unwinds.
+        let listed = AbortOnUnwind;
+        // SAFETY: by invariant 2, which the lines below keep.
         unsafe { locked.push(&waiter) };
         pass_on(locked.unlock(Claimed::NONE));
         let is_woken = park(wait).is_some();
@@ -107,6 +109,7 @@ impl Queue {
             locked.remove(&waiter);
             pass_on(locked.unlock(Claimed::NONE));
         }
+        listed.defuse();
         Some(is_woken)
     }
 
