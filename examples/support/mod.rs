@@ -6,36 +6,52 @@
 pub mod http;
 
 use gmp::net::{TcpListener, TcpStream};
+use lexopt::prelude::*;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::process::exit;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// The command line. Take the options first, and then the operands.
+/// The command line, in which every option has a value. Take the options first, and then the operands.
 pub struct Args {
     usage: &'static str,
-    words: Vec<String>,
+    options: BTreeMap<String, Result<String, lexopt::Error>>,
+    operands: Vec<String>,
 }
 
 impl Args {
     /// Prints `usage` and exits if `--help` was given.
     pub fn new(usage: &'static str) -> Self {
-        let words: Vec<String> =
-            std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
-        if words.iter().take_while(|word| *word != "--").any(|word| word == "--help" || word == "-h") {
-            println!("{usage}");
-            exit(0);
-        }
-        Self { usage, words }
+        let mut args = Self { usage, options: BTreeMap::new(), operands: Vec::new() };
+        args.parse().unwrap_or_else(|error| args.reject(error));
+        args
     }
 
-    /// The value that follows `name`.
+    fn parse(&mut self) -> Result<(), lexopt::Error> {
+        let mut parser = lexopt::Parser::from_env();
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Short('h') | Long("help") => {
+                    println!("{}", self.usage);
+                    exit(0);
+                }
+                Long(name) => {
+                    _ = self.options.insert(format!("--{name}"), parser.value().and_then(OsString::string))
+                }
+                Value(operand) => self.operands.push(operand.string()?),
+                Short(letter) => self.reject(format!("unknown option -{letter}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// The value of the option `name`.
     pub fn option<T: FromStr<Err: Display>>(&mut self, name: &str, default: T) -> T {
-        let mut options = self.words.iter().take_while(|word| *word != "--");
-        let Some(at) = options.position(|word| word == name) else { return default };
-        let value = self.words.drain(at..self.words.len().min(at + 2)).nth(1);
-        let value = value.unwrap_or_else(|| self.reject(format!("{name} needs a value")));
+        let Some(value) = self.options.remove(name) else { return default };
+        let value = value.unwrap_or_else(|error| self.reject(error));
         value.parse().unwrap_or_else(|error| self.reject(format!("{name} {value}: {error}")))
     }
 
@@ -46,17 +62,15 @@ impl Args {
         time.unwrap_or_else(|| self.reject(format!("{name} needs a positive number of seconds")))
     }
 
-    /// What is left, of which there must be an `expected` number. Anything after `--` is an operand.
-    pub fn operands(mut self, expected: impl std::ops::RangeBounds<usize>) -> Vec<String> {
-        match self.words.iter().position(|word| word.starts_with('-')) {
-            Some(at) if self.words[at] == "--" => _ = self.words.remove(at),
-            Some(at) => self.reject(format!("unknown option {}", self.words[at])),
-            None => {}
+    /// The operands, of which there must be an `expected` number. Anything after `--` is one.
+    pub fn operands(self, expected: impl std::ops::RangeBounds<usize>) -> Vec<String> {
+        if let Some(name) = self.options.keys().next() {
+            self.reject(format!("unknown option {name}"));
         }
-        if !expected.contains(&self.words.len()) {
+        if !expected.contains(&self.operands.len()) {
             self.reject("wrong number of arguments");
         }
-        self.words
+        self.operands
     }
 
     /// The one optional operand, an address.
