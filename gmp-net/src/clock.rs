@@ -1,7 +1,7 @@
 //! The clock that deadlines are measured by, and times that can be read with one load.
 
+use gmp_core::parking::origin;
 use std::pin::Pin;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -47,9 +47,7 @@ impl AtomicDuration {
     }
 }
 
-static EPOCH: LazyLock<Instant> = LazyLock::new(gmp_core::parking::origin);
-
-/// Nanoseconds from `EPOCH`, with `i64::MAX` for none. Anything later (292 years) is as good as none.
+/// Nanoseconds from [`origin`], with `i64::MAX` for none. Anything later (292 years) is as good as none.
 pub(crate) struct AtomicInstant(AtomicI64);
 
 impl AtomicInstant {
@@ -61,8 +59,10 @@ impl AtomicInstant {
     pub fn get(&self) -> Option<Instant> {
         match self.0.load(Ordering::Acquire) {
             i64::MAX => None,
-            nanos @ 0.. => EPOCH.checked_add(Duration::from_nanos(nanos.unsigned_abs())),
-            nanos => Some(EPOCH.checked_sub(Duration::from_nanos(nanos.unsigned_abs())).unwrap_or(*EPOCH)),
+            nanos @ 0.. => origin().checked_add(Duration::from_nanos(nanos.unsigned_abs())),
+            nanos => {
+                Some(origin().checked_sub(Duration::from_nanos(nanos.unsigned_abs())).unwrap_or(origin()))
+            }
         }
     }
 
@@ -70,7 +70,7 @@ impl AtomicInstant {
     pub fn set(&self, value: Option<Instant>) -> bool {
         let span = |duration: Duration| duration.as_nanos().try_into().unwrap_or(i64::MAX);
         let nanos = value.map_or(i64::MAX, |at| {
-            at.checked_duration_since(*EPOCH).map_or_else(|| -span(*EPOCH - at), span)
+            at.checked_duration_since(origin()).map_or_else(|| -span(origin() - at), span)
         });
         nanos < self.0.swap(nanos, Ordering::AcqRel)
     }

@@ -178,8 +178,8 @@ fn block_thread(ticket: Ticket, deadline: Nanos) {
 }
 
 fn has_other_cpus() -> bool {
-    static MANY: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| crate::settings::cpus() > 1);
-    *MANY
+    static CPUS: crate::sys::memo::Memo = crate::sys::memo::Memo::new(crate::settings::cpus);
+    CPUS.get() > 1
 }
 
 /// Whether a short spin could end a wait sooner than parking would.

@@ -9,9 +9,9 @@
 //! | a stack that is committed as it grows | 2 | seven eighths | the goroutine cannot start |
 //! | a thread | 4, or 6 with a temporary guard | fifteen sixteenths | guards give way, and then work waits |
 
+use crate::sys::memo::Memo;
 use crate::sys::memory;
 use std::io;
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -20,7 +20,7 @@ const PER_STACK: usize = 2;
 /// Its stack and std's signal stack, each with a guard.
 const PER_THREAD: usize = 4;
 
-static LIMIT: LazyLock<usize> = LazyLock::new(memory::mapping_limit);
+static LIMIT: Memo = Memo::new(memory::mapping_limit);
 static USED: AtomicUsize = AtomicUsize::new(0);
 /// How many the rest of the process had when they were last counted.
 static OTHERS: AtomicUsize = AtomicUsize::new(0);
@@ -31,12 +31,12 @@ static GUARDS_TAKE_MAPPINGS: AtomicBool = AtomicBool::new(false);
 
 /// Takes `count`, if gmp then has at most that many sixteenths of what the rest of the process leaves.
 fn take(count: usize, sixteenths: usize) -> io::Result<()> {
-    let most = LIMIT.saturating_sub(OTHERS.load(Relaxed)) / 16 * sixteenths;
+    let most = LIMIT.get().saturating_sub(OTHERS.load(Relaxed)) / 16 * sixteenths;
     match USED.fetch_update(Relaxed, Relaxed, |used| Some(used + count).filter(|&used| used <= most)) {
         Ok(_) => Ok(()),
         Err(_) => Err(io::Error::new(
             io::ErrorKind::OutOfMemory,
-            format!("the process is near its limit of {} mappings (vm.max_map_count)", *LIMIT),
+            format!("the process is near its limit of {} mappings (vm.max_map_count)", LIMIT.get()),
         )),
     }
 }

@@ -3,12 +3,13 @@
 use super::{proc, seccomp};
 use crate::sys::check;
 use crate::sys::common::{Room, page_size};
+use crate::sys::memo::Memo;
 use libc::c_int;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{LazyLock, OnceLock};
 use std::{io, ptr};
 
 pub(in crate::sys) const MAP_STACK: c_int = libc::MAP_STACK;
@@ -152,8 +153,8 @@ pub(crate) fn count_mappings() -> Option<usize> {
 
 /// What the limits leave. Without `/proc`, the process is taken to use only `reserved` and `committed` bytes.
 pub(crate) fn room(reserved: usize, committed: usize) -> Room {
-    static IS_STRICT: LazyLock<bool> =
-        LazyLock::new(|| proc::number("/proc/sys/vm/overcommit_memory") == Some(2));
+    const STRICT: usize = 2;
+    static OVERCOMMIT: Memo = Memo::new(|| proc::number("/proc/sys/vm/overcommit_memory").unwrap_or(0));
     let left = |resource, row: &str, at_least: usize| {
         let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
         // SAFETY: a valid out-pointer.
@@ -165,7 +166,10 @@ pub(crate) fn room(reserved: usize, committed: usize) -> Room {
         let [limit, used] = ["CommitLimit", "Committed_AS"].map(|row| proc::field("/proc/meminfo", row));
         Some(limit?.saturating_sub(used?) << 10)
     };
-    let commit = [left(libc::RLIMIT_DATA, "VmData", committed), IS_STRICT.then(uncommitted).flatten()];
+    let commit = [
+        left(libc::RLIMIT_DATA, "VmData", committed),
+        (OVERCOMMIT.get() == STRICT).then(uncommitted).flatten(),
+    ];
     Room {
         address_space: left(libc::RLIMIT_AS, "VmSize", reserved),
         commit: commit.into_iter().flatten().min(),
