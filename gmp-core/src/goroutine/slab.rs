@@ -81,14 +81,24 @@ impl Cache {
 
     #[inline]
     fn give(&mut self, slot: &'static Slot) {
-        if self.free.len() >= 2 * BATCH {
-            slab().free.extend(self.free.drain(..BATCH));
+        if self.free.len() >= self.free.capacity().min(2 * BATCH) {
+            self.make_room();
         }
         self.free.push(slot);
     }
 
     #[cold]
+    fn make_room(&mut self) {
+        let _unintercepted = shim::Unintercepted::enter(); // the allocator must not park the cache's borrower
+        if self.free.len() >= 2 * BATCH {
+            slab().free.extend(self.free.drain(..BATCH));
+        }
+        self.free.reserve(1);
+    }
+
+    #[cold]
     fn refill(&mut self) {
+        let _unintercepted = shim::Unintercepted::enter(); // as in `make_room`
         self.batch = (self.batch * 2).clamp(1, ID_BATCH as usize);
         if self.ids.is_empty() {
             let first = NEXT_ID.fetch_add(self.batch as u64, Relaxed);

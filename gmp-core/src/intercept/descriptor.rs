@@ -10,8 +10,9 @@
 //! that none can land on the number's next file.
 
 use super::call::Call;
+use super::watcher;
 use crate::goroutine::Claim;
-use crate::parking::{self, Wait};
+use crate::parking::{self, UndoHook, Wait};
 use crate::poller::one_shot::{self, Want, cause};
 use crate::sched;
 use crate::shim::Ordering::{AcqRel, Acquire, Release};
@@ -211,7 +212,7 @@ impl Call {
                 .try_for_each(|interest| self.enlist(interest, consumes, ticket, &mut claims));
             claims.into_iter().for_each(sched::wake);
             let ended = match enlisted {
-                Ok(()) => wait.park(self.name, deadline).ok_or(Woke::TimedOut),
+                Ok(()) => self.park(wait, interests, deadline).ok_or(Woke::TimedOut),
                 Err(ended) => wait.cancel().map_or(ended, Ok),
             };
             // Whoever claims a ticket has taken it off one list.
@@ -231,6 +232,18 @@ impl Call {
         }
     }
 
+    /// A goroutine that is abandoned here gives up its descriptors, so that closing them really closes their files.
+    fn park(&self, wait: Wait, interests: &mut [Interest], deadline: Option<Instant>) -> Option<u32> {
+        let (ticket, interests) = (wait.ticket().0, Mutex::new(interests));
+        let give_up = UndoHook::new(|_| {
+            for Interest { descriptor, .. } in lock(&interests).iter_mut() {
+                one_shot::delist(descriptor.number, ticket);
+                *descriptor = Descriptor::new(-1);
+            }
+        });
+        wait.park_or(&give_up, self.name, deadline)
+    }
+
     /// Fails with the way in which the wait is to end without parking.
     fn enlist(
         &self,
@@ -245,7 +258,10 @@ impl Call {
         // As an attempt it comes wholly before a close, which then finds the ticket, or wholly after.
         let enlisted = descriptor.attempt(|fd| match fd {
             -1 => None,
-            _ => Some(self.scheduler.poller.enlist_once(place, (fd, want, ticket), claims)),
+            _ => Some(match self.scheduler.poller.enlist_once(place, (fd, want, ticket), claims) {
+                Err(error) if watcher::is_needed_after(&error) => watcher::enlist(fd, want, ticket),
+                enlisted => enlisted,
+            }),
         });
         enlisted.ok_or(Ok(cause::READY))?.map_err(|_| Err(Woke::Unwatchable))
     }

@@ -10,8 +10,8 @@
 use super::call::Call;
 use super::futex_queue::{Backlog, Claimed, Queue};
 use crate::parking::{self, UndoHook};
-use crate::shim::Ordering::Relaxed;
-use crate::shim::{AtomicU32, Mutex, lock};
+use crate::shim::Ordering::{Relaxed, SeqCst};
+use crate::shim::{AtomicBool, Mutex, fence, lock};
 use crate::util::observer;
 use std::io;
 use std::sync::OnceLock;
@@ -28,12 +28,12 @@ const BUCKET_BITS: u32 = if cfg!(loom) { 1 } else { 14 };
 #[repr(align(32))]
 struct Bucket {
     queue: Queue,
-    /// How many threads sleep in the kernel on these words. It may be too high.
-    in_kernel: AtomicU32,
+    /// Whether a thread has ever waited in the kernel on one of these words. Counting would slow every such wait.
+    has_had_threads: AtomicBool,
 }
 
 static BUCKETS: [Bucket; 1 << BUCKET_BITS] =
-    [const { Bucket { queue: Queue::new(), in_kernel: AtomicU32::new(0) } }; 1 << BUCKET_BITS];
+    [const { Bucket { queue: Queue::new(), has_had_threads: AtomicBool::new(false) } }; 1 << BUCKET_BITS];
 static BACKLOG: Backlog = Backlog::new();
 static RELAY: OnceLock<Thread> = OnceLock::new();
 
@@ -80,17 +80,19 @@ pub fn wait(
     bucket(key.address).queue.wait(key, is_unchanged, |wait| wait.park_or(&undo, call.name, deadline), relay)
 }
 
-/// Counts the caller as asleep in the kernel during `wait`, so that wakers do not pass it over for goroutines.
+/// For a caller that is about to wait in the kernel, so that wakers do not pass it over for goroutines.
+///
+/// The kernel has a fence before it reads the word, which pairs with the one in [`wake`].
 #[inline]
-pub fn wait_in_kernel<T>(address: usize, wait: impl FnOnce() -> T) -> T {
-    let count = &bucket(address).in_kernel;
-    count.fetch_add(1, crate::shim::Ordering::SeqCst);
-    let result = wait();
-    count.fetch_sub(1, Relaxed);
-    result
+pub fn before_kernel_wait(address: usize) {
+    let has_had_threads = &bucket(address).has_had_threads;
+    if !has_had_threads.load(Relaxed) {
+        has_had_threads.store(true, Relaxed);
+    }
 }
 
-/// Whether a goroutine may be parked on this word, which the caller has changed.
+/// Whether a goroutine may be parked on this word. A "no" holds only if the caller has changed the word and then
+/// passed a fence, as it does in the kernel's own wake-up.
 #[inline]
 pub fn may_have_goroutines(address: usize) -> bool {
     bucket(address).queue.has_waiters()
@@ -108,5 +110,6 @@ pub fn wake(call: Option<&Call>, key: Key, most: usize) -> (usize, bool) {
         Some(_) if !claimed.is_empty() => parking::on_host_thread(|| drop(claimed)),
         _ => relay(claimed),
     }
-    (count, count < most || bucket.in_kernel.load(Relaxed) > 0)
+    fence(SeqCst);
+    (count, count < most || bucket.has_had_threads.load(Relaxed))
 }

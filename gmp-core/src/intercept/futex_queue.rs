@@ -8,7 +8,8 @@
 //!   join the list; unlock; park              lock; take waiters off and claim them; unlock
 //! ```
 //!
-//! The fences pair up, so the waiter sees the new word or the waker sees the waiter.
+//! The fences pair up, so the waiter sees the new word or the waker sees the waiter. The waker's is the one in the
+//! kernel's wake-up, so it costs a plain thread nothing. A waker that takes the lock needs none.
 //!
 //! Either side may be inside the program's allocator, so nothing here allocates: the list is made of [`Waiter`]s
 //! on their goroutines' stacks. A waker may also be a signal handler that has interrupted the lock's holder. So it
@@ -113,10 +114,9 @@ impl Queue {
         Some(is_woken)
     }
 
-    /// Whether a waker that has changed its word has anybody to look for.
+    /// Whether a waker that has changed its word, and passed its fence, has anybody to look for.
     #[inline]
     pub(crate) fn has_waiters(&self) -> bool {
-        fence(SeqCst);
         self.parked.load(Relaxed) > 0
     }
 

@@ -5,6 +5,7 @@
 //! | `state` | whether the program has the definitions, and what `stats()` says of that |
 //! | `call` | deciding that a call may park, and holding the thread for one that cannot |
 //! | `descriptor` | waiting for descriptors, also when they are closed meanwhile |
+//! | `watcher` | waiting for the epoll sets that the poller cannot take |
 //! | `futex_queue`, `futex` | the goroutines that wait on a futex, and waking them from any context |
 
 mod call;
@@ -12,6 +13,7 @@ mod descriptor;
 pub mod futex;
 pub(crate) mod futex_queue;
 mod state;
+mod watcher;
 
 pub use call::Call;
 pub use descriptor::{Descriptor, Interest, Woke, before_close, is_waited_for};

@@ -23,6 +23,8 @@ use std::os::fd::{AsRawFd, RawFd};
 /// Stands for the nested set among a shard's events.
 pub(super) const TOKEN: Token = Token(usize::MAX);
 
+const NO_SET: RawFd = -1;
+
 /// Why a wait was claimed.
 pub(crate) mod cause {
     pub(crate) const READY: u32 = 0;
@@ -117,6 +119,11 @@ pub(super) fn enlist<'a>(
     };
     waiters.push(used.as_raw_fd(), want, ticket);
     Ok(())
+}
+
+/// Lists a waiter that somebody else watches for, so that [`evict`] finds it.
+pub(crate) fn enlist_unarmed(fd: RawFd, want: Want, ticket: Ticket) {
+    WAITERS.get(fd).into_iter().for_each(|waiters| lock(waiters).push(NO_SET, want, ticket));
 }
 
 /// Removes a waiter, if it is still listed. Its registration stays armed, and then reports to nobody.

@@ -4,6 +4,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 /// The bits of `poll`, which epoll shares.
 pub(crate) type Events = u16;
@@ -84,6 +85,15 @@ impl OneShotSet {
     pub(crate) fn remove(&self, _: RawFd) {}
 
     pub(crate) fn drain(&self, _: impl FnMut(RawFd, Events)) {}
+}
+
+/// Sleeps until some of `wanted` are ready, and returns their indexes. If `poll` fails, that is all of them.
+pub(crate) fn wait_for_any(wanted: impl Iterator<Item = (RawFd, Events)>, timeout: Duration) -> Vec<usize> {
+    let entry = |(fd, events)| libc::pollfd { fd, events: events as i16, revents: 0 };
+    let mut entries: Vec<_> = wanted.map(entry).collect();
+    // SAFETY: there are that many entries.
+    let result = unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, timeout.as_millis() as _) };
+    (0..entries.len()).filter(|&index| result < 0 || entries[index].revents != 0).collect()
 }
 
 /// Another descriptor of the same open file, unless there is none to be had.

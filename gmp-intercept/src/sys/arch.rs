@@ -36,6 +36,22 @@ macro_rules! flag_and_jump {
 }
 pub(super) use flag_and_jump;
 
+/// The body of a naked function with two arguments, which goes on to what `{choose}` gives for its return address.
+#[cfg(target_arch = "x86_64")]
+macro_rules! jump_where_told {
+    () => {
+        "push rdi; push rsi; push rax; mov rdi, [rsp + 24]; call {choose}; pop rsi; pop rsi; pop rdi; jmp rax"
+    };
+}
+#[cfg(target_arch = "aarch64")]
+macro_rules! jump_where_told {
+    () => {
+        "stp x0, x1, [sp, #-32]!; str x30, [sp, #16]; mov x0, x30; bl {choose}; mov x16, x0
+        ldr x30, [sp, #16]; ldp x0, x1, [sp], #32; br x16"
+    };
+}
+pub(super) use jump_where_told;
+
 /// The body of a stub, which jumps to entry number `.Lgmp_index` of `{table}`.
 #[cfg(target_arch = "x86_64")]
 #[doc(hidden)]

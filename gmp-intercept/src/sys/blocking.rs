@@ -118,12 +118,25 @@ impl<'a> Blocking<'a> {
             // A datagram socket is writable however full its recipient is, and one with a queued error is readable.
             let woke = if seemed_ready && self.is_ready() { Woke::Unwatchable } else { self.wait() };
             match woke {
-                Woke::Ready => wake_ups += 1,
+                Woke::Ready => {
+                    wake_ups += 1;
+                    self.take_unix_send_error()?;
+                }
                 // What came before the deadline counts, even if the timer was seen first.
                 Woke::TimedOut => is_last = true,
                 Woke::Unwatchable => return self.hold(|fd| call(fd, Mode::Block)),
             }
         }
+    }
+
+    fn is_unix(&mut self) -> bool {
+        self.is_socket && option(self.fd(), libc::SO_DOMAIN) == Some(libc::AF_UNIX)
+    }
+
+    /// A send that is blocked when a Unix socket's peer closes gets the reset. A new one would get `SIGPIPE`.
+    fn take_unix_send_error(&mut self) -> Result<(), c_int> {
+        let error = (self.events() == POLLOUT && self.is_unix()).then(|| option(self.fd(), libc::SO_ERROR));
+        error.flatten().filter(|&error| error != 0).map_or(Ok(()), Err)
     }
 
     /// Like [`retry`](Self::retry), and goes on until `total` bytes have been moved. `call` is told how many have.
@@ -133,12 +146,13 @@ impl<'a> Blocking<'a> {
         total: impl FnOnce() -> usize,
         mut call: impl FnMut(c_int, usize, Mode) -> Outcome,
     ) -> Outcome {
+        self.interest[0].descriptor.retain(); // all parts go to one file
         let done = self.retry(|fd, mode| call(fd, 0, mode))?;
         let total = total().min(MOST_BYTES);
         if done == 0 || done >= total { Ok(done) } else { Ok(self.finish(done, total, &mut call)) }
     }
 
-    /// A failure now is the next call's to report.
+    /// A failure now is the next call's to report, except on a Unix socket, which forgets it.
     #[inline(never)]
     fn finish(
         &mut self,
@@ -146,18 +160,16 @@ impl<'a> Blocking<'a> {
         total: usize,
         call: &mut dyn FnMut(c_int, usize, Mode) -> Outcome,
     ) -> usize {
-        let (is_socket, events) = (self.is_socket, self.events());
+        let (is_unix, events) = (self.is_unix(), self.events());
+        let keeps_error = self.is_socket && !is_unix;
         while done < total && !self.was_held && self.blocks() {
             // A Unix socket's timeout is for each buffer that it sends.
-            if self.deadline.is_some()
-                && events == POLLOUT
-                && option(self.fd(), libc::SO_DOMAIN) == Some(libc::AF_UNIX)
-            {
+            if self.deadline.is_some() && events == POLLOUT && is_unix {
                 self.restart_timeout();
             }
-            match self.retry(
-                |fd, mode| if is_socket && would_fail(fd, events) { Ok(0) } else { call(fd, done, mode) },
-            ) {
+            let more =
+                |fd, mode| if keeps_error && would_fail(fd, events) { Ok(0) } else { call(fd, done, mode) };
+            match self.retry(more) {
                 Ok(0) | Err(_) => break,
                 Ok(more) => done += more,
             }
@@ -187,13 +199,14 @@ impl<'a> Blocking<'a> {
 /// Whether the next transfer would report the socket's error, and so clear it.
 fn would_fail(fd: c_int, events: c_short) -> bool {
     let happened = poll_now(fd, 0);
-    let has_data = || {
-        let mut bytes: c_int = 0;
-        // SAFETY: it writes that number.
-        unsafe { libc::ioctl(fd, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 }
-    };
     // Without a hang-up it may be only a message in the error queue.
-    happened & libc::POLLERR != 0 && happened & libc::POLLHUP != 0 && !(events == POLLIN && has_data())
+    happened & libc::POLLERR != 0 && happened & libc::POLLHUP != 0 && !(events == POLLIN && has_data(fd))
+}
+
+pub(super) fn has_data(fd: c_int) -> bool {
+    let mut bytes: c_int = 0;
+    // SAFETY: it writes that number.
+    unsafe { libc::ioctl(fd, libc::FIONREAD, &mut bytes) == 0 && bytes > 0 }
 }
 
 pub(super) fn poll_now(fd: c_int, events: c_short) -> c_short {

@@ -6,7 +6,7 @@
 use super::errno::{Outcome, check};
 use super::link::{self, Entry, entry_points};
 use super::time::{self, Timeout};
-use super::{caller, children, file, forks, futex, multiplex, signals, socket, splice};
+use super::{caller, children, file, forks, futex, loader, multiplex, signals, socket, splice};
 use libc::{
     c_char, c_int, c_uint, c_void, epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pid_t,
 };
@@ -197,6 +197,7 @@ entry_points! {
         fn sem_timedwait(semaphore: Pointer, deadline: Pointer) -> c_int;
         fn wait(status: Pointer) -> pid_t;
         fn system(command: *const c_char) -> c_int;
+        fn dlclose(library: Pointer) -> c_int;
         fn pause() -> c_int;
         fn sigwait(signals: Pointer, signal: Pointer) -> c_int;
     }
@@ -211,6 +212,10 @@ entry_points! {
         fn close(fd: c_int) -> c_int = {
             file::before_close(fd);
             next::close(fd)
+        };
+        fn fclose(stream: *mut libc::FILE) -> c_int = {
+            file::before_close(super::errno::preserve(|| libc::fileno(stream)));
+            next::fclose(stream)
         };
         fn dup2(from: c_int, onto: c_int) -> c_int = {
             file::before_close(onto);
@@ -243,6 +248,7 @@ entry_points! {
 
     jumps {
         syscall = futex::syscall;
+        dlopen = loader::dlopen;
         vfork = forks::vfork;
         clone = forks::clone;
     }

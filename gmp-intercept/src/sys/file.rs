@@ -1,6 +1,6 @@
 //! `read` and `write`, which take a descriptor of any kind.
 
-use super::blocking::{Blocking, Mode};
+use super::blocking::{self, Blocking, Mode};
 use super::buffers::{self, Buffers};
 use super::errno::{self, Outcome, check};
 use super::{arch, caller, socket};
@@ -133,6 +133,13 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
         let mut is_stream = || kind == Kind::Pipe || unsafe { libc::isatty(file.fd()) } == 1;
         match self.events {
             POLLOUT if self.buffers.total() > PIPE_BUF && is_stream() => self.write_in_pieces(file),
+            POLLIN if kind == Kind::Pipe && blocking::flags(file.fd()).is_some_and(is_read_only) => {
+                // Unlike `poll`, this also tells of a named pipe that has never had a writer.
+                match file.attempt(|fd| self.read_pipe_now(fd)) {
+                    Err(_) => file.once_ready(&self.as_it_was_made),
+                    outcome => outcome,
+                }
+            }
             POLLIN if kind == Kind::Device && returns_unready(file.fd()) => file.hold(&self.as_it_was_made),
             _ => file.once_ready(&self.as_it_was_made),
         }
@@ -151,6 +158,15 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
         Ok(done)
     }
 
+    /// Only for a descriptor that cannot write, which `vmsplice` would prefer.
+    fn read_pipe_now(&self, fd: c_int) -> Outcome {
+        // SAFETY: invariant 1.
+        let read = |list: *mut iovec, count| unsafe {
+            libc::vmsplice(fd, list, count as usize, libc::SPLICE_F_NONBLOCK)
+        };
+        check(self.buffers.after(0, None, read))
+    }
+
     /// `preadv2` or `pwritev2`, at the file's own position.
     fn part(&self, fd: c_int, done: usize, most: Option<usize>, mode: Mode) -> Outcome {
         let (number, flags) = match (self.events, mode) {
@@ -165,6 +181,10 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
         });
         usize::try_from(result).map_err(|_| -result as c_int)
     }
+}
+
+fn is_read_only(flags: c_int) -> bool {
+    flags & libc::O_ACCMODE == libc::O_RDONLY
 }
 
 /// Whether a read of this terminal ends without input: it has a timer of its own, or the caller's job is in the

@@ -86,19 +86,18 @@ impl Futex {
         let is_private = self.has(libc::FUTEX_PRIVATE_FLAG);
         match self.command() {
             libc::FUTEX_WAIT | libc::FUTEX_WAIT_BITSET => {
-                let kernel = || futex::wait_in_kernel(self.address(), kernel);
+                let kernel = || {
+                    futex::before_kernel_wait(self.address());
+                    kernel()
+                };
                 // SAFETY: invariant 1.
                 if caller::may_be_parked() { unsafe { self.wait(kernel) } } else { kernel() }
             }
-            libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET
-                if is_private && futex::may_have_goroutines(self.address()) =>
-            {
-                let (woken, goes_on) = wake(self.key(), self.count(2));
-                let in_kernel = if goes_on { kernel() } else { 0 };
-                if in_kernel < 0 {
-                    in_kernel
-                } else {
-                    (in_kernel + woken as c_long).min(self.count(2) as c_long)
+            libc::FUTEX_WAKE | libc::FUTEX_WAKE_BITSET if is_private => {
+                let has_goroutines = || futex::may_have_goroutines(self.address());
+                match (!has_goroutines()).then(kernel) {
+                    Some(in_kernel) if !has_goroutines() => in_kernel,
+                    in_kernel => self.wake_both(in_kernel, kernel),
                 }
             }
             libc::FUTEX_REQUEUE | libc::FUTEX_CMP_REQUEUE | libc::FUTEX_WAKE_OP if is_private => {
@@ -106,6 +105,14 @@ impl Futex {
             }
             _ => kernel(),
         }
+    }
+
+    /// `in_kernel` is what `kernel` has returned, if it has been called already.
+    #[inline(never)]
+    fn wake_both(self, in_kernel: Option<c_long>, kernel: impl FnOnce() -> c_long) -> c_long {
+        let (woken, goes_on) = wake(self.key(), self.count(2));
+        let in_kernel = in_kernel.or_else(|| goes_on.then(kernel)).unwrap_or(0);
+        if in_kernel < 0 { in_kernel } else { (in_kernel + woken as c_long).min(self.count(2) as c_long) }
     }
 
     /// For an operation on two words, which the kernel has done. Goroutines that it would move are woken instead.

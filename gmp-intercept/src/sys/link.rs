@@ -90,8 +90,11 @@ impl Next {
     }
 }
 
-/// Whether every library's futex calls come here. If some did not, their wake-ups would miss parked goroutines.
-pub(super) fn check_exported() -> Result<(), &'static str> {
+/// Whether `address` is in the object that has the stubs.
+pub(super) fn is_in_program(address: *const c_void) -> bool {
+    unsafe extern "C" {
+        fn gmp_intercept_start();
+    }
     let object_of = |address: *const c_void| {
         // SAFETY: all zeros is a `Dl_info`, and the address is only compared.
         unsafe {
@@ -100,12 +103,13 @@ pub(super) fn check_exported() -> Result<(), &'static str> {
             info.dli_fbase
         }
     };
-    unsafe extern "C" {
-        fn gmp_intercept_start();
-    }
+    object_of(address) == object_of(gmp_intercept_start as *const c_void)
+}
+
+/// Whether every library's futex calls come here. If some did not, their wake-ups would miss parked goroutines.
+pub(super) fn check_exported() -> Result<(), &'static str> {
     // SAFETY: the name is a C string.
-    let global = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"syscall".as_ptr()) };
-    match object_of(global) == object_of(gmp_intercept_start as *const c_void) {
+    match is_in_program(unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"syscall".as_ptr()) }) {
         true => Ok(()),
         false => Err("the program does not export its definitions, as when gmp is in a shared library"),
     }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `arch`, `errno`, `link` | assembly; results; defining libc's symbols and finding glibc's own |
 //! | `signals`, `forks`, `caller` | telling who may be parked |
-//! | `time`, `futex` | deadlines and sleeps; futexes |
+//! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
 //! | `socket`, `file`, `splice`, `multiplex`, `children` | the calls, by kind |
 //! | `entry_points` | **the list of all that is intercepted** |
@@ -25,6 +25,7 @@ mod signals;
 
 mod caller;
 
+mod loader;
 mod time;
 
 mod futex;

@@ -13,6 +13,9 @@ use std::time::Instant;
 /// What `select`'s three sets ask for.
 const SELECTED: [c_short; 3] = [POLLIN, POLLOUT, POLLPRI];
 
+/// Beyond this, only the kernel knows how large the sets must be: it stops at the size of its own table.
+const MOST_SELECTED: c_int = libc::FD_SETSIZE as c_int;
+
 fn interest(entry: &pollfd) -> Interest {
     Interest { descriptor: Descriptor::new(entry.fd), events: entry.events }
 }
@@ -148,8 +151,12 @@ pub(super) unsafe fn select(
     places: [*mut fd_set; 3],
     timeout: *mut timeval,
 ) -> Outcome {
+    let [read, write, urgent] = places;
     // SAFETY: invariant 1.
     unsafe {
+        if count > MOST_SELECTED {
+            return call.hold(|| check(libc::select(count, read, write, urgent, timeout)));
+        }
         let given =
             timeout.as_ref().map(|time| time::duration_of_timeval(time).ok_or(libc::EINVAL)).transpose()?;
         let given = given.map_or(Timeout::Never, Timeout::After);
@@ -171,7 +178,7 @@ pub(super) unsafe fn pselect(
     let [read, write, urgent] = places;
     // SAFETY: invariant 1.
     unsafe {
-        match Timeout::from_pointer(timeout).filter(|_| mask.is_null()) {
+        match Timeout::from_pointer(timeout).filter(|_| mask.is_null() && count <= MOST_SELECTED) {
             Some(timeout) => Sets::copy(count, places).wait(call, timeout, timeout.deadline()),
             None => call.hold(|| check(libc::pselect(count, read, write, urgent, timeout, mask))),
         }

@@ -48,7 +48,11 @@ fn receive(
     let has_low_water =
         LOW_WATER_IS_USED.load(Relaxed) && option(fd, libc::SO_RCVLOWAT) > Some(1) && is_stream(fd);
     if has_low_water || wants_all && (flags & MSG_PEEK != 0 || !is_divisible) {
-        socket.once_ready(|fd| part(fd, 0, flags))
+        // No event tells when there is enough. So once there is anything, the kernel does the waiting.
+        match if blocking::has_data(fd) { Ok(()) } else { socket.until_ready() } {
+            Ok(()) => socket.hold(|fd| part(fd, 0, flags)),
+            Err(_) => socket.attempt(|fd| part(fd, 0, flags | MSG_DONTWAIT)),
+        }
     } else if wants_all {
         socket.whole(total, |fd, done, mode| part(fd, done, with_mode(flags, mode)))
     } else {
