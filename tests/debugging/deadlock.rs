@@ -12,6 +12,8 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+gmp::intercept!();
+
 /// Several times as long as a report takes to come.
 const A_WHILE: Duration = Duration::from_millis(1200);
 const HEADLINE: &str = "gmp: deadlock";
@@ -38,6 +40,7 @@ const CASES: &[Case] = cases! {
     observers_are_no_way_out "schedtrace=50,sigquit=dump,trace=/dev/null" => ["thread \"main\" [chan receive"],
     futures_wait_for_each_other => ["thread \"main\" [join", "[future"],
     a_future_sleeps => [],
+    virtual_threads_wait_on_stds_locks => ["[futex()"],
     a_goroutine_sleeps => [],
     main_has_a_timeout => [],
     a_timer_channel_will_fire => [],
@@ -52,6 +55,10 @@ const CASES: &[Case] = cases! {
     main_is_busy_elsewhere => [],
     a_goroutine_waits_for_another_process => [],
     a_signal_will_come => [],
+    an_intercepted_read_waits_for_another_process => [],
+    an_intercepted_wait_for_a_child => [],
+    a_plain_thread_will_wake_a_futex => [],
+    a_signal_handler_will_wake_a_futex => [],
     an_idle_server_is_left_alone => [],
 };
 
@@ -316,6 +323,54 @@ fn a_goroutine_waits_for_another_process() {
     let mut child = shell_later("echo");
     let mut output = gmp::net::Pollable::new(child.stdout.take().unwrap()).unwrap();
     send_after(move || output.read_exact(&mut [0]).unwrap());
+    child.wait().unwrap();
+}
+
+/// The main thread waits on gmp meanwhile.
+fn on_virtual_thread(body: impl FnOnce() + Send + 'static) {
+    Builder::new().virtual_thread(true).spawn(body).unwrap().join().unwrap();
+}
+
+fn virtual_threads_wait_on_stds_locks() {
+    on_virtual_thread(|| {
+        if gmp::stats().interception != gmp::Interception::On {
+            eprintln!("calls are not intercepted, so no [futex()] can be reported");
+            wait_for_ever();
+        }
+        let (_sender, receiver) = mpsc::channel::<()>();
+        _ = receiver.recv();
+    });
+}
+
+fn an_intercepted_read_waits_for_another_process() {
+    let mut child = shell_later("echo");
+    let mut output = child.stdout.take().unwrap();
+    on_virtual_thread(move || output.read_exact(&mut [0]).unwrap());
+    child.wait().unwrap();
+}
+
+fn an_intercepted_wait_for_a_child() {
+    on_virtual_thread(|| assert!(shell_later("true").wait().unwrap().success()));
+}
+
+fn a_plain_thread_will_wake_a_futex() {
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || {
+        thread::sleep(A_WHILE);
+        sender.send(()).unwrap();
+    });
+    on_virtual_thread(move || receiver.recv().unwrap());
+}
+
+fn a_signal_handler_will_wake_a_futex() {
+    static SIGNALLED: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+    extern "C" fn handler(_: i32) {
+        _ = SIGNALLED.set(());
+    }
+    // SAFETY: the handler only sets a flag and wakes its waiter.
+    unsafe { libc::signal(libc::SIGUSR1, handler as extern "C" fn(i32) as usize) };
+    let mut child = shell_later(&format!("kill -USR1 {}", std::process::id()));
+    on_virtual_thread(|| *SIGNALLED.wait());
     child.wait().unwrap();
 }
 

@@ -34,6 +34,8 @@ pub const JOBS: &[(&str, Job)] = &[
     ("runtimes", runtimes),
     ("threads", threads),
     ("stacks", stacks),
+    ("intercepted sockets", crate::intercepted::sockets),
+    ("intercepted locks", crate::intercepted::locks),
 ];
 
 const HOUR: Duration = Duration::from_secs(3600);

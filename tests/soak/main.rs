@@ -10,6 +10,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod intercepted;
 mod jobs;
 #[path = "../support/mod.rs"]
 mod support;
@@ -21,6 +22,8 @@ use std::io::Write;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use support::{eventually, patience, process_status};
+
+gmp::intercept!();
 
 const PROCS: [usize; 3] = [1, 2, 16];
 /// The work stops this many times, for the process to be measured.
