@@ -7,6 +7,7 @@ use crate::goroutine::{self, FUTURE_REASON, Kind, ParkToken, Plan, Reason, Wakeu
 use crate::runtime::{self, RawRuntime};
 use crate::scan::scrub::out_of_line;
 use crate::{parking, sched};
+use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -89,7 +90,16 @@ fn start_future<F: Future<Output: Send> + Send + 'static>(
 ) -> (RawJoinHandle<F::Output>, io::Result<()>) {
     if plan.kind == Kind::RealThread {
         // A thread cannot give its stack back, and one for each poll would cost more.
-        return spawn::start_owned(plan, move || poll_to_the_end(future, FUTURE_REASON));
+        return spawn::start_owned(plan, move || {
+            let (mut future, slot) = (pin!(future), sched::context::current().identity());
+            let with_fresh_locals = poll_fn(|context| {
+                let poll = future.as_mut().poll(context);
+                // SAFETY: this thread runs as that slot, and no caller up its stack has borrowed a local.
+                unsafe { slot.drop_locals() };
+                poll
+            });
+            poll_to_the_end(with_fresh_locals, FUTURE_REASON)
+        });
     }
     let (goroutine, join) = goroutine::create_future(plan, future, wakeups());
     (RawJoinHandle(join), sched::launch(goroutine))
