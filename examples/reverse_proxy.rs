@@ -5,7 +5,8 @@ mod support;
 use gmp::http::header::{self, HeaderMap, HeaderName, HeaderValue};
 use gmp::http::uri::{Authority, Scheme};
 use gmp::http::{
-    Body, Client, Method, Request, Response, Server, StatusCode, Upgrade, Upgraded, Uri, Version,
+    Body, Client, Method, Request, RequestBodyError, Response, Server, StatusCode, Upgrade, Upgraded, Uri,
+    Version,
 };
 use gmp::sync::Context;
 use std::io::{self, ErrorKind, Write};
@@ -92,6 +93,10 @@ impl Proxy {
         let context = request.extensions().get::<Context>().cloned().unwrap_or_default();
         let mut response = match self.client.send(request) {
             Ok(response) => response,
+            Err(error) if error.get_ref().is_some_and(|inner| inner.is::<RequestBodyError>()) => {
+                let is_late = error.kind() == ErrorKind::TimedOut;
+                return refuse(if is_late { StatusCode::REQUEST_TIMEOUT } else { StatusCode::BAD_REQUEST });
+            }
             Err(error) => {
                 if context.err().is_none() {
                     _ = writeln!(io::stderr(), "{}: {error}", self.authority);

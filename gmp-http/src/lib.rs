@@ -33,7 +33,7 @@ mod upgrade;
 
 pub use body::{Body, BodyWriter};
 pub use bytes::Bytes;
-pub use client::{Client, ClientBuilder};
+pub use client::{Client, ClientBuilder, RequestBodyError};
 pub use http::{
     Error, Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
     Version, header, method, request, response, status, uri, version,

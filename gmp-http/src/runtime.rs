@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// The clock that timers run on.
 pub(crate) fn now() -> Instant {
-    Instant::now()
+    gmp_core::parking::now()
 }
 
 /// hyper's executor and timer: the runtime of whoever calls it.

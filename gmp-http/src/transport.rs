@@ -7,6 +7,9 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
+/// Up to this size, joining a message's pieces costs less than having the kernel gather them.
+const SMALL_MESSAGE: usize = 512;
+
 pub(crate) struct Transport<S> {
     /// Read from `stream` to tell the protocol, and to be read again.
     unread: Bytes,
@@ -72,7 +75,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Transport<S> {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        forward!(self.poll_write_vectored(cx, bufs))
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > SMALL_MESSAGE {
+            return forward!(self.poll_write_vectored(cx, bufs));
+        }
+        let mut joined = [0; SMALL_MESSAGE];
+        let length = io::Write::write_vectored(&mut &mut joined[..], bufs)?;
+        forward!(self.poll_write(cx, &joined[..length]))
     }
 
     fn is_write_vectored(&self) -> bool {

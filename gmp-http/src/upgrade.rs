@@ -4,6 +4,7 @@ use crate::error;
 use crate::runtime::{self, LazyTimer, lock};
 use http::Extensions;
 use hyper::rt::{Read as _, ReadBuf, Write as _};
+use std::any::Any;
 use std::future::poll_fn;
 use std::io::{self, Read, Write};
 use std::pin::Pin;
@@ -33,12 +34,21 @@ use std::{fmt, mem};
 /// }
 /// ```
 #[derive(Debug)]
-pub struct Upgrade(hyper::upgrade::OnUpgrade);
+pub struct Upgrade {
+    stream: hyper::upgrade::OnUpgrade,
+    in_use: Option<InUse>,
+}
+
+/// Keeps an HTTP/2 connection from counting as idle while one of its streams is a tunnel.
+#[derive(Clone, Debug)]
+pub(crate) struct InUse {
+    pub _guard: Arc<dyn Any + Send + Sync>,
+}
 
 impl Upgrade {
     /// Takes it from a message's extensions. `None` if the message neither asks for an upgrade nor grants one.
     pub fn take(extensions: &mut Extensions) -> Option<Self> {
-        extensions.remove().map(Self)
+        Some(Self { stream: extensions.remove()?, in_use: extensions.remove() })
     }
 
     /// Waits for the connection.
@@ -46,11 +56,12 @@ impl Upgrade {
     /// # Errors
     /// If the response did not grant the upgrade, or the connection failed first.
     pub fn wait(self) -> io::Result<Upgraded> {
-        let stream = gmp_core::block_on(self.0).map_err(error::into_io)?;
+        let stream = gmp_core::block_on(self.stream).map_err(error::into_io)?;
         Ok(Upgraded {
             stream: Mutex::new(stream),
             waiters: Arc::default(),
             timeouts: Mutex::new([Duration::MAX; 2]),
+            _in_use: self.in_use,
         })
     }
 }
@@ -58,13 +69,14 @@ impl Upgrade {
 /// A connection that HTTP has let go of, still inside its TLS if it had any. See [`Upgrade`].
 ///
 /// As with a `TcpStream`, one goroutine may read through a shared reference while another writes. The server's
-/// timeouts no longer apply, and its shutdown does not wait for it.
+/// timeouts no longer apply, and its shutdown waits for it only over HTTP/2, where it is a stream like any other.
 pub struct Upgraded {
     /// Locked for one poll at a time.
     stream: Mutex<hyper::upgrade::Upgraded>,
     waiters: Arc<Waiters>,
     /// By [`Direction`].
     timeouts: Mutex<[Duration; 2]>,
+    _in_use: Option<InUse>,
 }
 
 #[derive(Clone, Copy)]

@@ -145,6 +145,12 @@ impl<S: AsyncStream> Async<S> {
         polling.hang_up(descriptor, cx)
     }
 
+    /// Not public API. How many written bytes the peer has yet to acknowledge, or 0 where the system does not say.
+    #[doc(hidden)]
+    pub fn unacknowledged(&mut self) -> usize {
+        sys::unacknowledged(self.parts().0.fd())
+    }
+
     #[inline]
     fn parts(&mut self) -> (&Descriptor<impl Stream>, &mut Polling) {
         (self.stream.as_ref().expect("the stream is present until the end").descriptor(), &mut self.polling)

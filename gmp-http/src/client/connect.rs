@@ -30,6 +30,15 @@ const TIME_FOR_ONE_ADDRESS: Duration = Duration::from_secs(2);
 
 type Stream = Transport<Async<TcpStream>>;
 
+/// What the connections of one pool may speak.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Protocols {
+    /// The server's choice over TLS, and else HTTP/1.
+    Negotiated,
+    Http1,
+    Http2,
+}
+
 #[derive(Clone)]
 pub(super) struct Connector(Arc<Settings>);
 
@@ -37,12 +46,12 @@ struct Settings {
     given_tls: Option<Arc<ClientConfig>>,
     tls: OnceLock<TlsConnector>,
     timeout: Duration,
-    http2_only: bool,
+    protocols: Protocols,
 }
 
 impl Connector {
-    pub(super) fn new(given_tls: Option<Arc<ClientConfig>>, timeout: Duration, http2_only: bool) -> Self {
-        Self(Arc::new(Settings { given_tls, tls: OnceLock::new(), timeout, http2_only }))
+    pub(super) fn new(given_tls: Option<Arc<ClientConfig>>, timeout: Duration, protocols: Protocols) -> Self {
+        Self(Arc::new(Settings { given_tls, tls: OnceLock::new(), timeout, protocols }))
     }
 }
 
@@ -73,11 +82,12 @@ impl Settings {
             return Ok(tls.clone());
         }
         let mut config = self.given_tls.as_deref().cloned().map_or_else(tls::system_client_config, Ok)?;
-        if self.http2_only {
-            config.alpn_protocols = vec![tls::ALPN_HTTP2.into()];
-        } else if config.alpn_protocols.is_empty() {
-            config.alpn_protocols = vec![tls::ALPN_HTTP2.into(), tls::ALPN_HTTP1.into()];
-        }
+        config.alpn_protocols = match self.protocols {
+            Protocols::Negotiated if !config.alpn_protocols.is_empty() => config.alpn_protocols,
+            Protocols::Negotiated => vec![tls::ALPN_HTTP2.into(), tls::ALPN_HTTP1.into()],
+            Protocols::Http1 => vec![tls::ALPN_HTTP1.into()],
+            Protocols::Http2 => vec![tls::ALPN_HTTP2.into()],
+        };
         Ok(self.tls.get_or_init(|| Arc::new(config).into()).clone())
     }
 }

@@ -3,12 +3,14 @@
 mod connect;
 mod sent;
 
+pub use sent::RequestBodyError;
+
 use crate::body::{Body, Received};
 use crate::error::{self, invalid_input, timed_out};
 use crate::runtime::{ContextEnd, CurrentRuntime, LazyTimer};
-use connect::{Connector, Used};
+use connect::{Connector, Protocols, Used};
 use gmp_sync::sync::Context;
-use http::header::{CONTENT_LENGTH, HeaderValue, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING, UPGRADE};
 use http::{Extensions, Request, Response, Uri, Version, request};
 use http_body::Body as _;
 use hyper::body::Incoming;
@@ -34,7 +36,8 @@ type Pool = legacy::Client<Connector, Sent>;
 /// Sends requests, and keeps their connections for later ones. Clones share those.
 ///
 /// `https` servers are verified against the system's root certificates, and choose between HTTP/1.1 and 2. For
-/// `http` it is HTTP/1.1, unless the request's version is `HTTP_2`. Redirects are returned, not followed.
+/// `http` it is HTTP/1.1, unless the request's version is `HTTP_2`. A request with an `Upgrade` header, or with a
+/// `Host` that is not its URL's, goes by HTTP/1.1. Redirects are returned, not followed.
 ///
 /// ```no_run
 /// use gmp::http::{Client, Request};
@@ -49,8 +52,8 @@ type Pool = legacy::Client<Connector, Sent>;
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    negotiating: Pool,
-    http2_only: Pool,
+    /// By [`Protocols`].
+    pools: [Pool; 3],
     response_timeout: Duration,
     read_timeout: Duration,
 }
@@ -73,13 +76,13 @@ impl Client {
 
     /// Sends `request`, and returns when the response's headers have arrived. Both bodies go on streaming.
     ///
-    /// A [`Context`] in the request's extensions ends the call, and later the reads of the response's body. If a
+    /// A [`Context`] in the request's extensions ends the call, and later both bodies. If a
     /// kept connection turns out to be closed, an idempotent request with no body is sent again.
     ///
     /// # Errors
     /// A status such as 404 is no error. `InvalidInput` is a URL that is not absolute `http` or `https`.
     /// `InvalidData` is a certificate that is not trusted, or a malformed response. `TimedOut` is a timeout or the
-    /// context's deadline, and `Other` its cancellation. The rest are the socket's, or the request's body's.
+    /// context's deadline, and `Other` its cancellation. The rest are the socket's, or hold a [`RequestBodyError`].
     pub fn send(&self, request: Request<Body>) -> io::Result<Response<Body>> {
         let (mut head, body) = request.into_parts();
         check_url(&head.uri)?;
@@ -112,10 +115,11 @@ impl Client {
         context: &mut Option<ContextEnd>,
     ) -> io::Result<Result<Response<Incoming>, legacy::Error>> {
         let (timeout, mut timer) = (self.0.response_timeout, LazyTimer::default());
-        let pool =
-            if request.version() == Version::HTTP_2 { &self.0.http2_only } else { &self.0.negotiating };
+        let pool = &self.0.pools[protocols_for(&request) as usize];
+        let for_body =
+            context.as_ref().filter(|_| !request.body().is_end_stream()).map(|end| end.context().clone());
         let progress = (timeout != Duration::MAX || !request.body().is_end_stream()).then(Progress::new);
-        let mut response = pool.request(request.map(|body| Sent::new(body, progress.clone())));
+        let mut response = pool.request(request.map(|body| Sent::new(body, progress.clone(), for_body)));
         gmp_core::block_on(poll_fn(|cx| {
             if let Some(Poll::Ready(error)) = context.as_mut().map(|end| end.poll(cx)) {
                 return Poll::Ready(Err(error.into()));
@@ -129,6 +133,20 @@ impl Client {
             let expired = timer.poll_until_or_wake(cx, deadline, timeout.max(Duration::from_millis(1)));
             expired.map(|()| Err(timed_out(format!("the server did not respond within {timeout:?}"))))
         }))
+    }
+}
+
+fn protocols_for(request: &Request<Body>) -> Protocols {
+    let (url, headers) = (request.uri(), request.headers());
+    // HTTP/2 has no upgrades, and only one name for the host.
+    let names_other_host =
+        || headers.get(HOST).zip(url.authority()).is_some_and(|(host, own)| host != own.as_str());
+    let needs_http1 =
+        || request.version() == Version::HTTP_10 || headers.contains_key(UPGRADE) || names_other_host();
+    match request.version() {
+        Version::HTTP_2 => Protocols::Http2,
+        _ if url.scheme_str() == Some("https") && needs_http1() => Protocols::Http1,
+        _ => Protocols::Negotiated,
     }
 }
 
@@ -256,7 +274,7 @@ impl ClientBuilder {
 
     /// The client. The system's roots are read at its first `https` request.
     pub fn build(self) -> Client {
-        let pool = |http2_only| {
+        let pool = |protocols| {
             // hyper-util adds this to the clock without checking for overflow.
             let idle_timeout = Some(self.idle_timeout).filter(|timeout| timeout.as_secs() < u32::MAX.into());
             legacy::Client::builder(CurrentRuntime)
@@ -264,16 +282,15 @@ impl ClientBuilder {
                 .pool_idle_timeout(idle_timeout)
                 .pool_max_idle_per_host(if self.idle_timeout.is_zero() { 0 } else { self.max_idle_per_host })
                 .http1_max_buf_size(MAX_HEAD)
-                .http2_only(http2_only)
+                .http2_only(protocols == Protocols::Http2)
                 .http2_max_header_list_size(MAX_HEAD as u32)
                 .http2_initial_stream_window_size(STREAM_WINDOW)
                 .http2_initial_connection_window_size(CONNECTION_WINDOW)
-                .build(Connector::new(self.tls.clone(), self.connect_timeout, http2_only))
+                .build(Connector::new(self.tls.clone(), self.connect_timeout, protocols))
         };
         let Self { response_timeout, read_timeout, .. } = self;
         Client(Arc::new(Shared {
-            negotiating: pool(false),
-            http2_only: pool(true),
+            pools: [Protocols::Negotiated, Protocols::Http1, Protocols::Http2].map(pool),
             response_timeout,
             read_timeout,
         }))

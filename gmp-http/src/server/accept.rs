@@ -1,10 +1,10 @@
 //! Accepting connections, and the shutdown.
 
 use super::activity::{Activity, Permit};
-use super::connection;
 use super::handler::{Handler, Peer, Shared};
 use super::settings::{GRACE, Settings};
 use super::socket::Socket;
+use super::{connection, driver};
 use crate::error::timed_out;
 use gmp_net::net::{TcpListener, TcpStream};
 use gmp_sync::sync::{Context, WaitGroup};
@@ -109,7 +109,7 @@ impl Acceptor<'_> {
         _ = stream.set_nodelay(true);
         let socket = Socket::new(stream, Activity::new(place));
         let peer = Peer::new(Arc::clone(self.server), address, Arc::clone(&socket.activity));
-        gmp_core::spawn_future(connection::serve(peer, socket));
+        driver::start(Arc::clone(&peer), connection::serve(peer, socket));
     }
 
     fn refuse(&self, mut stream: TcpStream, address: SocketAddr) {

@@ -46,7 +46,7 @@ pub(super) struct Activity {
     progress: AtomicU64,
     /// By [`Work`].
     counts: [AtomicU32; 2],
-    /// A request has begun, or the client has opened HTTP/2.
+    /// A request has begun.
     pub established: Flag,
     /// Bytes have arrived since the last request ended. With none under way, they are the next one's head.
     pub has_input: Flag,
@@ -105,9 +105,12 @@ impl Activity {
     }
 
     /// Records a write that went through, or that has to wait. The usual one needs no look at the clock.
+    ///
+    /// A write by itself is no progress for [`Work::UnsentData`], since it may be just the answer to a ping.
     pub(super) fn note_write(&self, blocked: bool) {
-        let was_waiting = self.awaits_client();
-        if if blocked { !was_waiting } else { was_waiting || self.hung_up.get() } {
+        let counts =
+            if blocked { !self.awaits_client() } else { self.write_blocked.get() || self.hung_up.get() };
+        if counts {
             self.note_progress();
         }
         self.write_blocked.set(blocked);

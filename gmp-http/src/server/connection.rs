@@ -30,15 +30,19 @@ async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
     let opened = supervisor.run(Protocol::Undecided, pin!(open(peer, socket.clone())), |_| {}).await??;
     let Some((transport, protocol)) = opened else { return Ok(()) };
     let (io, service) = (TokioIo::new(transport), Service(Arc::clone(peer)));
+    let is_aborted = || peer.server.aborting.err().is_some();
+    let may_linger = |stalled_for| stalled_for < settings.write_timeout && !is_aborted();
 
     if protocol == Protocol::Http2 {
-        activity.established.set(true);
         let mut connection = Box::pin(settings.http2().serve_connection(io, service));
-        let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await?;
+        let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await;
+        let is_given_up = result.is_err() && (activity.awaits_client() || is_aborted());
         drop(connection);
         // A client acknowledges what it reads, so there is input for as long as output is on its way.
-        socket.linger().await;
-        return result.map_err(error::into_io);
+        if !is_given_up {
+            socket.linger(may_linger).await;
+        }
+        return result?.map_err(error::into_io);
     }
 
     let mut connection = Box::pin(settings.http1().serve_connection(io, service).with_upgrades());
@@ -53,7 +57,7 @@ async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
     if !is_whole && activity.is_http10.get() {
         socket.reset_on_close();
     } else if is_whole && !is_upgraded && (activity.body_abandoned.get() || matches!(result, Ok(Err(_)))) {
-        socket.linger().await;
+        socket.linger(may_linger).await;
     }
     result?.map_err(error::into_io)
 }

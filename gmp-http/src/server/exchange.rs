@@ -4,10 +4,11 @@ use super::activity::{Work, Working};
 use super::handler::Peer;
 use super::request_body::{self, Unasked};
 use crate::Body;
+use crate::upgrade::InUse;
 use bytes::{Buf, Bytes};
 use gmp_sync::sync::{Cancel, Context};
 use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use http_body::{Frame, SizeHint};
 use hyper::body::Incoming;
 use std::convert::Infallible;
@@ -29,7 +30,7 @@ impl Service {
             return Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
         // Resetting a stream frees its place at once, while its handler runs on. Each handler holds the peer.
-        let handlers = Arc::strong_count(&self.0).saturating_sub(2); // the connection and this service hold it too
+        let handlers = Arc::strong_count(&self.0).saturating_sub(3); // so do the driver, the connection and this
         let is_full = request.version() == Version::HTTP_2 && handlers >= 2 * settings.max_streams as usize;
         is_full.then_some(StatusCode::SERVICE_UNAVAILABLE)
     }
@@ -50,10 +51,15 @@ impl hyper::service::Service<Request<Incoming>> for Service {
         if let Some(status) = self.refusal(&request) {
             return Responding { step: Step::Decided(Box::new(plain(status))), exchange };
         }
+        // Reading a body, or another stream, would need the connection at once.
+        let may_borrow = !is_http2 && http_body::Body::is_end_stream(request.body());
         let (mut request, unasked) = request_body::wrap(request, activity, &peer.server.settings);
         request.extensions_mut().insert(peer.address);
         request.extensions_mut().insert(context);
-        Responding { step: Step::Handling(peer.call(request), unasked), exchange }
+        if is_http2 && request.method() == Method::CONNECT {
+            request.extensions_mut().insert(InUse { _guard: Arc::new(activity.begin(Work::Request)) });
+        }
+        Responding { step: Step::Handling(peer.call(request, may_borrow), unasked), exchange }
     }
 }
 
@@ -143,7 +149,7 @@ impl http_body::Body for ResponseBody {
         let frame = catch_unwind(AssertUnwindSafe(|| Pin::new(body).poll_frame(cx)))
             .unwrap_or_else(|_| Poll::Ready(Some(Err(io::Error::other("the response's body panicked")))));
         let unsent = || exchange.is_http2.then(|| exchange.working.activity.begin(Work::UnsentData));
-        frame.map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, _unsent: unsent() }))
+        frame.map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, unsent: unsent() }))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -159,7 +165,7 @@ impl http_body::Body for ResponseBody {
 /// supervisor learns of a client that reads its socket and yet takes nothing.
 pub(super) struct Chunk {
     bytes: Bytes,
-    _unsent: Option<Working>,
+    unsent: Option<Working>,
 }
 
 impl Buf for Chunk {
@@ -173,5 +179,9 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
+        // The last part counts when the piece is dropped.
+        if let Some(unsent) = self.unsent.as_ref().filter(|_| !self.bytes.is_empty()) {
+            unsent.activity.note_progress();
+        }
     }
 }

@@ -1,25 +1,26 @@
-//! Running the user's code for one request, in a goroutine of its own.
+//! Running the user's code for one request, in a goroutine that does nothing else meanwhile.
 
 use super::activity::Activity;
 use super::settings::Settings;
 use crate::Body;
 use crate::error::{self, BoxError};
+use crate::runtime::lock;
 use gmp_sync::sync::{Context, WaitGroup};
 use http::{Request, Response};
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
 use tokio::sync::oneshot;
 
-type Call = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
+type ServiceCall = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
 
 #[derive(Clone)]
 pub(super) enum Handler {
     Function(Arc<dyn Fn(Request<Body>) -> Response<Body> + Send + Sync>),
-    Tower(Arc<dyn Fn(Request<Body>) -> Call + Send + Sync>),
+    Tower(Arc<dyn Fn(Request<Body>) -> ServiceCall + Send + Sync>),
 }
 
 impl Handler {
@@ -59,37 +60,73 @@ pub(super) struct Peer {
     pub server: Arc<Shared>,
     pub address: SocketAddr,
     pub activity: Arc<Activity>,
+    /// Left for the connection's driver, which takes it after the poll.
+    deferred: Mutex<Option<(Request<Body>, Reply)>>,
+}
+
+type Reply = oneshot::Sender<Response<Body>>;
+
+/// A call of the handler that has not begun.
+pub(super) struct Call {
+    peer: Arc<Peer>,
+    request: Request<Body>,
+    reply: Reply,
+}
+
+impl Call {
+    /// Runs it in a new goroutine.
+    pub(super) fn spawn(self) {
+        match self.peer.server.handler {
+            Handler::Function(_) => drop(gmp_core::spawn(|| self.run(|| {}))),
+            Handler::Tower(_) => {
+                drop(gmp_core::spawn_future(self.peer.call_service(self.request, self.reply)))
+            }
+        }
+    }
+
+    /// Calls the function here, then `before_reply`, and then passes the response on.
+    pub(super) fn run(self, before_reply: impl FnOnce()) {
+        let Handler::Function(function) = &self.peer.server.handler else {
+            unreachable!("a service is spawned")
+        };
+        let response = catch_unwind(AssertUnwindSafe(|| function(self.request)));
+        before_reply();
+        if let Ok(response) = response {
+            _ = self.reply.send(response);
+        }
+    }
 }
 
 impl Peer {
     pub(super) fn new(server: Arc<Shared>, address: SocketAddr, activity: Arc<Activity>) -> Arc<Self> {
         server.peers.add(1);
-        Arc::new(Self { server, address, activity })
+        Arc::new(Self { server, address, activity, deferred: Mutex::new(None) })
     }
 
     /// Starts the handler. The result fails if the handler does. Dropping it drops a tower service's future.
-    pub(super) fn call(self: &Arc<Self>, request: Request<Body>) -> oneshot::Receiver<Response<Body>> {
-        let (peer, (reply, response)) = (Arc::clone(self), oneshot::channel());
-        match self.server.handler {
-            Handler::Function(_) => drop(gmp_core::spawn(move || peer.call_function(request, reply))),
-            Handler::Tower(_) => drop(gmp_core::spawn_future(peer.call_service(request, reply))),
+    ///
+    /// With `may_borrow`, a function is left for [`take_call`](Self::take_call).
+    pub(super) fn call(
+        self: &Arc<Self>,
+        request: Request<Body>,
+        may_borrow: bool,
+    ) -> oneshot::Receiver<Response<Body>> {
+        let (reply, response) = oneshot::channel();
+        if may_borrow && matches!(self.server.handler, Handler::Function(_)) {
+            *lock(&self.deferred) = Some((request, reply));
+        } else {
+            Call { peer: Arc::clone(self), request, reply }.spawn();
         }
         response
     }
 
-    fn call_function(&self, request: Request<Body>, reply: oneshot::Sender<Response<Body>>) {
-        if let Handler::Function(function) = &self.server.handler
-            && let Ok(response) = catch_unwind(AssertUnwindSafe(|| function(request)))
-        {
-            _ = reply.send(response);
-        }
+    /// The call that the connection's last poll has left. HTTP/1 has one request at a time.
+    pub(super) fn take_call(self: &Arc<Self>) -> Option<Call> {
+        let (request, reply) = lock(&self.deferred).take()?;
+        Some(Call { peer: Arc::clone(self), request, reply })
     }
 
-    async fn call_service(
-        self: Arc<Self>,
-        request: Request<Body>,
-        mut reply: oneshot::Sender<Response<Body>>,
-    ) {
+    async fn call_service(self: Arc<Self>, request: Request<Body>, mut reply: Reply) {
         let Handler::Tower(service) = &self.server.handler else { return };
         let Ok(mut call) = catch_unwind(AssertUnwindSafe(|| service(request))) else { return };
         let result = poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx))) {

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `accept.rs` | accepts connections, refuses those over the limit, and drains at the end |
 //! | `connection.rs` | one future for each connection: TLS, the choice of protocol, hyper, and closing |
+//! | `driver.rs` | polls that future, and lends its goroutine to a handler |
 //! | `supervisor.rs` | ends a connection that has timed out, and tells it of a shutdown |
 //! | `exchange.rs` | one request: starts its handler, and passes the response on |
 //! | `request_body.rs` | a request's body, and `Expect: 100-continue` |
@@ -14,6 +15,7 @@
 mod accept;
 mod activity;
 mod connection;
+mod driver;
 mod exchange;
 mod handler;
 mod request_body;
@@ -132,7 +134,7 @@ impl Server {
     }
 
     /// How long a read of a request's body waits for more, before it fails with `TimedOut`. The default is 30
-    /// seconds. gRPC streams are exempt, since silence is normal there.
+    /// seconds. Raise it for gRPC streams that may be silent for longer.
     pub fn read_timeout(mut self, timeout: Duration) -> Self {
         self.settings.read_timeout = timeout;
         self

@@ -9,7 +9,7 @@ use super::settings::Settings;
 use crate::body::{Body, NextFrame, Received};
 use crate::runtime::lock;
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, EXPECT};
+use http::header::EXPECT;
 use http::{Request, Version};
 use http_body::{Body as _, SizeHint};
 use hyper::body::Incoming;
@@ -17,7 +17,6 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 /// Gives `request` the body that its handler sees.
 pub(super) fn wrap(
@@ -28,16 +27,10 @@ pub(super) fn wrap(
     if request.body().is_end_stream() {
         return (request.map(|_| Body::empty()), Unasked(Weak::new()));
     }
-    let is_grpc = request.version() == Version::HTTP_2
-        && request
-            .headers()
-            .get(CONTENT_TYPE)
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-    let timeout = if is_grpc { Duration::MAX } else { settings.read_timeout };
     let expects = request.version() == Version::HTTP_11 && request.headers().contains_key(EXPECT);
     let mut unasked = Unasked(Weak::new());
     let request = request.map(|incoming| {
-        let received = Received::new(incoming, timeout, None);
+        let received = Received::new(incoming, settings.read_timeout, None);
         let body = Body::from_frames(Counted { received, working: Some(activity.begin(Work::Request)) });
         if !expects {
             return body;

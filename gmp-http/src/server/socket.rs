@@ -30,6 +30,11 @@ impl Socket {
         lock(&self.stream).poll_hang_up(cx)
     }
 
+    /// How much of what has been written the kernel still holds for the client.
+    pub(super) fn backlog(&self) -> usize {
+        lock(&self.stream).unacknowledged()
+    }
+
     /// Has the close discard what is unsent, and reach the client as an error.
     pub(super) fn reset_on_close(&self) {
         _ = socket2::SockRef::from(lock(&self.stream).get_ref()).set_linger(Some(Duration::ZERO));
@@ -40,19 +45,29 @@ impl Socket {
     pub(super) async fn refuse(self, response: &[u8]) {
         runtime::timeout(GRACE, poll_fn(|cx| lock(&self.stream).poll_read(cx, &mut [0]))).await;
         _ = poll_fn(|cx| lock(&self.stream).poll_write(cx, response)).await;
-        self.linger().await;
+        self.linger(|_| false).await;
     }
 
-    /// Ends the output, and then discards input for a moment. Closing with input unread sends a reset, which can
-    /// destroy a response that the client has not yet read.
-    pub(super) async fn linger(&self) {
+    /// Ends the output, and then discards input for a moment. Input that meets a closed socket draws a reset, which
+    /// destroys what the client has not yet received.
+    ///
+    /// While there is a backlog, `may_wait` decides whether to go on. It is told for how long that has not shrunk.
+    pub(super) async fn linger(&self, may_wait: impl Fn(Duration) -> bool) {
         _ = poll_fn(|cx| lock(&self.stream).poll_shutdown(cx)).await;
-        let discard = poll_fn(|cx| {
+        let mut discard = poll_fn(|cx| {
             let (mut stream, mut scratch) = (lock(&self.stream), [0; 8192]);
             while let Ok(1..) = ready!(stream.poll_read(cx, &mut scratch)) {}
             Poll::Ready(())
         });
-        runtime::timeout(GRACE, discard).await;
+        let (mut backlog, mut shrank_at) = (self.backlog(), runtime::now());
+        while runtime::timeout(GRACE, &mut discard).await.is_none() && backlog > 0 {
+            if std::mem::replace(&mut backlog, self.backlog()) > backlog {
+                shrank_at = runtime::now();
+            }
+            if !may_wait(runtime::now() - shrank_at) {
+                break;
+            }
+        }
     }
 }
 
@@ -66,7 +81,9 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(cx, &[IoSlice::new(buf)])
+        let written = lock(&self.stream).poll_write(cx, buf);
+        self.activity.note_write(written.is_pending());
+        written
     }
 
     fn poll_write_vectored(

@@ -9,6 +9,9 @@
 //! | is receiving a head | `header_timeout` after that began |
 //! | is idle | `idle_timeout` after the last request, gracefully |
 //!
+//! The kernel reports room for a write only when much of its buffer is free. So while a write waits, the supervisor
+//! also samples the kernel's backlog, and takes a smaller one for progress.
+//!
 //! Once it is winding down, the last two get only a moment. One timer serves them all, and a request that arrives
 //! whole and is answered in time never touches it.
 
@@ -23,6 +26,9 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
+
+/// How often the backlog is sampled in one `write_timeout`.
+const BACKLOG_SAMPLES: u32 = 4;
 
 /// What the supervised future speaks.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +55,8 @@ pub(super) struct Supervisor<'a> {
     timer: LazyTimer,
     /// When a later request's head began, and the last progress before that, which tells one head from the next.
     head: Option<(Instant, Instant)>,
+    /// The last sample of the kernel's backlog, with its time.
+    backlog: Option<(Instant, usize)>,
     winding_down_since: Option<Instant>,
 }
 
@@ -62,6 +70,7 @@ impl<'a> Supervisor<'a> {
             aborting: ContextEnd::new(server.aborting.clone()),
             timer: LazyTimer::default(),
             head: None,
+            backlog: None,
             winding_down_since: None,
         }
     }
@@ -80,6 +89,9 @@ impl<'a> Supervisor<'a> {
                     return Poll::Ready(Ok(output));
                 }
                 let phase = self.phase(protocol);
+                // An HTTP/2 client is told which of its requests it must send again, so it may be asked to go then too.
+                let is_unused =
+                    phase == Phase::Idle || phase == Phase::ReadingHead && protocol == Protocol::Http2;
                 if protocol == Protocol::Http1 && phase == Phase::Handling && self.poll_hang_up(cx).is_ready()
                 {
                     continue;
@@ -92,13 +104,16 @@ impl<'a> Supervisor<'a> {
                         return Poll::Ready(Err(timed_out("the shutdown ran out of time")));
                     }
                     // hyper would drop a request of which it has only a part.
-                    if let Some(wind_down) = wind_down.take_if(|_| phase != Phase::ReadingHead) {
+                    if let Some(wind_down) = wind_down.take_if(|_| phase != Phase::ReadingHead || is_unused) {
                         wind_down(future.as_mut());
                         continue;
                     }
                 }
                 ready!(self.poll_deadline(cx, phase));
-                if phase != Phase::Idle || self.winding_down_since.is_some() {
+                if phase == Phase::Writing && self.may_go_on_writing() {
+                    continue;
+                }
+                if !is_unused || self.winding_down_since.is_some() {
                     return Poll::Ready(Err(self.expire(phase)));
                 }
                 self.winding_down_since = Some(runtime::now());
@@ -139,7 +154,10 @@ impl<'a> Supervisor<'a> {
         let settings = &self.server.settings;
         let progress = self.activity.last_progress();
         let mut deadline = match phase {
-            Phase::Writing => progress.checked_add(settings.write_timeout),
+            Phase::Writing => {
+                let since = self.backlog.map_or(progress, |(sampled_at, _)| sampled_at.max(progress));
+                since.checked_add(settings.write_timeout / BACKLOG_SAMPLES)
+            }
             Phase::Handling if !self.activity.hung_up.get() => None,
             // Async code expects to be dropped when its client leaves, and would not look at a context.
             Phase::Handling if matches!(self.server.handler, Handler::Tower(_)) => {
@@ -158,6 +176,19 @@ impl<'a> Supervisor<'a> {
             }
         }
         self.timer.poll_until_or_wake(cx, deadline, period)
+    }
+
+    /// Samples the backlog. False if the client has taken nothing for the whole `write_timeout`.
+    fn may_go_on_writing(&mut self) -> bool {
+        let (backlog, progress) = (self.socket.backlog(), self.activity.last_progress());
+        let earlier = self.backlog.filter(|&(sampled_at, _)| sampled_at >= progress);
+        let has_shrunk = earlier.is_some_and(|(_, earlier)| backlog < earlier);
+        if has_shrunk {
+            self.activity.note_progress();
+        }
+        let now = runtime::now();
+        self.backlog = Some((now, backlog));
+        has_shrunk || earlier.is_none() || now - progress < self.server.settings.write_timeout
     }
 
     fn head_began(&mut self, progress: Instant) -> Instant {

@@ -168,6 +168,42 @@ fn a_request_whose_body_fails_gives_that_error() {
         }));
         let error =
             server.post("/", Body::from_writer(|_| Err(io::Error::other("the disk failed")))).unwrap_err();
-        assert!(error.to_string().contains("the disk failed"), "{error}");
+        assert_eq!(error.to_string(), "cannot read the request's body: the disk failed");
+        assert!(error.get_ref().unwrap().is::<gmp::http::RequestBodyError>());
+    });
+}
+
+#[test]
+fn a_context_ends_an_upload_that_outlasts_its_response() {
+    run(2, || {
+        let (ended, end) = gmp::chan::unbounded();
+        let url = scripted(move |mut stream| {
+            read_until(&stream, "part");
+            stream.write_all(b"HTTP/1.1 202 Accepted\r\ncontent-length: 0\r\n\r\n").unwrap();
+            _ = stream.read_to_end(&mut Vec::new());
+            ended.send(()).unwrap();
+        });
+        let (_never, wait) = gmp::chan::unbounded::<()>();
+        let body = Body::from_writer(move |out| out.write_all(b"part").inspect(|()| _ = wait.recv()));
+        let ((context, cancel), client) = (Context::background().with_cancel(), Client::new());
+        assert_eq!(
+            client.send(Request::post(url).extension(context).body(body).unwrap()).unwrap().status(),
+            202
+        );
+        cancel.cancel();
+        end.recv().unwrap();
+    });
+}
+
+#[test]
+fn a_request_that_http_2_cannot_express_goes_by_http_1() {
+    run(2, || {
+        let server = Server::new(|request| Response::new(format!("{:?}", request.version()).into()));
+        let server = Http2OverTls.start(server);
+        let version = |name, value: &str| {
+            text(server.client.send(server.request("/").header(name, value).body(Body::empty()).unwrap()))
+        };
+        assert_eq!(version("host", &server.address.to_string()), "HTTP/2.0");
+        assert_eq!([version("host", "other.test"), version("upgrade", "websocket")], ["HTTP/1.1"; 2]);
     });
 }

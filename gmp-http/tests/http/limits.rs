@@ -222,3 +222,53 @@ fn a_server_without_descriptors_backs_off_and_recovers() {
         });
     });
 }
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux tells what a socket has yet to send")]
+fn a_reader_that_is_too_slow_to_make_room_in_the_kernel_is_not_dropped() {
+    run(2, || {
+        let endless = Server::new(|_| Response::new(Body::from_reader(io::repeat(0))));
+        let (server, report) = reporting(Http1, endless.write_timeout(4 * SHORT));
+        let mut stream = server.raw("GET / HTTP/1.1\r\n\r\n");
+        socket2::SockRef::from(&stream).set_recv_buffer_size(64 << 10).unwrap();
+        for _ in 0..100 {
+            stream.read_exact(&mut [0; 16 << 10]).unwrap();
+            gmp::sleep(SHORT / 10);
+        }
+        assert!(report.is_empty());
+    });
+}
+
+#[test]
+fn pings_do_not_count_as_taking_a_response() {
+    run(2, || {
+        let (server, report) = reporting(Http2, hello().write_timeout(SHORT));
+        let no_window = b"\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+        let get = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
+        let mut stream = server.raw(HTTP2_PREFACE);
+        stream.write_all(&[&no_window[..], get].concat()).unwrap();
+        eventually("the server closes", || {
+            gmp::sleep(SHORT / 10);
+            stream.write_all(HTTP2_PING).is_err()
+        });
+        assert_eq!(report.recv().unwrap(), "the client did not take its response in time");
+    });
+}
+
+#[test]
+fn http_2_has_the_same_time_for_its_first_request_and_for_any_body() {
+    run(2, || {
+        let (server, report) = reporting(Http2, hello().header_timeout(SHORT).idle_timeout(Duration::MAX));
+        _ = server.raw(&format!("{HTTP2_PREFACE}\0\0\0\x04\0\0\0\0\0")).read_to_end(&mut Vec::new());
+        assert_eq!(report.recv().unwrap(), "the client did not send its headers in time");
+
+        let reading = Server::new(|request| {
+            Response::new(request.into_body().into_vec(9).unwrap_err().kind().to_string().into())
+        });
+        let server = Http2.start(reading.read_timeout(SHORT));
+        let (_never, wait) = gmp::chan::unbounded::<()>();
+        let silent = Body::from_writer(move |_| wait.recv().map_err(io::Error::other));
+        let request = server.request("/").method("POST").header("content-type", "application/grpc");
+        assert_eq!(text(server.client.send(request.body(silent).unwrap())), "timed out");
+    });
+}

@@ -11,3 +11,6 @@ mod limits;
 mod server;
 mod shutdown;
 mod tower;
+
+// Where the tests have virtual threads, they then run as a program with `#[gmp::main]` does.
+gmp::intercept!();

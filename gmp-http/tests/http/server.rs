@@ -6,7 +6,6 @@ use gmp::http::{Body, Request, Response, Server, Upgrade};
 use gmp::sync::{Barrier, WaitGroup};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
-use std::sync::Arc;
 
 #[test]
 fn a_handler_sees_the_request_and_its_peer() {
@@ -162,7 +161,7 @@ fn upgrade_to_echo(mut request: Request<Body>) -> Response<Body> {
 #[test]
 fn an_upgraded_connection_carries_both_directions_at_once() {
     in_each_protocol(|protocol| {
-        let server = protocol.start(Server::new(upgrade_to_echo).idle_timeout(10 * SHORT));
+        let server = protocol.start(Server::new(upgrade_to_echo).idle_timeout(SHORT));
         let request = match protocol {
             Http1 | Http1OverTls => {
                 server.request("/").header("connection", "upgrade").header("upgrade", "echo")
@@ -171,7 +170,8 @@ fn an_upgraded_connection_carries_both_directions_at_once() {
         };
         let mut response = server.client.send(request.body(Body::empty()).unwrap()).unwrap();
         let stream = Upgrade::take(response.extensions_mut()).unwrap().wait().unwrap();
-        stream.set_read_timeout(Some(SHORT / 30));
+        // HTTP/2 still carries it, and must not take the silence for idleness.
+        stream.set_read_timeout(Some(if protocol == Http2 { 6 * SHORT } else { SHORT / 30 }));
         assert_eq!((&stream).read(&mut [0]).unwrap_err().kind(), io::ErrorKind::TimedOut);
         stream.set_read_timeout(None);
         let (sent, mut received) = (random_bytes(2 << 20), Vec::new());
@@ -207,13 +207,17 @@ fn ten_thousand_handlers_wait_at_once_on_few_threads() {
         let is_scalable = cfg!(target_env = "gnu");
         let runtime = gmp::Runtime::builder().procs(2).virtual_threads(is_scalable).build().unwrap();
         runtime.run(|| {
-            let (everyone, calls) = (Arc::new(Barrier::new(CONNECTIONS * STREAMS)), WaitGroup::new());
-            let server = Http2.start(Server::new(move |_| {
-                if everyone.wait().is_leader() {
+            let (everyone, calls) = (Barrier::new(CONNECTIONS * STREAMS), WaitGroup::new());
+            let unaware = std::sync::Barrier::new(CONNECTIONS * STREAMS);
+            let server = Server::new(move |_| {
+                let is_last =
+                    if is_scalable { unaware.wait().is_leader() } else { everyone.wait().is_leader() };
+                if is_last {
                     assert!(process_status("Threads") < 40);
                 }
                 Response::default()
-            }));
+            });
+            let server = Http2.start(server.header_timeout(std::time::Duration::MAX));
             for _ in 0..CONNECTIONS {
                 let (mut sender, url) =
                     (raw_http2(server.address, 1 << 16), format!("http://{}/", server.address));
@@ -231,5 +235,42 @@ fn ten_thousand_handlers_wait_at_once_on_few_threads() {
             }
             calls.wait();
         });
+    });
+}
+
+#[test]
+fn each_call_has_fresh_goroutine_locals() {
+    gmp::goroutine_local!(static CALLS: std::cell::Cell<u32> = std::cell::Cell::new(0));
+    run(2, || {
+        let server = Http1.start(Server::new(|_| Response::new(format!("<{}>", CALLS.replace(1)).into())));
+        let mut stream = server.raw("");
+        for pipelined in [1, 1, 3, 1] {
+            stream.write_all("GET / HTTP/1.1\r\n\r\n".repeat(pipelined).as_bytes()).unwrap();
+            (0..pipelined).for_each(|_| assert!(read_until(&stream, ">").ends_with("<0>")));
+        }
+    });
+}
+
+#[test]
+fn input_that_races_with_a_handlers_return_is_not_lost() {
+    run(4, || {
+        let server = Http1.start(Server::new(|request| {
+            (0..request.uri().path().len() % 4).for_each(|_| gmp::yield_now());
+            Response::new(format!("<{}>", request.uri()).into())
+        }));
+        let converse = |seed| {
+            let (mut stream, mut random) =
+                (server.raw("GET / HTTP/1.1\r\n\r\n"), fastrand::Rng::with_seed(seed));
+            stream.set_nodelay(true).unwrap();
+            let (mut responses, mut last) = (io::BufReader::new(stream.try_clone().unwrap()), "/".to_owned());
+            for _ in 0..300 {
+                // Each request is sent while the one before it may be in its handler.
+                let path = format!("/{}", "a".repeat(random.usize(..8)));
+                stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+                assert!(read_until(&mut responses, ">").ends_with(&format!("<{last}>")));
+                last = path;
+            }
+        };
+        gmp::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || converse(seed))));
     });
 }

@@ -98,3 +98,32 @@ fn nothing_is_left_once_the_server_and_the_client_are_gone() {
         eventually("only this goroutine is left", || gmp::stats().goroutines == 1);
     });
 }
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux tells what a socket has yet to send")]
+fn a_shutdown_waits_for_an_http_2_response_that_is_still_in_the_kernel() {
+    const SIZE: usize = 600_000;
+    run(2, || {
+        let (began, begun) = gmp::chan::unbounded();
+        let server = Http2.start(Server::new(move |_| {
+            began.send(()).unwrap();
+            Response::new(vec![b'x'; SIZE].into())
+        }));
+        let wide_streams = b"\0\0\x06\x04\0\0\0\0\0\0\x04\x10\0\0\0";
+        let wide_connection = b"\0\0\x04\x08\0\0\0\0\0\x10\0\0\0";
+        let get = b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
+        let mut stream = server.raw(HTTP2_PREFACE);
+        stream.write_all(&[&wide_streams[..], wide_connection, get].concat()).unwrap();
+        begun.recv().unwrap();
+        server.stop.cancel();
+        // That is longer than the server gives a connection that has nothing left to send.
+        gmp::sleep(11 * SHORT);
+        stream.write_all(HTTP2_PING).unwrap();
+        gmp::sleep(SHORT / 10);
+        let mut received = Vec::new();
+        stream.read_to_end(&mut received).unwrap();
+        assert!(received.iter().filter(|&&byte| byte == b'x').count() >= SIZE);
+        drop(stream);
+        server.serving.join().unwrap().unwrap();
+    });
+}

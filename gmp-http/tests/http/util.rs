@@ -12,6 +12,9 @@ use std::time::Duration;
 /// A timeout that a test waits out.
 pub const SHORT: Duration = Duration::from_millis(300);
 
+pub const HTTP2_PREFACE: &str = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const HTTP2_PING: &[u8] = b"\0\0\x08\x06\0\0\0\0\0anything";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Protocol {
     Http1,
