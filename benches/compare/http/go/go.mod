@@ -1,0 +1,3 @@
+module compare-http
+
+go 1.24
