@@ -113,6 +113,10 @@ struct Readme;
 #[doc = include_str!("../docs/from-go.md")]
 struct FromGo;
 
+#[cfg(all(doctest, feature = "http"))]
+#[doc = include_str!("../docs/http.md")]
+struct Http;
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/safety.md")]
 struct Safety;
