@@ -54,6 +54,8 @@
 //! smallest and fastest kind, for millions of goroutines or for gmp inside a library, and they share the
 //! thread-locals of whichever thread runs them. Read [`Builder::virtual_thread`] before you use them.
 
+#![deny(unsafe_code)]
+
 /// Keeps its items on the platforms that Cargo.toml names, and is one error on all others.
 macro_rules! where_supported {
     ($platforms:meta; $($item:item)*) => {

@@ -3,70 +3,93 @@
 //! Beyond what `gmp` re-exports, [`parking`] and [`io`] are what channels, locks and sockets are built on,
 //! and [`RawRuntime`], [`SpawnOptions`] and [`RawJoinHandle`] are what `gmp` builds its own types on.
 
+// `unsafe` is allowed only in the modules that say so, here or in their parent.
+#![deny(unsafe_code)]
+
 // From the bottom up: each group uses only those before it. `scripts/layers` checks that.
 mod clock;
 
 mod tuning;
 
+#[allow(unsafe_code)]
 mod sys;
 
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub mod shim;
 
 mod protocol;
+#[allow(unsafe_code)]
 mod stack;
 mod util;
 
 mod settings;
 
 // G, P and M as data.
+#[allow(unsafe_code)]
 mod goroutine;
 
 mod poller;
+#[forbid(unsafe_code)]
 mod scan;
+#[forbid(unsafe_code)]
 mod virtual_thread;
 
+#[forbid(unsafe_code)]
 mod processor;
 
+#[forbid(unsafe_code)]
 mod machine;
 
 // The policy: what any thread may do, what an M does, and what sysmon does.
 mod sched;
 
+#[forbid(unsafe_code)]
 mod worker;
 
+#[forbid(unsafe_code)]
 mod sysmon;
 
+#[allow(unsafe_code)]
 mod allocator;
+#[forbid(unsafe_code)]
 pub mod parking;
+#[forbid(unsafe_code)]
 mod tracing;
 
 pub mod intercept;
+#[forbid(unsafe_code)]
 pub mod io;
 
 mod diagnostics;
 
 mod runtime;
 
+#[allow(unsafe_code)]
+mod lending;
+
+#[forbid(unsafe_code)]
 mod api;
 
+#[forbid(unsafe_code)]
 mod testing;
 
 #[cfg(all(test, loom))]
+#[allow(unsafe_code)]
 mod models;
 
 pub use allocator::Allocator;
 pub use api::dump::dump;
 pub use api::future::{block_on, spawn_future};
 pub use api::goroutine::{
-    Goroutine, blocking, checkpoint, current, in_goroutine, is_virtual_thread, park, park_timeout, sleep,
-    sleep_until, yield_now,
+    blocking, checkpoint, current, in_goroutine, is_virtual_thread, park, park_timeout, sleep, sleep_until,
+    yield_now,
 };
 pub use api::grow::grow;
 pub use api::join::RawJoinHandle;
 pub use api::local::LocalKey;
 pub use api::runtime::{procs, set_procs, stats};
-pub use api::scope::{Scope, ScopedJoinHandle, scope};
+pub use api::scope::{ScopedJoinHandle, scope};
 pub use api::settle::{now, settle};
 pub use api::sleep::{Sleep, sleep_async, sleep_until_async};
 pub use api::spawn::{SpawnOptions, spawn};
@@ -76,8 +99,9 @@ pub use api::trace;
 pub use diagnostics::dump::Dump;
 pub use diagnostics::histogram::Histogram;
 pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
-pub use goroutine::{FinishHook, Priority};
+pub use goroutine::{FinishHook, Goroutine, Priority};
 pub use intercept::Interception;
+pub use lending::Scope;
 pub use runtime::RawRuntime;
 pub use settings::{Config, OnPanic, TestRun};
 pub use testing::Test;

@@ -25,18 +25,17 @@
 //! - `undo` may wake others, and may not wait.
 
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{self, Claim, HookTable, ParkToken, Reason, UndoFn};
+use crate::goroutine::{self, Claim, HookRef, Join, Joiner, ParkToken, Reason};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
 use crate::sched::{self, context, fake_time};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-pub use crate::goroutine::LockState;
+pub use crate::goroutine::{LockState, Undo, UndoHook};
 pub use crate::sched::fake_time::FakeTimer;
 pub use crate::util::abort::AbortOnUnwind;
 
@@ -188,8 +187,7 @@ impl Wait {
 
     #[inline(always)]
     pub(crate) fn park_until(self, reason: Reason, deadline: Nanos) -> Option<u32> {
-        // SAFETY: there is no hook.
-        unsafe { sched::park(ManuallyDrop::new(self).ticket, reason, deadline, ptr::null()) }
+        sched::park(ManuallyDrop::new(self).ticket, reason, deadline, HookRef::NONE)
     }
 
     /// Like [`park`](Self::park), for a wait whose claim must not be [lost](self#undoing-a-claim).
@@ -201,8 +199,7 @@ impl Wait {
         deadline: Option<Instant>,
     ) -> Option<u32> {
         let (ticket, deadline) = (ManuallyDrop::new(self).ticket, deadline.map_or(NEVER, clock::moment));
-        // SAFETY: an `UndoHook` begins with its hook, is `Sync`, and is borrowed until this returns.
-        unsafe { sched::park(ticket, reason, deadline, ptr::from_ref(undo_hook).cast()) }
+        sched::park(ticket, reason, deadline, undo_hook.by_ref())
     }
 
     /// Ends the wait without parking. Returns the token of a claim that came first.
@@ -218,60 +215,6 @@ impl Drop for Wait {
     #[inline]
     fn drop(&mut self) {
         _ = self.ticket.claim(UNCLAIMED);
-    }
-}
-
-/// Passes on what a waiter that will never run was given, and its place in a queue.
-pub trait Undo: Sync {
-    /// `token` is the claim's, if there was one.
-    fn undo(&self, token: Option<u32>);
-
-    /// The lock that the waiter wants, if it is one. A dump calls this from any thread during the wait.
-    fn lock(&self) -> Option<LockState> {
-        None
-    }
-}
-
-impl<F: Fn(Option<u32>) + Sync> Undo for F {
-    fn undo(&self, token: Option<u32>) {
-        self(token);
-    }
-}
-
-/// An [`Undo`] that one word can point to. It dereferences to it.
-#[repr(C)]
-pub struct UndoHook<U> {
-    hook: UndoFn,
-    undo: U,
-}
-
-impl<U: Undo> UndoHook<U> {
-    const TABLE: HookTable = HookTable {
-        // SAFETY: it is called with the address of the live `UndoHook` that it begins (goroutine invariant 7).
-        undo: |this, token| unsafe { (*this.cast::<Self>()).undo.undo(token) },
-        // SAFETY: as above.
-        lock: |this| unsafe { (*this.cast::<Self>()).undo.lock() },
-    };
-
-    /// For [`Wait::park_or`].
-    #[inline(always)]
-    pub fn new(undo: U) -> Self {
-        Self { hook: UndoFn(&Self::TABLE), undo }
-    }
-}
-
-impl<U> std::ops::Deref for UndoHook<U> {
-    type Target = U;
-
-    #[inline(always)]
-    fn deref(&self) -> &U {
-        &self.undo
-    }
-}
-
-impl<U> fmt::Debug for UndoHook<U> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UndoHook").finish_non_exhaustive()
     }
 }
 
@@ -328,6 +271,15 @@ pub(crate) fn acquire(permit: &ParkToken, reason: Reason, deadline: Nanos) {
             wait.park_until(reason, deadline);
         }
         permit.try_take();
+    }
+}
+
+/// Waits until the goroutine has finished, or has been abandoned.
+#[inline(never)]
+pub(crate) fn wait_for<T>(join: &mut Join<T>) {
+    let wait = Wait::new();
+    if join.enlist(Joiner::Waiting(wait.ticket)) {
+        wait.park_until(&"join", NEVER);
     }
 }
 

@@ -303,6 +303,7 @@ impl<S: tracing_core::Subscriber> tracing_core::Subscriber for Subscriber<S> {
         self.with_spans(|| self.inner.current_span())
     }
 
+    #[allow(unsafe_code, reason = "the trait declares it so")]
     unsafe fn downcast_raw(&self, id: TypeId) -> Option<*const ()> {
         if id == TypeId::of::<Self>() {
             return Some(ptr::from_ref(self).cast());

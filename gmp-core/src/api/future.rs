@@ -1,10 +1,10 @@
 //! The bridge between goroutines and futures.
 
 use super::join::RawJoinHandle;
-use super::spawn::{self, SpawnOptions, Target};
+use super::spawn::{self, SpawnOptions};
 use crate::clock::NEVER;
 use crate::goroutine::{self, FUTURE_REASON, Kind, ParkToken, Plan, Reason, Wakeups};
-use crate::runtime::{self, RawRuntime};
+use crate::runtime::{self, RawRuntime, Target};
 use crate::scan::scrub::out_of_line;
 use crate::{parking, sched};
 use std::future::poll_fn;
@@ -79,7 +79,7 @@ impl SpawnOptions {
         self,
         future: F,
     ) -> io::Result<RawJoinHandle<F::Output>> {
-        let (handle, started) = start_future(self.plan(None, None)?, future);
+        let (handle, started) = start_future(self.plan(None)?, future);
         started.map(|()| handle)
     }
 }
@@ -90,12 +90,11 @@ fn start_future<F: Future<Output: Send> + Send + 'static>(
 ) -> (RawJoinHandle<F::Output>, io::Result<()>) {
     if plan.kind == Kind::RealThread {
         // A thread cannot give its stack back, and one for each poll would cost more.
-        return spawn::start_owned(plan, move || {
-            let (mut future, slot) = (pin!(future), sched::context::current().identity());
+        return spawn::start(plan, move || {
+            let (mut future, caller) = (pin!(future), sched::context::current().identity());
             let with_fresh_locals = poll_fn(|context| {
                 let poll = future.as_mut().poll(context);
-                // SAFETY: this thread runs as that slot, and no caller up its stack has borrowed a local.
-                unsafe { slot.drop_locals() };
+                caller.drop_locals();
                 poll
             });
             poll_to_the_end(with_fresh_locals, FUTURE_REASON)

@@ -1,30 +1,15 @@
 //! What a goroutine can do to itself: look, yield, sleep, park and block.
 
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{Kind, SlotRef};
+use crate::goroutine::Goroutine;
+use crate::goroutine::Kind;
 use crate::parking::{self, Wait};
 use crate::scan::scrub::{self, out_of_line};
 use crate::sched::{self, context, fake_time};
+use std::fmt;
 use std::time::{Duration, Instant};
-use std::{fmt, ptr};
-
-/// A handle to a goroutine, or to a plain thread.
-///
-/// ```
-/// let child = gmp::spawn(|| gmp::current().id());
-/// let id = child.goroutine().id();
-/// assert_eq!(child.join().unwrap(), id);
-/// ```
-#[derive(Clone)]
-#[repr(transparent)]
-pub struct Goroutine(pub(super) SlotRef);
 
 impl Goroutine {
-    pub(super) fn view(reference: &SlotRef) -> &Self {
-        // SAFETY: `repr(transparent)`.
-        unsafe { &*ptr::from_ref(reference).cast() }
-    }
-
     /// A number that no other goroutine of this process ever has. Ids are not in order of spawning.
     pub fn id(&self) -> u64 {
         self.0.slot().id()
@@ -56,8 +41,7 @@ impl fmt::Debug for Goroutine {
 /// assert_ne!(gmp::spawn(|| gmp::current().id()).join().unwrap(), gmp::current().id());
 /// ```
 pub fn current() -> Goroutine {
-    // SAFETY: the caller's own record is referenced while it runs.
-    Goroutine(unsafe { context::current().identity().retain() })
+    Goroutine(context::current().identity().retain())
 }
 
 /// Whether the caller is a goroutine.
@@ -77,7 +61,7 @@ pub fn in_goroutine() -> bool {
 /// assert!(!gmp::is_virtual_thread());
 /// ```
 pub fn is_virtual_thread() -> bool {
-    in_goroutine() && context::current().identity().kind() != Kind::Lean
+    in_goroutine() && context::current().identity().slot().kind() != Kind::Lean
 }
 
 /// Lets other goroutines run. On a plain thread, lets other threads run.
@@ -149,7 +133,7 @@ fn after(duration: Duration) -> Nanos {
 /// gmp::park();
 /// ```
 pub fn park() {
-    parking::acquire(&context::current().identity().park_token, &"park", NEVER);
+    parking::acquire(&context::current().identity().slot().park_token, &"park", NEVER);
 }
 
 /// Like [`park`], for at most `timeout`.
@@ -159,7 +143,7 @@ pub fn park() {
 /// gmp::park_timeout(std::time::Duration::MAX); // returns at once
 /// ```
 pub fn park_timeout(timeout: Duration) {
-    parking::acquire(&context::current().identity().park_token, &"park", after(timeout));
+    parking::acquire(&context::current().identity().slot().park_token, &"park", after(timeout));
 }
 
 /// Runs `f` in place, and announces that it may block its thread.

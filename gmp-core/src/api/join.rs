@@ -1,9 +1,8 @@
 //! Waiting for a goroutine's end.
 
-use super::goroutine::Goroutine;
-use crate::clock::NEVER;
+use crate::goroutine::Goroutine;
 use crate::goroutine::{FinishHook, Join, Joiner};
-use crate::parking::{self, Wait};
+use crate::parking;
 use crate::util::inherited;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -24,17 +23,9 @@ impl<T> RawJoinHandle<T> {
             if inherited::is(self.goroutine().0.slot().runtime()) {
                 return Err(Box::new(format!("the goroutine will not finish here: {}", inherited::error())));
             }
-            self.wait();
+            parking::wait_for(&mut self.0);
         }
         self.into_result()
-    }
-
-    #[inline(never)]
-    fn wait(&mut self) {
-        let wait = Wait::new();
-        if self.0.enlist(Joiner::Waiting(wait.ticket().0)) {
-            wait.park_until(&"join", NEVER);
-        }
     }
 
     /// Whether [`join`](Self::join) would return without waiting.

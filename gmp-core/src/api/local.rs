@@ -51,9 +51,8 @@ impl<T: 'static> LocalKey<T> {
 
     /// Lends the caller's value to `f`.
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        let slot = context::current().identity();
-        // SAFETY: the caller runs as `slot`.
-        let value = unsafe { slot.local(ptr::from_ref(self).addr(), || Rc::new((self.init)())) };
+        let value =
+            context::current().identity().local(ptr::from_ref(self).addr(), || Rc::new((self.init)()));
         f(value.downcast_ref().expect("one key has one type"))
     }
 }

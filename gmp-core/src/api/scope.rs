@@ -1,15 +1,12 @@
 //! Goroutines that borrow from their parent.
 
-use super::goroutine::Goroutine;
 use super::join::RawJoinHandle;
-use super::spawn::{self, SpawnOptions, Target};
-use crate::clock::NEVER;
+use super::spawn::SpawnOptions;
+use crate::goroutine::Goroutine;
 use crate::goroutine::{Children, Plan};
-use crate::parking;
+use crate::lending::{self, Scope};
 use crate::runtime;
-use crate::sched::context;
-use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, RefUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::{RefUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::{fmt, io, thread};
 
@@ -32,38 +29,13 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
-    let target = context::current().scheduler().map(Target::of);
-    let _lending = context::current().waiter().lend();
-    let scope = Scope { children: Arc::default(), target, lifetimes: PhantomData };
-    let lent = parking::AbortOnUnwind;
-    let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
-    while !scope.children.is_empty() {
-        parking::acquire(&scope.children.emptied, &"scope", NEVER);
-    }
-    lent.defuse();
-    if scope.children.has_failed() {
-        crate::sched::panics::scope_failed(Arc::as_ptr(&scope.children).addr());
+    let (result, children) = lending::scope(f);
+    if children.has_failed() {
+        crate::sched::panics::scope_failed(Arc::as_ptr(&children).addr());
     }
     let result = result.unwrap_or_else(|panic| resume_unwind(panic));
-    assert!(!scope.children.has_failed(), "a scoped goroutine panicked");
+    assert!(!children.has_failed(), "a scoped goroutine panicked");
     result
-}
-
-/// Spawns the children of a [`scope`], on the runtime of whoever made the scope.
-///
-/// ```compile_fail,E0597
-/// gmp::scope(|s| {
-///     let too_short = String::new();
-///     let borrowed = &too_short;
-///     s.spawn(move || borrowed.len());
-/// });
-/// ```
-pub struct Scope<'scope, 'env: 'scope> {
-    children: Arc<Children>,
-    /// `None` stands for the default runtime, which starts only if there is a child.
-    target: Option<Target>,
-    /// Invariant, so that neither can be shortened.
-    lifetimes: PhantomData<(&'scope mut &'scope (), &'env mut &'env ())>,
 }
 
 impl RefUnwindSafe for Scope<'_, '_> {}
@@ -86,19 +58,16 @@ impl<'scope> Scope<'scope, '_> {
 
     #[track_caller]
     fn plan(&self, options: SpawnOptions) -> io::Result<Plan> {
-        options.plan(self.target, Some(Arc::clone(&self.children)))
+        options.plan(self.target)
     }
 
-    /// For a `plan` of this scope's.
     fn start<T: Send + 'scope>(
         &'scope self,
         plan: Plan,
         f: impl FnOnce() -> T + Send + 'scope,
     ) -> (ScopedJoinHandle<'scope, T>, io::Result<()>) {
-        // SAFETY: the scope waits until the goroutine has left the scope, which it does after dropping
-        // a result that nobody wants. The handle cannot outlive the scope.
-        let (handle, started) = unsafe { spawn::try_start(plan, f) };
-        (ScopedJoinHandle { handle, children: &self.children }, started)
+        let (join, started) = self.launch(plan, f);
+        (ScopedJoinHandle { handle: RawJoinHandle(join), children: self.children() }, started)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Spawning later, from any thread, on the runtime that is current now.
 
-use super::spawn::Target;
-use crate::runtime;
+use crate::runtime::{self, Target};
 use crate::sched::context;
 use std::fmt;
 use std::panic::Location;

@@ -1,13 +1,11 @@
 //! Keeping a goroutine on one thread.
 
 use super::goroutine;
-use crate::clock::NEVER;
-use crate::goroutine::{ParkToken, Slot};
-use crate::parking;
-use crate::scan::scrub::{far_out_of_line, out_of_line};
-use crate::sched::{self, Scheduler, context};
+use crate::goroutine::Slot;
+use crate::lending;
+use crate::scan::scrub::out_of_line;
+use crate::sched::{Scheduler, context};
 use crate::settings::DEFAULT_STACK;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{panic, thread};
 
@@ -61,47 +59,26 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 /// If `f` does, or the system refuses a thread.
 #[track_caller]
 pub fn lock_os_thread<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    let _lending = context::current().waiter().lend();
-    let done = Arc::new(ParkToken::default());
-    // SAFETY: the thread is joined below, and nothing on the way there unwinds. If this goroutine is
-    // abandoned, its stack stays, and so does what it has borrowed.
-    let thread = match far_out_of_line(|| unsafe { start_thread(f, Arc::clone(&done)) }) {
-        Ok(thread) => thread,
+    match lending::run_on_thread(|| prepare_thread(f)) {
+        Ok(result) => result.unwrap_or_else(|panic| panic::resume_unwind(panic)),
         Err(error) => panic!("gmp: lock_os_thread cannot start a thread: {error}"),
-    };
-    let lent = parking::AbortOnUnwind;
-    parking::acquire(&done, &"lock_os_thread", NEVER);
-    let result = sched::announced(|| far_out_of_line(|| thread.join()));
-    lent.defuse();
-    result.unwrap_or_else(|panic| panic::resume_unwind(panic))
+    }
 }
 
-/// # Safety
-/// What `f` and its result borrow outlives the thread.
-unsafe fn start_thread<T: Send>(
+/// A thread that calls `f` in the caller's name, and what counts it as one of the runtime's.
+fn prepare_thread<T: Send>(
     f: impl FnOnce() -> T + Send,
-    done: Arc<ParkToken>,
-) -> std::io::Result<thread::JoinHandle<T>> {
-    struct Done(Arc<ParkToken>);
-    impl Drop for Done {
-        fn drop(&mut self) {
-            parking::grant(&self.0);
-        }
-    }
+) -> (thread::Builder, impl FnOnce() -> T + Send, impl Send) {
     let (caller, scheduler) = (goroutine::current(), context::current().scheduler().map(Scheduler::share));
     let stack_size = if goroutine::in_goroutine() { caller.0.slot().stack_size() } else { DEFAULT_STACK };
     let counted = scheduler.as_ref().map(|scheduler| scheduler.count_other_thread());
     let body = move || {
-        let _counted = counted;
-        let (_done, context) = (Done(done), context::current());
+        let context = context::current();
         context.act_for(caller.0);
-        match &scheduler {
-            // SAFETY: it serves as no M, and this is the thread's own stack.
-            Some(scheduler) => unsafe { context.serve(scheduler, None, f) },
+        match scheduler {
+            Some(scheduler) => context.serve(scheduler, None, f),
             None => f(),
         }
     };
-    let builder = thread::Builder::new().name("gmp-locked".into()).stack_size(stack_size.max(1 << 20));
-    // SAFETY: the caller's promise.
-    unsafe { builder.spawn_unchecked(body) }
+    (thread::Builder::new().name("gmp-locked".into()).stack_size(stack_size.max(1 << 20)), body, counted)
 }

@@ -14,10 +14,9 @@ const TOP: usize = 256 << 10;
 
 /// Runs in a signal handler.
 pub(super) fn include_frames() {
-    if let Some(slot) = context::existing().and_then(context::Context::existing_waiter) {
-        // SAFETY: this thread runs as `slot`.
-        let segments = unsafe { slot.segments() }.map(|(segment, _)| segment);
-        segments.chain(slot.own_stack()).for_each(|stack| _ = dump_frames(stack));
+    if let Some(caller) = context::existing().and_then(context::Context::existing_caller) {
+        caller.for_each_segment(|segment, _| _ = dump_frames(segment));
+        caller.slot().own_stack().map(dump_frames);
     }
     let mut running = 0;
     registry::try_for_each(|scheduler| {

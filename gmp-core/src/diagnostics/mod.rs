@@ -22,6 +22,7 @@ pub(crate) mod dump;
 pub(crate) mod histogram;
 mod inspect;
 mod locks;
+#[allow(unsafe_code)]
 pub(crate) mod overflow;
 pub(crate) mod stats;
 pub(crate) mod switches;

@@ -1,7 +1,7 @@
 //! Faults on goroutines' stacks. std reports an overflow only for the guards that it made itself.
 
 use super::core_file;
-use crate::goroutine::Slot;
+use crate::goroutine::Caller;
 use crate::sched::context;
 use crate::stack;
 use crate::sys::fault::{self, Fault, Hooks};
@@ -23,21 +23,18 @@ fn examine(fault: Fault) -> bool {
              It may have borrowed from that one, or used a channel or a lock that it waits for"
         ));
     }
-    let Some(slot) = context::existing().and_then(context::Context::existing_waiter) else { return false };
-    // SAFETY: this thread runs as `slot`.
-    if slot.own_stack().is_some_and(|own| unsafe { stack::commit_for(fault, own) }) {
+    let Some(caller) = context::existing().and_then(context::Context::existing_caller) else { return false };
+    // SAFETY: this thread runs on that stack.
+    if caller.slot().own_stack().is_some_and(|own| unsafe { stack::commit_for(fault, own) }) {
         return true;
     }
-    abort_if_overflowed(slot, address);
+    abort_if_overflowed(caller, address);
     false
 }
 
-/// For the thread that runs as `slot`.
-fn abort_if_overflowed(slot: &'static Slot, address: usize) {
-    // SAFETY: this thread runs as `slot`.
-    let Some((size, is_segment)) = (unsafe { slot.overflowed_at(address) }) else { return };
-    // SAFETY: as above, so the slot is referenced.
-    let culprit = unsafe { slot.retain() };
+fn abort_if_overflowed(caller: Caller, address: usize) {
+    let Some((size, is_segment)) = caller.overflowed_at(address) else { return };
+    let culprit = caller.retain();
     let (what, advice) = match is_segment {
         true => ("a stack segment from gmp::grow", "Ask gmp::grow for more, or call it again further down"),
         false => (

@@ -17,18 +17,6 @@ impl Slot {
         stack.contains(&innermost).then_some(innermost..stack.end)
     }
 
-    /// The segments that the caller is on, innermost first, each with where the frames outside it begin.
-    ///
-    /// # Safety
-    /// The caller runs as this slot, and does not leave a segment while it uses the result.
-    pub(crate) unsafe fn segments(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
-        // SAFETY: `on_segment` unlinks a segment before its frame ends.
-        let chain = std::iter::successors(unsafe { self.segment.load(Relaxed).as_ref() }, |segment| unsafe {
-            segment.outer.as_ref()
-        });
-        chain.map(|segment| (segment.range.clone(), segment.outer_frames.get()))
-    }
-
     /// Records, until the result drops, that others may borrow from the caller's frames. For code that runs as it.
     #[inline]
     pub(crate) fn lend(&'static self) -> impl Drop {

@@ -1,37 +1,13 @@
 //! The frames of a goroutine: a stack and the segments that `grow` has chained to it.
 
 use super::runnable::Runnable;
-use super::slot::{LockState, Segment, Slot};
+use super::slot::{LockState, Slot};
 use crate::protocol::park::Round;
-use crate::stack::{self, GUARD_SIZE, Stack};
+use crate::stack;
 use crate::sys::arch;
-use core::cell::Cell; // not the models' stand-in, since the switch writes it
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-
-/// Runs `body` on `stack`, as a segment of `slot`, and returns its panic if it has one.
-///
-/// # Safety
-/// The caller runs as `slot`, and the stack is guarded, for good or for now.
-pub(crate) unsafe fn on_segment(
-    slot: &Slot,
-    stack: &mut Stack,
-    body: &mut dyn FnMut(),
-) -> std::thread::Result<()> {
-    let segment =
-        Segment { range: stack.range(), outer_frames: Cell::new(0), outer: slot.segment.load(Relaxed) };
-    let mut result = Ok(());
-    let mut linked = || {
-        slot.segment.store(ptr::from_ref(&segment).cast_mut(), Relaxed);
-        result = catch_unwind(AssertUnwindSafe(&mut *body));
-        slot.segment.store(segment.outer, Relaxed);
-    };
-    // SAFETY: the stack is borrowed mutably, and guarded as the caller promises.
-    unsafe { stack::on_stack(stack.range(), &segment.outer_frames, &mut linked) };
-    result
-}
 
 /// One stack or segment of a suspended goroutine.
 pub(crate) struct Part {
@@ -46,36 +22,14 @@ impl Part {
 }
 
 impl Slot {
-    /// The innermost segment.
-    ///
-    /// # Safety
-    /// The caller runs as this slot.
-    pub(crate) unsafe fn current_segment(&self) -> Option<Range<usize>> {
-        // SAFETY: `on_segment` unlinks a segment before its frame ends.
-        unsafe { self.segment.load(Relaxed).as_ref() }.map(|segment| segment.range.clone())
-    }
-
     /// The stack that gmp has given it; `None` for a plain thread, and for a goroutine that is a real one.
     pub(crate) fn own_stack(&self) -> Option<Range<usize>> {
         Some(self.stack_limit()..self.yielder.load(Relaxed).addr()).filter(|stack| stack.end != 0)
     }
 
     /// 0 for a plain thread.
-    fn stack_limit(&self) -> usize {
+    pub(super) fn stack_limit(&self) -> usize {
         self.stack_limit.load(Relaxed)
-    }
-
-    /// The size of the stack or segment whose guard contains `address`, and whether it is a segment.
-    ///
-    /// # Safety
-    /// The caller runs as this slot.
-    pub(crate) unsafe fn overflowed_at(&self, address: usize) -> Option<(usize, bool)> {
-        let guards = |limit: usize| (limit.saturating_sub(*GUARD_SIZE)..limit).contains(&address);
-        // SAFETY: the caller's promise.
-        match unsafe { self.current_segment() } {
-            Some(segment) if guards(segment.start) => Some((segment.len() & !0xffff, true)),
-            _ => guards(self.stack_limit()).then(|| (self.stack_size(), false)),
-        }
     }
 }
 

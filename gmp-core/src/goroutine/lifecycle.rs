@@ -40,6 +40,16 @@ pub(crate) struct Plan {
     pub site: &'static Location<'static>,
 }
 
+/// Makes a goroutine that borrows nothing.
+#[inline]
+pub(crate) fn create_owned<T: Send + 'static>(
+    plan: Plan,
+    closure: impl FnOnce() -> T + Send + 'static,
+) -> (Runnable, Join<T>) {
+    // SAFETY: nothing is borrowed.
+    unsafe { create(plan, closure) }
+}
+
 /// Makes a goroutine.
 ///
 /// # Safety

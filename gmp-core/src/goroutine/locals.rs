@@ -1,5 +1,6 @@
 //! The values of a goroutine's `goroutine_local!`s.
 
+use super::caller::Caller;
 use super::payload;
 use super::slot::Slot;
 use std::any::Any;
@@ -9,14 +10,11 @@ use std::rc::Rc;
 /// uses its own key would keep its goroutine from ever ending.
 const MADE_BY_DESTRUCTORS: usize = 256;
 
-impl Slot {
+impl Caller {
     /// The value under `key`, made by `init` if there is none.
-    ///
-    /// # Safety
-    /// The caller runs as this slot (invariant 6).
-    pub(crate) unsafe fn local(&self, key: usize, init: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
-        // SAFETY: the caller's promise. No borrow lasts across `init`, which may use locals itself.
-        let locals = || unsafe { &mut (*self.locals.get()).get_or_insert_default().0 };
+    pub(crate) fn local(self, key: usize, init: impl FnOnce() -> Rc<dyn Any>) -> Rc<dyn Any> {
+        // SAFETY: invariant 6. No borrow lasts across `init`, which may use locals itself.
+        let locals = || unsafe { &mut (*self.slot().locals.get()).get_or_insert_default().0 };
         let find = || locals().iter().find(|(known, _)| *known == key).map(|(_, value)| Rc::clone(value));
         find().unwrap_or_else(|| {
             let value = init();
@@ -27,6 +25,14 @@ impl Slot {
         })
     }
 
+    /// Drops the locals. One that is lent out just now goes when that ends.
+    pub(crate) fn drop_locals(self) {
+        // SAFETY: invariant 6.
+        unsafe { self.slot().drop_locals() }
+    }
+}
+
+impl Slot {
     /// Drops the locals, latest first, and any that their destructors make.
     ///
     /// # Safety

@@ -14,13 +14,15 @@
 //! 4. The joiner's cell changes hands as `protocol::join` describes.
 //! 5. The name does not change while there is a reference.
 //! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
-//! 7. Every suspension, and every wait that blocks its thread, sets `undo_hook`, to null or to an [`UndoFn`]
+//! 7. Every suspension, and every wait that blocks its thread, sets `undo_hook`, to null or to an [`UndoHook`]
 //!    that the waiting frames borrow. It is read only by whoever keeps those frames from going on.
 
+mod caller;
 mod extent;
 mod finish_hook;
 mod frames;
 mod future;
+mod handle;
 mod join;
 mod kind;
 mod lifecycle;
@@ -30,23 +32,27 @@ mod priority;
 mod reference;
 mod resume_point;
 mod runnable;
+mod segment;
 pub(crate) mod slab;
 mod slot;
 mod ticket;
+mod undo;
 
+pub(crate) use caller::Caller;
 pub use finish_hook::FinishHook;
-pub(crate) use frames::{Inspection, on_segment};
+pub(crate) use frames::Inspection;
 pub(crate) use future::{FUTURE_REASON, Wakeups};
+pub use handle::Goroutine;
 pub(crate) use join::Join;
 pub(crate) use kind::Kind;
-pub(crate) use lifecycle::{Host, Plan, create, create_future};
+pub(crate) use lifecycle::{Host, Plan, create, create_future, create_owned};
 pub(crate) use payload::panic_message;
 pub use priority::Priority;
 pub(crate) use reference::SlotRef;
 pub(crate) use resume_point::ResumePoint;
 pub(crate) use runnable::{Runnable, RunnableCell, suspend};
 pub use slot::LockState;
-pub(crate) use slot::{
-    Children, HookTable, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket, UndoFn,
-};
+pub(crate) use slot::{Children, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket};
 pub(crate) use ticket::Claim;
+pub(crate) use undo::HookRef;
+pub use undo::{Undo, UndoHook};

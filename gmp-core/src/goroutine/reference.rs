@@ -1,5 +1,6 @@
 //! Counted references to a slot.
 
+use super::caller::Caller;
 use super::kind::Kind;
 use super::priority::Priority;
 use super::slab;
@@ -17,9 +18,16 @@ impl Slot {
 
     /// # Safety
     /// Somebody holds a reference for as long as the result is used.
-    pub(crate) unsafe fn retain(&'static self) -> SlotRef {
+    pub(super) unsafe fn retain(&'static self) -> SlotRef {
         self.state.retain();
         SlotRef(self)
+    }
+}
+
+impl Caller {
+    pub(crate) fn retain(self) -> SlotRef {
+        // SAFETY: a slot is referenced while code runs as it.
+        unsafe { self.slot().retain() }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::kind::Kind;
 use super::reference::SlotRef;
-use super::slot::{Callback, Coroutine, Request, Slot, UndoFn};
+use super::slot::{Callback, Coroutine, Request, Slot};
+use super::undo::HookRef;
 use crate::protocol::park::Round;
 use crate::stack::{self, Stack};
 use crate::sys::control_block::ControlBlock;
@@ -124,11 +125,10 @@ impl Runnable {
 /// from the very frame that goes on afterwards, so the hot callers inline it all the way.
 ///
 /// # Safety
-/// The caller is the goroutine in `slot`, and is not a lean one that is unwinding. `undo_hook` is null, or may be called from any
-/// thread until this returns.
+/// The caller is the goroutine in `slot`, and is not a lean one that is unwinding.
 #[cfg_attr(not(debug_assertions), inline(always))]
-pub(crate) unsafe fn suspend(slot: &Slot, request: Request, undo_hook: *const UndoFn) {
-    slot.undo_hook.store(undo_hook.cast_mut(), Relaxed);
+pub(crate) unsafe fn suspend(slot: &Slot, request: Request, hook: HookRef<'_>) {
+    slot.undo_hook.store(hook.0.cast_mut(), Relaxed);
     loop {
         // SAFETY: the goroutine stored it as it started, and it lives at the top of this stack.
         let yielder = unsafe { &*slot.yielder.load(Relaxed).cast::<Yielder>() };

@@ -159,11 +159,11 @@ pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
 
 pub(super) type Coroutine = stack::Coroutine<Callback, Request>;
 
-/// The first field of a `parking::UndoHook`.
-pub(crate) struct UndoFn(pub &'static HookTable);
+/// The first field of an `UndoHook`.
+pub(super) struct UndoFn(pub &'static HookTable);
 
 /// Each function is called with the address of the hook.
-pub(crate) struct HookTable {
+pub(super) struct HookTable {
     /// Also gets the token of the claim, if there was one.
     pub undo: unsafe fn(*const UndoFn, Option<u32>),
     pub lock: unsafe fn(*const UndoFn) -> Option<LockState>,

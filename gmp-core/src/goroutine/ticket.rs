@@ -1,7 +1,7 @@
 //! The right to end one wait, and the permit behind `park` and `unpark`.
 
 use super::runnable::Runnable;
-use super::slot::{LockState, ParkToken, Slot, Ticket, UndoFn};
+use super::slot::{LockState, ParkToken, Slot, Ticket};
 use crate::clock::{self, NEVER, Nanos};
 use crate::protocol::park::{Seen, UNCLAIMED, WakeAction};
 use crate::shim::Ordering::{Acquire, Relaxed, Release};
@@ -30,14 +30,6 @@ impl Ticket {
             WakeAction::Schedule => Claim::Parked(unsafe { Runnable::assume(self.slot) }),
             WakeAction::WakeThread => Claim::Blocked(self.slot),
         })
-    }
-
-    /// For the waiter, before it marks its wait as blocked.
-    ///
-    /// # Safety
-    /// `hook` is null, or may be called from any thread until the wait has returned.
-    pub(crate) unsafe fn set_hook(self, hook: *const UndoFn) {
-        self.slot.undo_hook.store(hook.cast_mut(), Relaxed);
     }
 
     /// The lock that this wait is for, if it still blocks its thread.

@@ -11,6 +11,7 @@
 mod call;
 mod descriptor;
 pub mod futex;
+#[allow(unsafe_code)]
 pub(crate) mod futex_queue;
 mod state;
 mod watcher;

@@ -52,6 +52,8 @@ pub(crate) struct Machine {
     pub(crate) polling: AtomicBool,
     pub(crate) probe: AtomicCell<Option<ThreadProbe>>,
     pub(crate) thread: Mutex<Option<JoinHandle<()>>>,
+    /// A thread is inside `Context::serve` as this M.
+    pub(crate) has_thread: AtomicCell<bool>,
     pub(crate) state: AtomicCell<ThreadState>,
     /// When it last went to sleep without a P.
     pub(crate) idle_since: AtomicCell<Nanos>,
@@ -114,6 +116,7 @@ impl Machine {
             polling: AtomicBool::new(false),
             probe: AtomicCell::new(None),
             thread: Mutex::new(None),
+            has_thread: AtomicCell::new(false),
             state: AtomicCell::new(ThreadState::Running),
             idle_since: AtomicCell::new(0),
         })

@@ -68,7 +68,7 @@ fn parking_goroutine(message: &'static Witness) -> (Runnable, goroutine::Ticket,
         let frame = std::hint::black_box([7u8; 6000]);
         goroutine::Ticket::begin(slot);
         // SAFETY: this is the goroutine in `slot`.
-        unsafe { goroutine::suspend(slot, Request::Park, std::ptr::null()) };
+        unsafe { goroutine::suspend(slot, Request::Park, goroutine::HookRef::NONE) };
         assert!(*std::hint::black_box(&frame) == [7; 6000], "a live frame was released");
         let token = slot.park.token();
         (token, if token == Some(0) { message.get() } else { 0 })

@@ -70,13 +70,15 @@ fn frames_not_lent() -> Vec<Range<usize>> {
 /// The caller's live frames, which begin at `innermost`. Those on another library's stack are left out.
 fn own_frames(mut innermost: usize) -> Vec<Range<usize>> {
     let context = context::current();
-    let (slot, mut frames) = (context.existing_waiter(), Vec::new());
+    let (caller, mut frames) = (context.existing_caller(), Vec::new());
     let mut add =
         |stack: Range<usize>, start| frames.extend(stack.contains(&start).then_some(start..stack.end));
-    // SAFETY: the caller runs as `slot`.
-    for (segment, outer) in slot.into_iter().flat_map(|slot| unsafe { slot.segments() }) {
-        add(segment, std::mem::replace(&mut innermost, outer));
+    if let Some(caller) = caller {
+        caller.for_each_segment(|segment, outer| add(segment, std::mem::replace(&mut innermost, outer)));
     }
-    add(slot.and_then(|slot| slot.own_stack()).unwrap_or_else(|| context.thread_stack()), innermost);
+    add(
+        caller.and_then(|caller| caller.slot().own_stack()).unwrap_or_else(|| context.thread_stack()),
+        innermost,
+    );
     frames
 }

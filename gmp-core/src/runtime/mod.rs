@@ -2,11 +2,14 @@
 
 mod cpus;
 mod default;
+#[allow(unsafe_code)]
 mod fork;
 mod idle_threads;
 mod lifecycle;
 mod raw;
 mod scavenger;
+mod target;
 
 pub(crate) use default::{current, current_or_start, or_panic};
 pub use raw::RawRuntime;
+pub(crate) use target::Target;

@@ -1,28 +1,29 @@
 //! What the runtime keeps for each thread that calls it, an M or not.
 //!
-//! Invariants:
+//! This is the one file of the scheduler with `unsafe`. The rest uses what it makes safe, by these invariants:
 //! 1. As for all `per_thread` state, a `&Context` is not used after a call that may switch goroutines.
-//! 2. `scheduler` and `machine` are set only within [`Context::serve`], which borrows them. A goroutine
+//! 2. `scheduler` and `machine` are set only within [`Context::serve`], which owns a reference to them. A goroutine
 //!    may keep the scheduler across a switch, since only that scheduler's threads resume it.
 //! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
 
 use super::state::Scheduler;
 use super::test_state::BlockedIn;
-use crate::goroutine::{Kind, Slot, SlotRef};
+use crate::goroutine::{self, Caller, HookRef, Kind, Request, Slot, SlotRef};
 use crate::machine::Machine;
 use crate::processor::Local;
 use crate::protocol::lease::Inside;
-use crate::scan::Borrowers;
+use crate::scan::{Borrowers, scrub};
+use crate::sys::control_block;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
 use crate::util::latency::{ReadyStamp, Sampler};
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{io, ptr};
 
 #[derive(Default)]
 pub(crate) struct Context {
@@ -39,6 +40,8 @@ pub(crate) struct Context {
     number: ThreadNumber,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
+    /// What keeps those two alive.
+    served: Cell<Option<Arc<Scheduler>>>,
     random: Random,
     /// The thread's own record, for when it runs no goroutine.
     own: OnceCell<SlotRef>,
@@ -103,6 +106,26 @@ pub(crate) fn switchable() -> Option<&'static Slot> {
     (!std::thread::panicking() || slot.kind() == Kind::Virtual).then_some(slot)
 }
 
+/// Switches away if the caller is a goroutine that may. Returns whether it did.
+#[cfg_attr(not(debug_assertions), inline(always))]
+pub(super) fn try_suspend(request: Request, hook: HookRef<'_>) -> bool {
+    let Some(slot) = switchable() else { return false };
+    scrub::after_call(); // the switch's frames go where `switchable` has just been
+    // SAFETY: that is the calling goroutine, and it may switch.
+    unsafe { goroutine::suspend(slot, request, hook) };
+    true
+}
+
+/// Calls `body`, which must not panic, with the real thread's thread-locals. Meanwhile waits block that thread.
+#[inline(never)]
+pub(super) fn call_on_host(body: &mut dyn FnMut()) {
+    let context = current();
+    let machine = context.switchable.take();
+    // SAFETY: without `switchable`, nothing switches.
+    unsafe { control_block::on_host(body) };
+    context.switchable.set(machine.and(context.machine())); // which is none after a fork
+}
+
 /// Whether the calling goroutine has been told to yield.
 #[inline]
 pub(crate) fn is_alerted() -> bool {
@@ -128,33 +151,45 @@ impl Default for Random {
 }
 
 impl Context {
-    /// Runs `body` with this thread belonging to `scheduler`, as `machine` if one is given.
+    /// Runs `body` with this thread belonging to `scheduler`, and as the M with that index if one is given.
     ///
-    /// # Safety
-    /// No other thread serves as `machine`, and `body` does not switch this thread's own stack away.
-    pub(crate) unsafe fn serve<R>(
+    /// # Panics
+    /// If this thread belongs to a runtime already, or that M has a thread.
+    pub(crate) fn serve<R>(
         &self,
-        scheduler: &Scheduler,
-        machine: Option<&Machine>,
+        scheduler: Arc<Scheduler>,
+        machine: Option<u32>,
         body: impl FnOnce() -> R,
     ) -> R {
-        struct Leave<'a>(&'a Context);
+        struct Leave<'a>(&'a Context, Option<&'static Machine>);
         impl Drop for Leave<'_> {
             fn drop(&mut self) {
                 self.0.leave();
+                self.1.inspect(|machine| machine.has_thread.store(false));
+                self.0.served.take();
             }
         }
-        let _leave = Leave(self);
-        // SAFETY: invariant 2.
-        unsafe {
-            self.scheduler.set(Some(&*ptr::from_ref(scheduler)));
-            self.machine.set(machine.map(|machine| &*ptr::from_ref(machine)));
-        }
+        // So the caller is on the thread's own stack, which nothing switches away from.
+        assert!(self.scheduler().is_none() && self.goroutine.get().is_none());
+        // SAFETY: invariant 2. `served` keeps it until `body` has returned, or will never run again.
+        let borrowed: &'static Scheduler = unsafe { &*Arc::as_ptr(&scheduler) };
+        let machine = machine.map(|index| &*borrowed.machines[index as usize]);
+        assert!(machine.is_none_or(|machine| !machine.has_thread.swap(true)));
+        let _leave = Leave(self, machine);
+        self.served.set(Some(scheduler));
+        self.scheduler.set(Some(borrowed));
+        self.machine.set(machine);
         body()
     }
 
-    /// Ends the thread's belonging to a runtime.
-    pub(super) fn leave(&self) {
+    /// Lets go of the runtime from inside [`serve`](Self::serve), and ends the thread without unwinding.
+    pub(super) fn leave_and_vanish(&self) -> ! {
+        self.leave();
+        self.served.take();
+        crate::sys::thread::vanish()
+    }
+
+    fn leave(&self) {
         self.scheduler.set(None);
         self.machine.set(None);
     }
@@ -206,10 +241,25 @@ impl Context {
         self.goroutine.get().or_else(|| self.own.get().map(SlotRef::slot))
     }
 
-    /// The record whose id, name, permit and locals the caller has. It is referenced meanwhile.
+    /// [`waiter`](Self::waiter), with the right to its segments.
     #[inline]
-    pub(crate) fn identity(&self) -> &'static Slot {
-        self.acting_for.get().map_or_else(|| self.waiter(), SlotRef::slot)
+    pub(crate) fn caller(&self) -> Caller {
+        // SAFETY: invariants 1 and 3.
+        unsafe { Caller::assume(self.waiter()) }
+    }
+
+    /// Like [`caller`](Self::caller), without making a record. A signal handler may call this.
+    pub(crate) fn existing_caller(&self) -> Option<Caller> {
+        // SAFETY: invariants 1 and 3.
+        self.existing_waiter().map(|slot| unsafe { Caller::assume(slot) })
+    }
+
+    /// The record whose id, name, permit and locals the caller has.
+    #[inline]
+    pub(crate) fn identity(&self) -> Caller {
+        let slot = self.acting_for.get().map_or_else(|| self.waiter(), SlotRef::slot);
+        // SAFETY: invariants 1 and 3. Whoever this thread acts for waits for its end.
+        unsafe { Caller::assume(slot) }
     }
 
     /// Gives a fresh thread the identity of a caller who waits for it.
@@ -247,8 +297,7 @@ impl Context {
     pub(crate) fn locate(&self, address: usize) -> Option<(u64, usize)> {
         let slot = self.goroutine.get()?;
         let own = if self.on_real_thread.get() { self.stack.get().cloned() } else { slot.own_stack() };
-        // SAFETY: this thread runs as `slot` (invariant 3).
-        let stack = unsafe { slot.current_segment() }.or(own)?;
+        let stack = self.existing_caller()?.current_segment().or(own)?;
         stack.contains(&address).then(|| (slot.id(), stack.end))
     }
 

@@ -20,6 +20,7 @@
 
 mod batch;
 mod blocking;
+#[allow(unsafe_code)]
 pub(crate) mod context;
 mod deferred;
 pub(crate) mod fake_time;

@@ -56,7 +56,7 @@ pub(crate) fn scope_failed(scope: usize) {
 
 fn take_over(is_joined: impl Fn(&Panic) -> bool) {
     let context = context::current();
-    let joiner = context.in_goroutine().then(|| context.identity().id());
+    let joiner = context.in_goroutine().then(|| context.identity().slot().id());
     let mut panics = lock(&PANICS);
     let joined: Vec<_> =
         panics.iter().filter(|panic| is_joined(panic)).map(|panic| panic.goroutine).collect();

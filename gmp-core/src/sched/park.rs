@@ -6,12 +6,11 @@ use super::state::Scheduler;
 use super::test_state::FakeClock;
 use super::{fake_time, real_thread};
 use crate::clock::{NEVER, Nanos};
-use crate::goroutine::{self, Kind, Reason, Request, Ticket, UndoFn};
+use crate::goroutine::{HookRef, Kind, Reason, Request, Ticket};
 use crate::protocol::park::UNCLAIMED;
 use crate::scan::scrub;
 use crate::shim;
 use crate::tuning;
-use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The runtime of a caller that can be parked.
@@ -38,28 +37,10 @@ pub(crate) fn processor_index() -> usize {
     context::current().enter().and_then(|held| held.as_ref().map(|local| local.shared.index)).unwrap_or(0)
 }
 
-/// Switches away if the caller is a goroutine that may. Returns whether it did.
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn try_suspend(request: Request) -> bool {
-    // SAFETY: there is no hook.
-    unsafe { try_suspend_with(request, ptr::null()) }
-}
-
-/// # Safety
-/// `undo_hook` is as `goroutine::suspend` demands.
-#[cfg_attr(not(debug_assertions), inline(always))]
-unsafe fn try_suspend_with(request: Request, undo_hook: *const UndoFn) -> bool {
-    let Some(slot) = switchable() else { return false };
-    scrub::after_call(); // the switch's frames go where `switchable` has just been
-    // SAFETY: that is the calling goroutine, and it may switch.
-    unsafe { goroutine::suspend(slot, request, undo_hook) };
-    true
-}
-
 #[inline(always)]
 pub(crate) fn yield_now() {
     scrub::after_call();
-    if !try_suspend(Request::Yield) {
+    if !context::try_suspend(Request::Yield, HookRef::NONE) {
         real_thread::halt_if_stopped();
         shim::yield_thread();
     }
@@ -94,37 +75,25 @@ pub(crate) fn checkpoint() {
 #[inline(never)]
 fn overrun() {
     scrub::after_call();
-    if !try_suspend(Request::Overrun) {
+    if !context::try_suspend(Request::Overrun, HookRef::NONE) {
         real_thread::halt_if_stopped();
     }
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
-///
-/// # Safety
-/// `undo_hook` is as `goroutine::suspend` demands.
 #[inline(always)]
-pub(crate) unsafe fn park(
-    ticket: Ticket,
-    reason: Reason,
-    deadline: Nanos,
-    undo_hook: *const UndoFn,
-) -> Option<u32> {
+pub(crate) fn park(ticket: Ticket, reason: Reason, deadline: Nanos, undo_hook: HookRef<'_>) -> Option<u32> {
     if deadline != NEVER
         && let Some(fake) = fake_time::current()
     {
-        // SAFETY: the caller's promise.
-        return unsafe { park_on_fake_clock(fake, ticket, reason, deadline, undo_hook) };
+        return park_on_fake_clock(fake, ticket, reason, deadline, undo_hook);
     }
     let slot = ticket.slot;
     slot.reason.store(Some(reason));
     slot.deadline.store(deadline, Relaxed);
-    // SAFETY: the caller's promise.
-    let switched = unsafe { try_suspend_with(Request::Park, undo_hook) };
+    let switched = context::try_suspend(Request::Park, undo_hook);
     if !switched {
-        // SAFETY: the caller's promise.
-        unsafe { ticket.set_hook(undo_hook) };
-        block_thread(ticket, deadline);
+        ticket.with_hook(undo_hook, || block_thread(ticket, deadline));
     }
     let token = slot.park.token().filter(|&token| token != UNCLAIMED);
     if switched && deadline != NEVER && token.is_some() {
@@ -133,19 +102,16 @@ pub(crate) unsafe fn park(
     token
 }
 
-/// # Safety
-/// As for [`park`].
 #[cold]
 #[inline(never)]
-unsafe fn park_on_fake_clock(
+fn park_on_fake_clock(
     fake: &FakeClock,
     ticket: Ticket,
     reason: Reason,
     deadline: Nanos,
-    undo_hook: *const UndoFn,
+    undo_hook: HookRef<'_>,
 ) -> Option<u32> {
-    // SAFETY: the caller's promise.
-    fake_time::limit(fake, ticket, deadline, || unsafe { park(ticket, reason, NEVER, undo_hook) })
+    fake_time::limit(fake, ticket, deadline, || park(ticket, reason, NEVER, undo_hook))
 }
 
 #[inline(never)]

@@ -35,8 +35,8 @@ use std::thread::{self, JoinHandle};
 const STACK_MARGIN: usize = 16 << 10;
 
 thread_local! {
-    /// The runtime that the thread's context borrows, and the thread's own handle. They are here for `halt`.
-    static OWNED: Cell<Option<(Arc<Scheduler>, JoinHandle<()>)>> = const { Cell::new(None) };
+    /// The thread's own handle, for `halt` to forget.
+    static HANDLE: Cell<Option<JoinHandle<()>>> = const { Cell::new(None) };
 }
 
 /// Starts the goroutine's thread. On failure the goroutine comes back.
@@ -79,10 +79,10 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
 }
 
 fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>)) {
-    let (context, borrowed) = (context::current(), Arc::as_ptr(&scheduler));
+    let context = context::current();
     let (id, stack) = (goroutine.slot().id(), context.thread_stack());
     lock(&scheduler.totals.real_thread_ids).insert(id, ThreadProbe::current().id());
-    OWNED.set(Some((scheduler, handle)));
+    HANDLE.set(Some(handle));
     let run = || {
         context.on_real_thread.set(true);
         context.goroutine.set(Some(goroutine.slot()));
@@ -90,11 +90,10 @@ fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()
         context.goroutine.set(None);
         context.on_real_thread.set(false);
         drop(ended);
+        context.scheduler().map(|scheduler| lock(&scheduler.totals.real_thread_ids).remove(&id));
     };
-    // SAFETY: it serves as no M, on the thread's own stack. `OWNED` keeps the scheduler until the thread's end,
-    // or until `halt`, after which no frame of this thread's runs again.
-    unsafe { context.serve(&*borrowed, None, run) };
-    OWNED.take().map(|(scheduler, _)| lock(&scheduler.totals.real_thread_ids).remove(&id));
+    context.serve(scheduler, None, run);
+    HANDLE.take();
 }
 
 /// Frees the thread's place before the joiner can ask for another.
@@ -134,23 +133,16 @@ pub(super) fn block(ticket: Ticket, deadline: Nanos) {
 #[inline(never)]
 pub(super) fn halt_if_stopped() {
     if let Some(context) = context::existing().filter(|context| context.is_stopped_real_thread()) {
-        let ticket = Ticket::begin(context.waiter());
-        // SAFETY: there is no hook.
-        unsafe { ticket.set_hook(std::ptr::null()) };
-        block(ticket, crate::clock::NEVER);
+        block(Ticket::begin(context.waiter()), crate::clock::NEVER);
     }
 }
 
 fn halt() -> ! {
-    context::current().leave();
-    if let Some((scheduler, handle)) = OWNED.take() {
-        drop(scheduler);
-        std::mem::forget(handle);
-    }
+    std::mem::forget(HANDLE.take());
     if !sys::thread::CAN_VANISH {
         observer::count_for_ever();
     }
-    sys::thread::vanish()
+    context::current().leave_and_vanish()
 }
 
 impl Scheduler {

@@ -4,7 +4,6 @@ use super::context;
 use super::state::Scheduler;
 use crate::goroutine::{Kind, slab};
 use crate::scan::scrub;
-use crate::sys::control_block;
 use crate::virtual_thread;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
@@ -37,15 +36,7 @@ impl Scheduler {
 
 /// Calls `body` with the thread-locals of the real thread underneath. Meanwhile waits block that thread.
 pub(crate) fn on_host_thread<T>(body: impl FnOnce() -> T) -> T {
-    #[inline(never)]
-    fn call(body: &mut dyn FnMut()) {
-        let context = context::current();
-        let machine = context.switchable.take();
-        // SAFETY: without `switchable`, nothing switches.
-        unsafe { control_block::on_host(body) };
-        context.switchable.set(machine.and(context.machine())); // which is none after a fork
-    }
     let (mut body, mut result) = (Some(body), None);
-    call(&mut || result = body.take().map(|body| catch_unwind(AssertUnwindSafe(body))));
+    context::call_on_host(&mut || result = body.take().map(|body| catch_unwind(AssertUnwindSafe(body))));
     result.expect("`body` has been called").unwrap_or_else(|panic| resume_unwind(panic))
 }

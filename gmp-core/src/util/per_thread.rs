@@ -14,6 +14,7 @@ macro_rules! per_thread {
 
         /// This thread's value, if it has one. Only for functions that are never inlined, and never switch.
         #[inline(always)]
+        #[allow(unsafe_code)]
         fn peek() -> Option<&'static $type> {
             let pointer = POINTER.get();
             if cfg!(debug_assertions) {
@@ -34,6 +35,7 @@ macro_rules! per_thread {
 
         #[cold]
         #[inline(never)]
+        #[allow(unsafe_code)]
         fn create() -> &'static $type {
             static FREE: $crate::sys::thread::ExitHook = $crate::sys::thread::ExitHook::new(free);
             unsafe extern "C" fn free(value: *mut std::ffi::c_void) {

@@ -110,6 +110,5 @@ fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>) {
             scheduler.settle();
         }
     };
-    // SAFETY: each `Machine` is given to one thread, and this is not a goroutine's stack.
-    unsafe { context.serve(scheduler, Some(machine), work) }
+    context.serve(scheduler.share(), Some(machine.index), work);
 }
