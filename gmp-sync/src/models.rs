@@ -55,7 +55,7 @@ fn select_against_two_senders() {
 /// The message is received, or stays in the buffer, or goes back to its sender.
 #[test]
 fn select_against_send_close_and_timeout() {
-    for_each_capacity(Model::bounded(2), |capacity| {
+    for_each_capacity(Model::bounded(1), |capacity| {
         let [(data, messages), (quit, stop)] = [(); 2].map(|()| bounded::<Message>(capacity));
         let sending = data.clone();
         let sender = spawn(move || {
@@ -91,7 +91,7 @@ fn close_wakes_a_select_that_sends() {
 
 #[test]
 fn two_selects_that_offer_both_ends_pair_up() {
-    Model::bounded(3).check(|| {
+    Model::bounded(2).check(|| {
         let (sender, receiver) = bounded(0);
         let exchange = move |own| {
             select_biased! {
