@@ -4,7 +4,6 @@
 //! the descriptor itself. `stream` and `poll` move bytes, for blocking code and for futures.
 
 mod call;
-mod exact_reads;
 mod flags;
 mod gate;
 mod handle;

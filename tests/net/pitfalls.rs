@@ -232,26 +232,6 @@ fn what_follows_an_exact_read_is_not_missed() {
 }
 
 #[test]
-fn exact_reads_leave_no_option_set_for_other_users_of_the_socket() {
-    let gets_ancillary_data = |conn: SockRef, mut peer: TcpStream| {
-        peer.write_all(b"x").unwrap();
-        conn.set_nonblocking(false).unwrap();
-        let mut byte = [std::mem::MaybeUninit::uninit()];
-        let mut buffers = [socket2::MaybeUninitSlice::new(&mut byte)];
-        let mut control = [std::mem::MaybeUninit::uninit(); 64];
-        let mut message = socket2::MsgHdrMut::new().with_buffers(&mut buffers).with_control(&mut control);
-        conn.recvmsg(&mut message, 0).unwrap();
-        message.control_len() > 0
-    };
-    support::watchdog(|| {
-        let (conn, peer) = after_exact_reads();
-        assert!(!gets_ancillary_data(SockRef::from(&conn), peer));
-        let (conn, peer) = after_exact_reads();
-        assert!(!gets_ancillary_data(SockRef::from(&conn.into_std().unwrap()), peer));
-    });
-}
-
-#[test]
 fn random_writes_and_reads_lose_nothing() {
     everywhere(|| {
         let ((mut conn, mut peer), bytes) = (pair(), noise(3, 300_000));

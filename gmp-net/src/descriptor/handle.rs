@@ -1,7 +1,6 @@
 //! The handle that every public type wraps: its life, its mode, and single attempts at a call.
 
 use super::call::{Call, Limit};
-use super::exact_reads::ExactReads;
 use super::flags::Flags;
 use super::gate::Gate;
 use super::readable::Readable;
@@ -40,19 +39,13 @@ struct Shared<T: Io> {
     /// `None` only while `into_inner` takes it apart.
     io: Option<T>,
     gate: Gate,
-    exact_reads: ExactReads,
     readable: Mutex<Option<Box<Readable>>>,
 }
 
 impl<T: Io> Descriptor<T> {
     /// Wraps a descriptor that is in the state that `flags` describes.
     pub fn new(io: T, flags: Flags) -> Self {
-        Self(Arc::new(Shared {
-            io: Some(io),
-            gate: Gate::new(flags),
-            exact_reads: ExactReads::default(),
-            readable: Mutex::new(None),
-        }))
+        Self(Arc::new(Shared { io: Some(io), gate: Gate::new(flags), readable: Mutex::new(None) }))
     }
 
     /// Wraps a socket that std has just made for us, in blocking mode.
@@ -103,11 +96,6 @@ impl<T: Io> Descriptor<T> {
     #[inline]
     pub fn gate(&self) -> &Gate {
         &self.0.gate
-    }
-
-    #[inline]
-    pub(super) fn exact_reads(&self) -> &ExactReads {
-        &self.0.exact_reads
     }
 
     /// The descriptor, for this crate's own calls.
@@ -282,11 +270,8 @@ impl<T: Io> Shared<T> {
     }
 
     fn expose(&self) {
-        if let Some(io) = &self.io
-            && !self.gate.has(Flags::EXPOSED)
-        {
+        if !self.gate.has(Flags::EXPOSED) {
             self.gate.set(Flags::EXPOSED, true);
-            self.exact_reads.turn_off(io.as_fd());
         }
     }
 

@@ -110,15 +110,7 @@ impl<T: Stream> Descriptor<T> {
 
     #[inline]
     pub fn read(&self, buf: &mut [u8]) -> io::Result<usize> {
-        self.read_with(Limit::Timeout, |io| {
-            if self.may_skip() {
-                self.exact_reads()
-                    .receive(io.as_fd(), buf)
-                    .map(|(count, drained)| Received { count, drained })
-            } else {
-                io.receive(buf).map(|count| Received { count, drained: false })
-            }
-        })
+        self.read_with(Limit::Timeout, |io| Ok(Received::new(io.receive(buf)?, buf.len())))
     }
 
     pub fn read_vectored(&self, bufs: &mut [IoSliceMut<'_>]) -> io::Result<usize> {

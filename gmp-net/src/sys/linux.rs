@@ -134,38 +134,6 @@ pub(super) unsafe fn raw_send(fd: c_int, buf: *const c_void, len: usize, flags: 
     unsafe { libc::syscall(libc::SYS_sendto, fd, buf, len, flags, 0usize, 0usize) as isize }
 }
 
-/// Sets `TCP_INQ`, with which `recvmsg` reports how many bytes it has left in the queue.
-pub(crate) fn report_remainder(fd: BorrowedFd<'_>, on: bool) -> io::Result<()> {
-    let (on, size) = (c_int::from(on), size_of::<c_int>() as libc::socklen_t);
-    // SAFETY: invariants 1 and 2.
-    let result = unsafe {
-        libc::setsockopt(fd.as_raw_fd(), libc::SOL_TCP, libc::TCP_INQ, (&raw const on).cast(), size)
-    };
-    checked(result as isize).map(drop)
-}
-
-/// Receives, and says whether the kernel has reported an empty queue. A pending FIN is not empty.
-#[inline]
-pub(crate) fn recv_with_remainder(fd: BorrowedFd<'_>, buf: &mut [u8]) -> io::Result<(usize, bool)> {
-    #[repr(C)]
-    struct Control {
-        header: libc::cmsghdr,
-        remainder: c_int,
-    }
-    let mut slice = libc::iovec { iov_base: buf.as_mut_ptr().cast(), iov_len: buf.len() };
-    // SAFETY: invariants 1, 2 and 3. All zeros is an empty `msghdr`, and a `Control` of no known type.
-    unsafe {
-        let (mut message, mut control): (libc::msghdr, Control) = std::mem::zeroed();
-        (message.msg_iov, message.msg_iovlen) = (&raw mut slice, 1);
-        (message.msg_control, message.msg_controllen) =
-            ((&raw mut control).cast(), size_of::<Control>() as _);
-        let (fd, flags) = (c_long::from(fd.as_raw_fd()), c_long::from(libc::MSG_DONTWAIT));
-        let count = checked(libc::syscall(libc::SYS_recvmsg, fd, &raw mut message, flags) as isize)?;
-        let report = (control.header.cmsg_level, control.header.cmsg_type, control.remainder);
-        Ok((count, report == (libc::SOL_TCP, libc::TCP_CM_INQ, 0)))
-    }
-}
-
 pub(crate) fn nonblocking_socket(domain: Domain, kind: Type) -> io::Result<Socket> {
     Socket::new(domain, kind.nonblocking(), None)
 }

@@ -51,14 +51,6 @@ pub(crate) fn is_tcp(_: BorrowedFd<'_>) -> bool {
     false
 }
 
-pub(crate) fn report_remainder(_: BorrowedFd<'_>, _: bool) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
-pub(crate) fn recv_with_remainder(_: BorrowedFd<'_>, _: &mut [u8]) -> io::Result<(usize, bool)> {
-    Err(io::ErrorKind::Unsupported.into())
-}
-
 /// A receive reports the shutdown itself here.
 pub(crate) fn is_read_shut_down(_: BorrowedFd<'_>) -> bool {
     false
