@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(crate) const YIELD_BUDGET: i32 = 512;
 /// At this length a P's queue moves its older half to the global queue, where other Ps find it. Go's does the same.
 pub(crate) const SPILL_AT: usize = 256;
-/// The most goroutines that a P takes at once from the global queue or from another P: half of a full queue.
+/// The most goroutines that a P with nothing to run takes at once from the global queue or from another P: half of a full queue.
 pub(crate) const STEAL_BATCH: usize = SPILL_AT / 2;
 /// From this length of the queue on, new goroutines go to the spawn queue. A few therefore still start in order.
 pub(crate) const SPAWN_QUEUE_FROM: usize = 32;
@@ -38,6 +38,8 @@ pub(crate) const POLL_MAX_INTERVAL: Nanos = MILLI;
 pub(crate) const SERVE_OLDEST_EVERY: Nanos = 250 * MICRO;
 /// How often a busy P evens out its queue with another's. Each look reads that P's cache lines.
 pub(crate) const BALANCE_EVERY: Nanos = MILLI;
+/// The most goroutines that it then moves. It is more than a thief takes, since the next chance is so far off.
+pub(crate) const BALANCE_BATCH: usize = 4 * STEAL_BATCH;
 /// How long an M with goroutines in its inbox keeps a P that another such M wants. Each change wakes a thread.
 pub(crate) const INBOX_TURN: Nanos = MILLI;
 

@@ -46,7 +46,7 @@ impl Payload {
 impl<F: Future> Task<F> {
     const OPERATIONS: Operations = Operations {
         poll: Some(Self::poll),
-        call: Self::conclude,
+        call: Self::run_or_fail,
         take_result: Self::take_result,
         drop_result: Self::drop_result,
     };
@@ -76,7 +76,7 @@ impl<F: Future> Task<F> {
         None
     }
 
-    unsafe fn conclude(space: *mut Space, failure: Option<Panic>) -> Option<*const (dyn Any + Send)> {
+    unsafe fn run_or_fail(space: *mut Space, failure: Option<Panic>) -> Option<*const (dyn Any + Send)> {
         // SAFETY: invariant 3.
         let task = unsafe { &mut *Self::locate(space) };
         contain(|| task.future = None);

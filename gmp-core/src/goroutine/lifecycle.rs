@@ -120,7 +120,7 @@ impl Runnable {
             // SAFETY: this is the goroutine, and no coroutine is made for it after one has concluded.
             unsafe {
                 if !slot.pauses() {
-                    conclude::<H>(slot, None);
+                    run_or_fail::<H>(slot, None);
                 }
             }
         });
@@ -141,7 +141,7 @@ impl Runnable {
         assert!(!self.has_started());
         self.slot().stack_limit.store(limit, Relaxed);
         // SAFETY: invariant 3. It has not started, and this uses up the right to run it.
-        unsafe { conclude::<H>(self.slot(), None) };
+        unsafe { run_or_fail::<H>(self.slot(), None) };
         SlotRef(self.slot())
     }
 
@@ -171,7 +171,7 @@ impl Runnable {
             self.slot().between_polls.store(None);
             self.slot().parked_at.store(0, Relaxed); // the slot's next goroutine must find no stamp
             // SAFETY: invariant 3. It has not started, and now never will.
-            unsafe { conclude::<H>(self.slot(), Some(Box::new(why))) };
+            unsafe { run_or_fail::<H>(self.slot(), Some(Box::new(why))) };
             self.slot().park.end_abandoned();
             drop(SlotRef(self.slot()));
         }
@@ -198,7 +198,7 @@ impl Ticket {
 /// # Safety
 /// The caller has the right to the payload (invariant 3), which still holds the closure.
 #[inline]
-unsafe fn conclude<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
+unsafe fn run_or_fail<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
     let runs = failure.is_none();
     // SAFETY: the caller's promise, and then `finish` says what is still ours (invariants 3, 4, 6).
     unsafe {

@@ -63,7 +63,7 @@ pub(crate) struct Machine {
 pub(crate) struct Hot {
     pub(crate) lease: Lease<Box<Local>>,
     /// Changes whenever a goroutine starts to run here, and when the M loses its P.
-    pub(crate) run: Counter,
+    pub(crate) run_id: Counter,
     /// The latest run that has been told to yield.
     pub(crate) alerted: AtomicU64,
     /// sysmon asks for housekeeping before the next run.
@@ -93,7 +93,7 @@ impl Machine {
     pub(crate) fn new(index: u32) -> Box<Self> {
         let hot = Hot {
             lease: Lease::new(),
-            run: Counter::default(),
+            run_id: Counter::default(),
             alerted: AtomicU64::new(0),
             housekeeping_due: AtomicBool::new(false),
             announcements: Counter::default(),
@@ -129,7 +129,7 @@ impl Machine {
 
     #[inline]
     pub(crate) fn is_alerted(&self) -> bool {
-        self.hot.alerted.load(Relaxed) >= self.hot.run.get()
+        self.hot.alerted.load(Relaxed) >= self.hot.run_id.get()
     }
 
     /// Whether its goroutine is inside `blocking`.

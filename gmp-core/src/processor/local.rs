@@ -12,7 +12,7 @@ use crate::stack::{Stack, pool};
 use crate::tuning;
 use crate::util::steal::retry_steal;
 use crate::virtual_thread::{BlockCache, BlockPool};
-use crossbeam_deque::{Steal, Worker};
+use crossbeam_deque::{Steal, Worker as Deque};
 use crossbeam_utils::CachePadded;
 use std::io;
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 /// The part of a P that only its owner touches. To have this is to have the P.
 pub(crate) struct Local {
     pub shared: Arc<Processor>,
-    pub queue: Worker<Runnable>,
-    pub spawn_queue: Worker<Runnable>,
+    pub queue: Deque<Runnable>,
+    pub spawn_queue: Deque<Runnable>,
     /// Where a batch from another queue lands, on its way to this one's.
-    landing: Worker<Runnable>,
+    landing: Deque<Runnable>,
     lookahead: Lookahead,
     stacks: Vec<Stack>,
     pub blocks: BlockCache,
@@ -46,7 +46,7 @@ pub(crate) struct Local {
 
 impl Local {
     pub(crate) fn new(index: usize, blocks: &Arc<BlockPool>) -> Box<Self> {
-        let (queue, spawn_queue) = (Worker::new_fifo(), Worker::new_lifo());
+        let (queue, spawn_queue) = (Deque::new_fifo(), Deque::new_lifo());
         let shared = Arc::new(Processor {
             index,
             owner: AtomicU32::new(NOBODY),
@@ -63,7 +63,7 @@ impl Local {
             shared,
             queue,
             spawn_queue,
-            landing: Worker::new_fifo(),
+            landing: Deque::new_fifo(),
             lookahead: Lookahead::default(),
             stacks,
             blocks: BlockCache::new(blocks),
@@ -116,8 +116,8 @@ impl Local {
         self.lookahead.warm(self.queue.len());
     }
 
-    /// Queues what `steal` moves to the worker that it is given.
-    pub(crate) fn import<T>(&mut self, mut steal: impl FnMut(&Worker<Runnable>) -> Steal<T>) -> Option<T> {
+    /// Queues what `steal` moves to the deque that it is given.
+    pub(crate) fn import<T>(&mut self, mut steal: impl FnMut(&Deque<Runnable>) -> Steal<T>) -> Option<T> {
         let result = retry_steal(|| steal(&self.landing))?;
         while let Some(goroutine) = self.landing.pop() {
             self.push_cold(goroutine);

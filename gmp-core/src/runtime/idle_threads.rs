@@ -60,7 +60,7 @@ fn surplus(scheduler: &Scheduler) -> Vec<Surplus> {
         let machine = &scheduler.machines[index as usize];
         Surplus {
             machine: index,
-            run: machine.hot.run.get(),
+            run: machine.hot.run_id.get(),
             due: machine.idle_since.load() + tuning::END_IDLE_THREAD_AFTER,
         }
     };

@@ -10,7 +10,7 @@ use std::panic::Location;
 pub(crate) struct Target {
     runtime: u32,
     pub stack_size: usize,
-    /// Of a goroutine that does not choose.
+    /// The runtime's default.
     pub kind: Kind,
 }
 

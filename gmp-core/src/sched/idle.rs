@@ -211,7 +211,7 @@ impl<'a> IdleGuard<'a> {
 
     /// Asks a sleeper to end, unless it has been given work since its `run`.
     pub(crate) fn ask_to_end(&mut self, machine: &'a Machine, run: u64) {
-        if machine.hot.run.get() == run && self.remove_sleeper(machine.index) {
+        if machine.hot.run_id.get() == run && self.remove_sleeper(machine.index) {
             // This fails for one that has left because its runtime has stopped.
             _ = machine.state.compare_exchange(ThreadState::Running, ThreadState::AskedToEnd);
             self.wake(machine);

@@ -11,7 +11,7 @@
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `spinning` | waking a P for new work |
 //! | `priority`, `queues` | putting a goroutine in a run queue |
-//! | `timers`, `blocking` | setting timers; telling sysmon of a call that may block |
+//! | `timers`, `task_timers`, `blocking` | the timers of goroutines and of futures; telling sysmon of a call that may block |
 //! | `wake` | **a wake-up starts here** |
 //! | `real_thread` | virtual threads that have to be real ones |
 //! | `spawn` | **a spawn starts here** |

@@ -27,7 +27,7 @@ impl Scheduler {
     fn make_room(&self, priority: Priority) {
         let running = self.processors.iter().filter_map(|processor| {
             let machine = &self.machines[processor.owner()?];
-            let (run, level) = (machine.hot.run.get(), machine.hot.current.load()?.priority());
+            let (run, level) = (machine.hot.run_id.get(), machine.hot.current.load()?.priority());
             (level < priority && !machine.is_alerted()).then_some((level, machine, run))
         });
         if let Some((_, machine, run)) = running.min_by_key(|&(level, ..)| level) {

@@ -5,7 +5,7 @@ use super::virtual_threads::on_host_thread;
 use crate::goroutine::{Priority, Runnable};
 use crate::processor::Local;
 use crate::tuning;
-use crossbeam_deque::Worker;
+use crossbeam_deque::Worker as Deque;
 
 impl Scheduler {
     /// Has `goroutine` run next on this P.
@@ -89,9 +89,9 @@ impl Scheduler {
 /// A queue that is resized registers the thread with crossbeam-epoch, whose work grows with their number. So that
 /// must be the M, never a virtual thread. A queue grows only at a length that is a power of two, from 64 on.
 #[inline]
-fn push(queue: &Worker<Runnable>, goroutine: Runnable) {
+fn push(queue: &Deque<Runnable>, goroutine: Runnable) {
     #[cold]
-    fn push_and_grow(queue: &Worker<Runnable>, goroutine: Runnable) {
+    fn push_and_grow(queue: &Deque<Runnable>, goroutine: Runnable) {
         on_host_thread(|| queue.push(goroutine));
     }
     let len = queue.len();

@@ -7,7 +7,8 @@ use crate::scan::scrub;
 use crate::virtual_thread;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-/// Every M calls this before it runs a goroutine.
+/// Sets up gmp's own per-thread state, and returns the addresses of the thread-locals that point to it. A virtual
+/// thread gets copies of those from its M, so every M calls this before it runs a goroutine.
 pub(crate) fn host_words() -> [usize; 2] {
     [context::host_word(), slab::host_word()]
 }

@@ -52,7 +52,7 @@ impl Computing {
     /// Drops the runs that have ended, and looks at the others if that is due.
     pub(super) fn update(&mut self, scheduler: &Scheduler, now: Nanos) {
         let (machine, before) = (|run: &Run| &scheduler.machines[run.machine as usize], self.count());
-        self.runs.retain(|run| machine(run).hot.run.get() == run.run);
+        self.runs.retain(|run| machine(run).hot.run_id.get() == run.run);
         let some_ended = self.count() < before;
         let limit = base_limit(scheduler.procs());
         if self.runs.len() >= limit && now - self.sampled_at >= tuning::COMPUTING_SAMPLE_EVERY {

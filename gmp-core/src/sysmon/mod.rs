@@ -35,8 +35,9 @@ struct Watch {
     /// The M and its run.
     run: (u32, u64),
     since: Nanos,
-    /// The M's count of announcements, which is odd inside `blocking`, and when that last changed.
-    announced: (u64, Nanos),
+    /// The M's count of the starts and ends of `blocking` calls, and when that last changed.
+    announcements: u64,
+    announced_at: Nanos,
     /// When the thread's CPU time was last read, and what it was.
     cpu: Option<(Nanos, Nanos)>,
     /// The thread's CPU time when it was told to yield.
@@ -161,15 +162,16 @@ impl<'a> Sysmon<'a> {
     fn track(&mut self, processor: &Processor, now: Nanos) -> Option<&'a Machine> {
         let machine: &Machine = &self.scheduler.machines[processor.owner()?];
         machine.hot.housekeeping_due.store(true, Relaxed);
-        let (run, announcements) = ((machine.index, machine.hot.run.get()), machine.hot.announcements.get());
+        let (run, announcements) =
+            ((machine.index, machine.hot.run_id.get()), machine.hot.announcements.get());
         let watch = &mut self.watches[processor.index];
-        if watch.announced.0 != announcements {
-            watch.announced = (announcements, now);
+        if watch.announcements != announcements {
+            (watch.announcements, watch.announced_at) = (announcements, now);
         }
         let between_runs = machine.hot.lease.is_inside() && machine.hot.current.load().is_none();
         if watch.run != run || between_runs {
-            *watch = Watch { run, since: now, announced: (announcements, now), ..Watch::default() };
-            if announcements % 2 == 1 && self.work_waits(processor) {
+            *watch = Watch { run, since: now, announcements, announced_at: now, ..Watch::default() };
+            if watch.is_in_blocking_call() && self.work_waits(processor) {
                 self.look_by(now + tuning::SYSMON_MIN_PAUSE);
             }
             return None;
@@ -190,8 +192,8 @@ impl<'a> Sysmon<'a> {
     fn judge(&mut self, processor: &Processor, machine: &Machine, now: Nanos) {
         let work_waits = self.work_waits(processor) || processor.index >= self.scheduler.procs();
         let mut watch = self.watches[processor.index];
-        let blocked_for = if watch.announced.0 % 2 == 1 {
-            Some((now - watch.announced.1, tuning::RETAKE_ANNOUNCED_AFTER))
+        let blocked_for = if watch.is_in_blocking_call() {
+            Some((now - watch.announced_at, tuning::RETAKE_ANNOUNCED_AFTER))
         } else {
             let was_asleep = std::mem::replace(&mut watch.was_asleep, false);
             watch.was_asleep = watch.sample(machine, now);
@@ -202,12 +204,12 @@ impl<'a> Sysmon<'a> {
         let slice_end = watch.since.saturating_add(self.scheduler.settings.time_slice);
         match blocked_for {
             Some((lasted, quiet)) if lasted >= quiet || lasted >= tuning::SYSMON_MIN_PAUSE && work_waits => {
-                let is_guess = watch.guessed && watch.announced.0.is_multiple_of(2);
-                self.take(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
+                let is_guess = watch.guessed && !watch.is_in_blocking_call();
+                self.hand_off(processor, machine, &watch, work_waits, Cause::Blocked { is_guess });
             }
             Some(_) if work_waits => self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE),
             // It computes, or it makes one short blocking call after another. Either way its slice is over.
-            _ if now >= slice_end && (blocked_for.is_none() || watch.announced.1 > watch.since) => {
+            _ if now >= slice_end && (blocked_for.is_none() || watch.announced_at > watch.since) => {
                 self.preempt(processor, machine, &mut watch, work_waits, now);
             }
             _ => self.look_by(slice_end.max(now + self.pause / 2)),
@@ -247,12 +249,12 @@ impl<'a> Sysmon<'a> {
         if cpu.abs_diff(alerted_at) < tuning::PREEMPTION_GRACE {
             self.look_by(now + tuning::PREEMPTION_GRACE + tuning::SYSMON_MIN_PAUSE);
         } else {
-            self.take(processor, machine, watch, true, Cause::Computes);
+            self.hand_off(processor, machine, watch, true, Cause::Computes);
         }
     }
 
     /// Takes the P, unless its M has moved on or is inside the runtime just now.
-    fn take(
+    fn hand_off(
         &mut self,
         processor: &Processor,
         machine: &Machine,
@@ -263,7 +265,7 @@ impl<'a> Sysmon<'a> {
         let (scheduler, run, point) = (self.scheduler, watch.run, resume_point(machine));
         // The alert comes first: once the P is gone, the goroutine must not run past a yield point.
         let still_stuck = || {
-            machine.hot.run.get() == run.1 && {
+            machine.hot.run_id.get() == run.1 && {
                 machine.alert(run.1);
                 true
             }
@@ -287,6 +289,7 @@ impl<'a> Sysmon<'a> {
         }
         self.steer_deferral(now);
         scheduler.note_handoff(processor, machine, work_waits);
+        // This is the hand-off: the P becomes idle, and if there is work, that wakes or starts an M for it.
         scheduler.release(local, !work_waits);
     }
 
@@ -345,9 +348,13 @@ fn resume_point(machine: &Machine) -> Option<ResumePoint> {
 }
 
 impl Watch {
+    fn is_in_blocking_call(&self) -> bool {
+        self.announcements % 2 == 1
+    }
+
     /// Whether `machine` is still in the run that has been told to yield.
     fn is_overrun_by(&self, machine: &Machine) -> bool {
-        self.alerted_at.is_some() && self.run == (machine.index, machine.hot.run.get())
+        self.alerted_at.is_some() && self.run == (machine.index, machine.hot.run_id.get())
     }
 
     /// Whether the thread sleeps in the kernel. One that has been using its CPU is not asked about.

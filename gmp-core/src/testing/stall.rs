@@ -54,7 +54,7 @@ impl<'a> Watch<'a> {
     /// For calling every few tens of milliseconds.
     pub(super) fn look(&mut self) -> Option<Stall> {
         let scheduler = self.scheduler;
-        let runs = scheduler.machines.iter().map(|machine| machine.hot.run.get()).sum();
+        let runs = scheduler.machines.iter().map(|machine| machine.hot.run_id.get()).sum();
         let steps = (runs, scheduler.blocking_waits());
         let is_still = std::mem::replace(&mut self.steps, steps) == self.steps && !has_timers(scheduler);
         let others_go_on = {

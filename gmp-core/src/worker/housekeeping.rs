@@ -83,14 +83,14 @@ impl Worker<'_> {
         }
     }
 
-    /// Evens out this P's queue with another's. Stealing alone does nothing while every P is busy, and
+    /// Evens out this P's queue with another's. `steal` does nothing while every P is busy, and
     /// a goroutine's share of time would then depend on which queue it happened to land in.
     fn balance(&self, local: &mut Local) {
         let processors = &self.scheduler.processors;
         let other = &processors[self.context.random(processors.len() as u32) as usize];
         let (ours, theirs) = (local.shared.queued(), other.queued());
         if theirs > ours + ours / 8 + 1 {
-            let share = ((theirs - ours) / 2).min(4 * tuning::STEAL_BATCH);
+            let share = ((theirs - ours) / 2).min(tuning::BALANCE_BATCH);
             let source =
                 if other.queue.len() >= other.spawn_queue.len() { &other.queue } else { &other.spawn_queue };
             if local.import(|queue| source.steal_batch_with_limit(queue, share)).is_some() {

@@ -13,8 +13,8 @@ use crate::util::latency::ReadyStamp;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Not inlined: what lies above `first_frame` counts as thread-local, and pointers to this function's
-/// variables end up in the registers that a new goroutine saves.
+/// The scan takes the thread's stack above `first_frame` for thread-local memory. A new goroutine may save registers
+/// that point to this function's variables, so those must lie below that, and it is never inlined.
 #[inline(never)]
 pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>, first_frame: usize) {
     let context = context::current();
@@ -119,8 +119,13 @@ impl Worker<'_> {
     fn migrate(&self, goroutine: Runnable) -> Option<Runnable> {
         let (scheduler, hot) = (self.scheduler, &self.machine.hot);
         let home = &scheduler.machines[goroutine.slot().home.load(Relaxed) as usize];
-        match scheduler.scan.admit(goroutine, &home.thread_locals, &home.inbox, &home.hot.run, &hot.held_back)
-        {
+        match scheduler.scan.admit(
+            goroutine,
+            &home.thread_locals,
+            &home.inbox,
+            &home.hot.run_id,
+            &hot.held_back,
+        ) {
             Admission::Moves(goroutine) => {
                 hot.migrations.add(1);
                 return Some(goroutine);
@@ -133,7 +138,7 @@ impl Worker<'_> {
 
     #[cold]
     fn refuse(&mut self, goroutine: Runnable, error: &io::Error, held: &mut Held<'_>) {
-        self.machine.hot.run.add(1);
+        self.machine.hot.run_id.add(1);
         held.outside(|| sched::refuse(goroutine, error));
     }
 
@@ -141,7 +146,7 @@ impl Worker<'_> {
     #[inline(always)]
     fn run(&mut self, mut goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
         let (context, hot, slot) = (self.context, &self.machine.hot, goroutine.slot());
-        hot.run.add(1);
+        hot.run_id.add(1);
         hot.current.store(Some(slot));
         if let Some(local) = &**held {
             local.shared.hot.runs.add(1);
@@ -168,7 +173,7 @@ impl Worker<'_> {
             self.recover_processor(held);
         }
         match request {
-            Request::Park => return self.park(goroutine, held),
+            Request::Park => return self.commit_park(goroutine, held),
             Request::Exit => {
                 let block = (slot.kind() == Kind::Virtual).then(|| goroutine.block().take()).flatten();
                 let (mut stack, paused) = match slot.between_polls.load() {
@@ -200,7 +205,7 @@ impl Worker<'_> {
     #[inline(never)]
     fn pause(&mut self, future: Runnable, request: Request, held: &mut Held<'_>) {
         future.slot().home.store(NOBODY, Relaxed);
-        let runnable = if request == Request::Park { self.park(future, held) } else { Some(future) };
+        let runnable = if request == Request::Park { self.commit_park(future, held) } else { Some(future) };
         if let Some(future) = runnable {
             self.requeue(future, Request::Yield, held);
         }
@@ -209,15 +214,16 @@ impl Worker<'_> {
     /// sysmon has taken this M's P. Takes an idle one, if there is any.
     #[cold]
     fn recover_processor(&mut self, held: &mut Held<'_>) {
-        self.machine.hot.run.add(1);
+        self.machine.hot.run_id.add(1);
         if !self.scheduler.is_stopping() {
             let local = self.scheduler.lock_idle().take_processor();
             **held = local.map(|local| self.accept(Grant { local, spinning: false }));
         }
     }
 
+    /// The M's half of `sched::park`: sets the timer, and leaves the goroutine to its wakers.
     #[inline(always)]
-    fn park(&mut self, goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
+    fn commit_park(&mut self, goroutine: Runnable, held: &mut Held<'_>) -> Option<Runnable> {
         let (slot, local) = (goroutine.slot(), held.as_deref());
         let ticket = Ticket { slot, round: slot.park.round() };
         // The P's own clock is out of date after a run long enough for sysmon to have looked.

@@ -39,7 +39,7 @@ impl Worker<'_> {
                 if self.spinning {
                     self.stop_spinning();
                 }
-                self.machine.alert(self.machine.hot.run.get() + 1);
+                self.machine.alert(self.machine.hot.run_id.get() + 1);
                 return Some(goroutine);
             }
             **held = Some(self.sleep(held.take())?);

@@ -43,7 +43,7 @@ impl Worker<'_> {
         }
         // Taking a P that had no work counts as a hand-off only now, and only if its last M is still blocked.
         if let Some((index, run)) = local.taken_from.take()
-            && self.scheduler.machines[index as usize].hot.run.get() == run
+            && self.scheduler.machines[index as usize].hot.run_id.get() == run
         {
             self.scheduler.totals.handoffs.fetch_add(1, Relaxed);
         }

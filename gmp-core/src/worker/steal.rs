@@ -4,6 +4,8 @@
 //! that it has left. So a thief takes only work that would really wait. It takes half of a long queue at once. Before
 //! it takes from a short one, it watches for a moment whether the victim gets to those goroutines itself.
 //!
+//! Ps that are all busy never steal. `housekeeping::balance` evens out their queues.
+//!
 //! While the victims keep up, the thief naps between looks (see `search`). It still counts as spinning, so their
 //! wake-ups need no system call. If one of them then computes for long, its goroutines are stolen within one nap.
 
@@ -45,6 +47,11 @@ impl Worker<'_> {
         outcome
     }
 
+    /// | the victim | is stolen from at once with | with fewer, is watched for | and if it moves on |
+    /// |---|---|---|---|
+    /// | has no M | any goroutine | | |
+    /// | is fast-switching | `STEAL_AT_ONCE_FROM_FAST` | two short runs | the thief naps |
+    /// | has longer runs | `STEAL_AT_ONCE_FROM_SLOW` | `STEAL_WATCH` | the thief looks on |
     fn steal_from(&self, victim: &Processor, local: &mut Local) -> StealOutcome {
         let fast_switching = victim.fast_switching.load(Relaxed) && victim.is_owned();
         let (runs, queued) = (victim.hot.runs.get(), victim.queued());
@@ -84,11 +91,12 @@ fn reaches_run(victim: &Processor, runs: u64, time: Nanos) -> bool {
     false
 }
 
-/// Moves half of `queue` to the thief's own, and returns the first of those.
+/// Moves half of `queue` to the thief's own, and returns the first of those. Half leaves both Ps equally busy.
 fn take_half(queue: &Stealer<Runnable>, thief: &mut Local) -> Option<Runnable> {
     if queue.is_empty() {
         return None;
     }
+    // crossbeam takes half, rounded up, or else this limit. That counts the one it returns, and must not be 0.
     thief.import(|own| queue.steal_batch_with_limit_and_pop(own, tuning::STEAL_BATCH))
 }
 

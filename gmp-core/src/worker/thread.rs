@@ -95,7 +95,7 @@ fn main(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant>) {
     crate::sys::thread::sharpen_timers(false); // the setting is inherited from sysmon
     // A first steal sets up crossbeam's thread-local. On a goroutine's stack that would leave its address there.
     _ = crossbeam_deque::Worker::<()>::new_fifo().stealer().steal();
-    sched::host_words();
+    sched::host_words(); // only to set that state up
     let context = context::current();
     if let Some(seed) = scheduler.settings.debug.chaos {
         context.seed(seed ^ u64::from(machine.index) << 48);
