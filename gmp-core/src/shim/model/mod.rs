@@ -52,6 +52,18 @@ pub mod bindings {
     }
 }
 
+/// What the files that keep the real primitives see in place of `crate::shim`.
+pub mod real {
+    pub mod shim {
+        pub use crate::shim::*;
+        pub use std::sync::{Mutex, MutexGuard};
+
+        pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+            mutex.lock().unwrap()
+        }
+    }
+}
+
 pub fn light_fence() {
     atomic::fence(atomic::Ordering::SeqCst);
 }
