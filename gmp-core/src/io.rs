@@ -42,6 +42,16 @@ use std::{fmt, io};
 /// What a goroutine that waits here waits for, by direction.
 pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
 
+/// Whether a system call that the caller can do without may be tried. False under a filter that might answer it by
+/// killing the process. A filter may be installed at any time, so ask before each use; it costs one system call.
+///
+/// ```
+/// let copy_with = if gmp_core::io::may_try_optional_call() { "splice" } else { "a buffer" };
+/// ```
+pub fn may_try_optional_call() -> bool {
+    crate::sys::allows_common_calls()
+}
+
 /// What a descriptor is to become ready for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {

@@ -4,9 +4,12 @@ use crate::support::{passes_in_child, runtime};
 use crate::tools::*;
 use crate::util::*;
 use gmp::Runtime;
+use gmp::net::{TcpListener, TcpStream};
 use libc::c_long;
+use std::io::Write;
 
 const KILL: u32 = libc::SECCOMP_RET_KILL_PROCESS;
+const REFUSE: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 
 /// systemd's group `@resources`.
 const RESOURCES: [c_long; 11] = [
@@ -22,7 +25,9 @@ const RESOURCES: [c_long; 11] = [
     libc::SYS_setpriority,
     libc::SYS_setrlimit,
 ];
-const OTHER_OPTIONAL: [c_long; 5] = [
+const OTHER_OPTIONAL: [c_long; 7] = [
+    libc::SYS_splice,
+    libc::SYS_timer_create,
     libc::SYS_membarrier,
     libc::SYS_sched_getattr,
     libc::SYS_process_madvise,
@@ -48,7 +53,18 @@ fn filter(calls: &[c_long], action: u32) {
     }
 }
 
-/// Needs stacks, timers, hand-offs from blocked and from computing threads, and a runtime's end.
+fn copy_in_bulk() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let pair = || (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
+    let ((mut client, front), (back, mut server)) = (pair(), pair());
+    let copy = gmp::spawn(move || gmp::net::copy_bidirectional(&front, &back));
+    gmp::spawn(move || client.write_all(&vec![1; 4 * MIB]).unwrap());
+    assert_eq!(std::io::copy(&mut server, &mut std::io::sink()).unwrap(), 4 << 20);
+    drop(server);
+    assert_eq!(copy.join().unwrap().unwrap(), (4 << 20, 0));
+}
+
+/// Needs stacks, timers, hand-offs from blocked and from computing threads, a dump, a bulk copy and a runtime's end.
 fn exercise(runtime: Runtime) {
     let crowd = parked(&runtime, 200);
     let (gate, flag, entered) = (Gate::default(), Flag::default(), Count::default());
@@ -57,7 +73,9 @@ fn exercise(runtime: Runtime) {
     let (lowered, counted) = (flag.clone(), entered.clone());
     stuck.extend(spawn_many(&runtime, 2, move || (counted.bump(), lowered.spin()).1));
     entered.reaches(8);
+    assert_mentions(runtime.dump(), &["200"]);
     runtime.run(|| (gmp::sleep(MS), flag.raise(), gate.open()));
+    runtime.run(copy_in_bulk);
     unpark_all(&crowd);
     join_all(crowd.into_iter().chain(stuck));
 }
@@ -87,7 +105,7 @@ fn membarrier_is_denied_after_the_start() {
     for flags in ["", "seccomp=trust"].into_iter().filter(|_| is_native()) {
         passes_in_child(&[("GMP_DEBUG", flags)], || {
             let runtime = runtime(2);
-            filter(&[libc::SYS_membarrier], libc::SECCOMP_RET_ERRNO | libc::EPERM as u32);
+            filter(&[libc::SYS_membarrier], REFUSE);
             exercise(runtime);
         });
     }
@@ -115,11 +133,38 @@ fn advice_about_memory_is_refused() {
         passes_in_child(&[], || {
             let runtime = runtime(2);
             let _early = parked(&runtime, 50);
-            filter(
-                &[libc::SYS_madvise, libc::SYS_process_madvise],
-                libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-            );
+            filter(&[libc::SYS_madvise, libc::SYS_process_madvise], REFUSE);
             exercise(runtime);
+        });
+    }
+}
+
+#[test]
+fn timer_descriptors_are_refused_before_or_after_the_start() {
+    if is_native() {
+        passes_in_child(&[], || {
+            let first = runtime(2);
+            first.run(|| gmp::sleep(MS));
+            filter(&[libc::SYS_timerfd_create, libc::SYS_timerfd_settime], REFUSE);
+            for runtime in [first, runtime(2)] {
+                runtime.spawn(|| gmp::sleep(HOUR));
+                runtime.run(|| (0..10).for_each(|_| gmp::sleep(20 * MS)));
+                exercise(runtime);
+            }
+        });
+    }
+}
+
+#[test]
+fn goroutines_and_their_children_keep_the_programs_timer_slack() {
+    if is_native() {
+        passes_in_child(&[], || {
+            // SAFETY: a call without pointers.
+            unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 7_000 as libc::c_ulong) };
+            let (runtime, arrived) = (runtime(2), Count::default());
+            // SAFETY: as above.
+            let slack = move || (arrived.meet(4), unsafe { libc::prctl(libc::PR_GET_TIMERSLACK) }).1;
+            assert_eq!(join_all(spawn_many(&runtime, 4, slack)), [7_000; 4]);
         });
     }
 }

@@ -10,6 +10,8 @@ use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, ExitStatus};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// `None` in the child, which SIGALRM ends if it hangs. In the parent, how the child has ended.
 fn fork() -> Option<ExitStatus> {
@@ -106,6 +108,29 @@ fn a_child_can_build_a_runtime_of_its_own_while_its_parent_is_busy() {
         }
         done.raise();
         busy.join().unwrap();
+    });
+}
+
+/// glibc gives first values only to the thread-locals of the threads on its list, which a fork empties.
+#[test]
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+fn a_childs_virtual_threads_get_the_thread_locals_of_a_library_that_it_loads() {
+    from_everywhere(|| {
+        let start = || Runtime::builder().procs(1).virtual_threads(true).build().unwrap();
+        let variable = r#"static __thread int value __attribute__((tls_model("initial-exec"))) = 42;"#;
+        let (library, parents) =
+            (Library::build(&format!("{variable} int next() {{ return value++; }}")), start());
+        parents.run(|| ());
+        passes_forked(|| {
+            // SAFETY: the library's function has that signature.
+            let next = || unsafe {
+                std::mem::transmute::<*mut libc::c_void, extern "C" fn() -> i32>(libc::dlsym(
+                    library.open(),
+                    c"next".as_ptr(),
+                ))()
+            };
+            assert_eq!(start().run(next), 42);
+        });
     });
 }
 
@@ -219,6 +244,22 @@ fn a_child_gets_few_of_a_crowds_page_tables() {
         unsafe { command.args(["-c", "exit 7"]).pre_exec(|| Ok(())) };
         assert_eq!(command.status().unwrap().code(), Some(7));
         passes_forked(|| assert_eq!(runtime(1).run(|| gmp::grow(16 * MIB, || 1)), 1));
+    });
+}
+
+#[test]
+fn what_an_earlier_fork_handler_maps_in_the_child_is_left_alone() {
+    static MAPPED: [AtomicPtr<u8>; 8] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 8];
+    extern "C" fn in_child() {
+        MAPPED.iter().for_each(|start| start.store(vec![0u8; 100 * MIB].leak().as_mut_ptr(), SeqCst));
+    }
+    if std::env::var_os("GMP_TEST_CHILD").is_some() {
+        // SAFETY: glibc's allocator works in a child's handler.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    }
+    amid_a_crowd(|_| {
+        // SAFETY: the first byte of a leaked vector.
+        passes_forked(|| MAPPED.iter().for_each(|start| unsafe { start.load(SeqCst).write_volatile(1) }));
     });
 }
 

@@ -115,6 +115,47 @@ fn mlockall_in_a_goroutine_and_more_goroutines_after_it() {
     });
 }
 
+#[test]
+fn after_mlockall_stacks_leave_some_of_ulimit_l_to_the_heap() {
+    passes(&ONE_ARENA, || {
+        // No thread starts later, whose stack would be charged too.
+        let runtime = Runtime::builder().procs(1).max_threads(1).stack_size(64 * KIB).build().unwrap();
+        runtime.run(|| gmp::sleep(MS));
+        set_limit(libc::RLIMIT_MEMLOCK, 8 * MIB);
+        // SAFETY: calls without pointers. The first gives up the right to exceed the limit, if the process has it.
+        unsafe {
+            libc::setuid(65534);
+            if libc::mlockall(libc::MCL_FUTURE) != 0 || !can_allocate(7 * MIB) || can_allocate(64 * MIB) {
+                return skip("it needs a ulimit -l of 8 MiB");
+            }
+        }
+        let (crowd, why) = spawn_until_refused(&runtime);
+        assert_mentions(why, &["ulimit -l"]);
+        assert!(crowd.len() > 40 && can_allocate(400 * KIB), "{} have started", crowd.len());
+    });
+}
+
+/// As on a board whose addresses have 39 bits.
+#[test]
+fn stacks_leave_some_of_a_small_address_space_to_the_heap() {
+    passes(&[], || {
+        let map = |len| {
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_NORESERVE;
+            // SAFETY: a new mapping, which is never used.
+            Some(unsafe { libc::mmap(std::ptr::null_mut(), len, libc::PROT_NONE, flags, -1, 0) })
+                .filter(|&start| start != libc::MAP_FAILED)
+        };
+        let runtime = Runtime::builder().procs(1).max_threads(1).stack_size(GIB).build().unwrap();
+        let left = map(256 * GIB).unwrap();
+        (28..48).rev().for_each(|bits| while map(1 << bits).is_some() {});
+        // SAFETY: as above.
+        unsafe { libc::munmap(left, 256 * GIB) };
+        let (crowd, why) = spawn_until_refused(&runtime);
+        assert_mentions(why, &["address space"]);
+        assert!(crowd.len() > 200 && map(16 * GIB).is_some(), "{} have started", crowd.len());
+    });
+}
+
 /// `ulimit -d` charges just what strict overcommit does: every writable page, touched or not.
 fn charge_for_writable_pages(room: usize) {
     set_limit(libc::RLIMIT_DATA, process_status("VmData") * KIB + room);

@@ -1,9 +1,7 @@
 //! gmp can be used from a library's constructor, while `dlopen` holds the loader's lock.
 
-use crate::support::{c_compiler, passes_in_child};
+use crate::support::passes_in_child;
 use crate::tools::*;
-use std::ffi::CString;
-use std::process::Command;
 use std::sync::Mutex;
 
 #[test]
@@ -16,22 +14,8 @@ fn a_constructor_can_spawn_and_the_goroutine_runs_once_dlopen_has_returned() {
         return skip("a static program has no dlopen");
     }
     passes_in_child(&[], || {
-        let scratch = Scratch::new();
-        let [source, library] = ["library.c", "library.so"].map(|name| scratch.0.join(name));
         let call = format!("((void (*)(void)){}ul)();", (constructor as *const ()).addr());
-        std::fs::write(&source, format!("__attribute__((constructor)) static void start(void) {{ {call} }}"))
-            .unwrap();
-        assert!(
-            Command::new(c_compiler())
-                .args(["-shared", "-fPIC", "-o"])
-                .args([&library, &source])
-                .status()
-                .unwrap()
-                .success()
-        );
-        let path = CString::new(library.to_str().unwrap()).unwrap();
-        // SAFETY: the library only calls `constructor`.
-        assert!(!unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) }.is_null());
+        Library::build(&format!("__attribute__((constructor)) static void start(void) {{ {call} }}")).open();
         assert_eq!(SPAWNED.lock().unwrap().take().unwrap().join().unwrap(), 7);
     });
 }

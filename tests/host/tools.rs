@@ -1,7 +1,7 @@
 //! What the tests of this binary share.
 
-use crate::support::eventually;
 pub use crate::support::skip;
+use crate::support::{c_compiler, eventually};
 use crate::util::{Count, is_emulated, spawn_many};
 use gmp::{JoinHandle, Runtime};
 use libc::{c_int, c_void, siginfo_t};
@@ -68,5 +68,28 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+/// A shared library.
+pub struct Library(Scratch);
+
+impl Library {
+    pub fn build(c_source: &str) -> Self {
+        let scratch = Scratch::new();
+        std::fs::write(scratch.0.join("library.c"), c_source).unwrap();
+        let mut compiler = std::process::Command::new(c_compiler());
+        compiler.args(["-shared", "-fPIC", "-o", "library.so", "library.c"]).current_dir(&scratch.0);
+        assert!(compiler.status().unwrap().success());
+        Self(scratch)
+    }
+
+    /// Returns the handle from `dlopen`.
+    pub fn open(&self) -> *mut c_void {
+        let path = std::ffi::CString::new(self.0.0.join("library.so").to_str().unwrap()).unwrap();
+        // SAFETY: a valid string, and the library is the test's own.
+        let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
+        assert!(!handle.is_null());
+        handle
     }
 }

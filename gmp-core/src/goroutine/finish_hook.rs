@@ -11,6 +11,7 @@ use super::payload::contain;
 use super::reference::SlotRef;
 use super::slot::Slot;
 use crate::shim::{self, MutexGuard};
+use crate::sys::fork::OnlyThread;
 use crossbeam_utils::CachePadded;
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -29,6 +30,13 @@ static SHARDS: [CachePadded<Mutex<Hooks>>; 64] =
 
 fn shard(id: u64) -> MutexGuard<'static, Hooks> {
     shim::lock(&SHARDS[id as usize % SHARDS.len()])
+}
+
+/// A shard that was locked during the fork may be half changed. Its hooks are of goroutines that do not run here.
+pub(crate) fn enter_child(only_thread: &OnlyThread) {
+    for shard in SHARDS.iter().filter(|shard| shim::try_lock(shard).is_none()) {
+        only_thread.reset(&**shard, Mutex::new(BTreeMap::new()));
+    }
 }
 
 impl SlotRef {

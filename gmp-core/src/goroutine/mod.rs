@@ -19,7 +19,7 @@
 
 mod caller;
 mod extent;
-mod finish_hook;
+pub(crate) mod finish_hook;
 mod frames;
 mod future;
 mod handle;

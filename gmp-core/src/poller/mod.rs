@@ -9,6 +9,7 @@
 //!
 //! One idle M sleeps on all the shards at once, and on a control set with its waker and its alarm.
 //! Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
+//! Where a sandbox refuses the alarm, that M sleeps with a timeout, and is interrupted whenever that changes.
 
 mod members;
 pub(crate) mod one_shot;
@@ -29,10 +30,12 @@ use mio::unix::SourceFd;
 use mio::{Interest, Token};
 use shard::{Selector, Shard, broken};
 use std::io;
+use std::io::ErrorKind::{PermissionDenied, Unsupported};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 pub(crate) struct Poller {
     /// A descriptor has been registered, so polling may find something.
@@ -42,7 +45,8 @@ pub(crate) struct Poller {
     shards: Box<[CachePadded<Shard>]>,
     control: CachePadded<Mutex<Selector>>,
     waker: mio::Waker,
-    alarm: Alarm,
+    alarm: Option<Alarm>,
+    alarm_is_refused: AtomicBool,
     /// When the alarm rings, or rang.
     alarm_time: CachePadded<Mutex<Nanos>>,
 }
@@ -57,7 +61,11 @@ impl Poller {
             made_in: Process::current(),
             shards: shards.collect::<io::Result<_>>()?,
             waker: mio::Waker::new(control.poll.registry(), Token(0))?,
-            alarm: Alarm::new(control.poll.registry(), Token(1))?,
+            alarm: match Alarm::new(control.poll.registry(), Token(1)) {
+                Err(error) if matches!(error.kind(), PermissionDenied | Unsupported) => None,
+                result => Some(result?),
+            },
+            alarm_is_refused: AtomicBool::new(false),
             alarm_time: Mutex::new(NEVER).into(),
             control: Mutex::new(control).into(),
         })
@@ -81,7 +89,7 @@ impl Poller {
         processor: usize,
     ) -> io::Result<Membership> {
         if !self.made_in.is_current() {
-            return Err(io::Error::new(io::ErrorKind::Unsupported, "the runtime did not survive a fork"));
+            return Err(io::Error::new(Unsupported, "the runtime did not survive a fork"));
         }
         if !self.is_in_use() {
             self.in_use.store(true, Relaxed);
@@ -172,10 +180,12 @@ impl Poller {
         let mut control = lock(&self.control);
         let mut fds = [control.poll.as_raw_fd(); tuning::MOST_SHARDS + 1];
         fds.iter_mut().zip(&self.shards).for_each(|(fd, shard)| *fd = shard.fd);
-        let ready = match sys::poll::wait_readable(&fds, self.shards.len() + 1) {
+        let timeout =
+            self.alarm_is_refused.load(SeqCst).then(|| time_until(*lock(&self.alarm_time))).flatten();
+        let ready = match sys::poll::wait_readable(&fds, self.shards.len() + 1, timeout) {
             // `poll` takes no more descriptors than the limit on opening them, which may have been lowered.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
-                self.wait_in(&mut control).map(|()| [true; tuning::MOST_SHARDS + 1])
+                self.wait_in(&mut control, timeout).map(|()| [true; tuning::MOST_SHARDS + 1])
             }
             result => result,
         };
@@ -190,11 +200,11 @@ impl Poller {
 
     /// Waits with the shards nested in the control set. Leaving them there would have every event take its lock.
     #[cold]
-    fn wait_in(&self, control: &mut Selector) -> io::Result<()> {
+    fn wait_in(&self, control: &mut Selector, timeout: Option<Duration>) -> io::Result<()> {
         for shard in &self.shards {
             control.poll.registry().register(&mut SourceFd(&shard.fd), Token(2), Interest::READABLE)?;
         }
-        control.wait(None);
+        control.wait(timeout);
         self.shards.iter().try_for_each(|shard| control.poll.registry().deregister(&mut SourceFd(&shard.fd)))
     }
 
@@ -233,8 +243,15 @@ impl Poller {
 
     fn arm(&self, armed: &mut Nanos, time: Nanos) {
         *armed = time;
-        self.alarm.set((time != NEVER).then(|| clock::until(time)));
+        if self.alarm.as_ref().is_none_or(|alarm| alarm.set(time_until(time)).is_err()) {
+            self.alarm_is_refused.store(true, SeqCst);
+            self.interrupt();
+        }
     }
+}
+
+fn time_until(time: Nanos) -> Option<Duration> {
+    (time != NEVER).then(|| clock::until(time))
 }
 
 fn is_neglected(shard: &Shard, now: Nanos) -> bool {

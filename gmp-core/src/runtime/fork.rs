@@ -11,7 +11,7 @@
 //! | a new runtime | works, since the process-wide state that it needs is made afresh |
 
 use super::scavenger;
-use crate::goroutine::slab;
+use crate::goroutine::{finish_hook, slab};
 use crate::sched::{context, registry};
 use crate::shim::Mutex;
 use crate::stack;
@@ -44,6 +44,7 @@ impl Handlers for Fork {
         crate::virtual_thread::enter_child(only_thread);
         slab::enter_child(only_thread);
         registry::enter_child(only_thread);
+        finish_hook::enter_child(only_thread);
         activity::enter_child(only_thread);
         scavenger::enter_child(only_thread);
         only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));

@@ -1,12 +1,14 @@
 //! One reservation of address space, from which stacks of one size are carved.
 
 use super::commit;
-use super::layout::{Guard, Stack};
+use super::layout::{Guard, SIZE_UNIT, Stack};
 use crate::sys::{fault, memory};
 use std::io;
 use std::ops::Range;
 
 const MOST_BYTES: usize = 32 << 30;
+/// Of an address space without a known limit, stacks leave an eighth to the heap, and at most this.
+const MOST_SPARE: usize = 32 << 30;
 /// Core files have this much of the process's stacks in full. Of the rest they get only the live frames.
 const DUMPED_IN_FULL: usize = 160 << 20;
 /// What one page table covers, at the least. A shorter range cannot free one.
@@ -95,13 +97,18 @@ impl Chunk {
             }
         }
         let range = loop {
-            match memory::reserve(capacity * stride) {
+            // Some limits show only as a failure: the size of the address space, and `ulimit -l` after `mlockall`.
+            let spare = ((held.reserved + capacity * stride) / 7).min(MOST_SPARE).next_multiple_of(SIZE_UNIT);
+            match memory::reserve(capacity * stride, if room.address_space.is_some() { 0 } else { spare }) {
                 Ok(range) => break range,
                 Err(_) if capacity > 1 => capacity /= 2,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                     return Err(lacks("address space", &"mlockall counts all of it against ulimit -l"));
                 }
-                Err(error) => return Err(lacks("address space", &error)),
+                Err(error) => {
+                    let why = format!("{error}. Lower GMP_STACK_SIZE");
+                    return Err(lacks("address space", &why));
+                }
             }
         };
         // SAFETY: a new reservation.

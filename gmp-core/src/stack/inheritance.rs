@@ -8,7 +8,7 @@
 //! - those of the suspended goroutines that the caller lists, unless the forking thread's frames point into them,
 //!   directly or by way of other such stacks.
 //!
-//! In the child their addresses stay reserved, so a use of one faults, and is never a use of something else.
+//! In the child their addresses are reserved again, so that a use of one faults.
 
 use super::commit;
 use super::pool::{self, Pool};
@@ -78,10 +78,8 @@ impl Fork {
         if withheld.is_empty() {
             return;
         }
-        for range in &withheld {
-            // SAFETY: it is unmapped, or holds only stacks that the child is not to use.
-            _ = unsafe { memory::renew(range) };
-        }
+        // Other libraries' fork handlers have run by now, and may have mapped something in a gap.
+        withheld.iter().for_each(memory::reserve_if_free);
         std::mem::forget(std::mem::take(&mut *self.pool));
         if let Ok(mut missing) = MISSING.try_write() {
             missing.extend(withheld);

@@ -106,6 +106,10 @@ pub(crate) fn acknowledge_now(_: std::os::fd::RawFd) {}
 
 pub(crate) fn sharpen_timers(_: bool) {}
 
+pub(crate) fn allows_common_calls() -> bool {
+    true
+}
+
 /// The calling thread's stack.
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     // SAFETY: queries about a live thread.
@@ -137,7 +141,7 @@ impl Alarm {
     }
 
     /// Replaces the setting.
-    pub(crate) fn set(&self, after: Option<Duration>) {
+    pub(crate) fn set(&self, after: Option<Duration>) -> io::Result<()> {
         let change = libc::kevent {
             ident: 0,
             filter: libc::EVFILT_TIMER,
@@ -148,6 +152,7 @@ impl Alarm {
         };
         // SAFETY: one valid change, and no room for events. Deleting an expired timer fails harmlessly.
         _ = check(unsafe { libc::kevent(self.0.as_raw_fd(), &change, 1, ptr::null_mut(), 0, ptr::null()) });
+        Ok(())
     }
 }
 

@@ -11,10 +11,17 @@ pub(crate) use os::memory::{
     prepare_in_bulk, room, set_dumped, set_inherited,
 };
 
-/// Reserves `len` inaccessible bytes. Once [`protect`] allows access, they cost memory only as they are touched.
-pub(crate) fn reserve(len: usize) -> io::Result<Range<usize>> {
-    // SAFETY: a new mapping at an address of the kernel's choice.
-    unsafe { map(ptr::null_mut(), len, 0) }
+/// Reserves `len` inaccessible bytes, if `spare` more could be mapped besides. Both are whole pages. Once [`protect`]
+/// allows access, they cost memory only as they are touched.
+pub(crate) fn reserve(len: usize, spare: usize) -> io::Result<Range<usize>> {
+    // SAFETY: a new mapping at an address of the kernel's choice, of which the lower part is never used.
+    unsafe {
+        let both = map(ptr::null_mut(), spare + len, 0)?;
+        if spare > 0 {
+            unreserve(&(both.start..both.start + spare)).inspect_err(|_| _ = unreserve(&both))?;
+        }
+        Ok(both.start + spare..both.end)
+    }
 }
 
 /// Makes `range` as [`reserve`] left it. That frees its guards and page tables too, which [`release`] does not.
@@ -25,6 +32,18 @@ pub(crate) fn reserve(len: usize) -> io::Result<Range<usize>> {
 pub(crate) unsafe fn renew(range: &Range<usize>) -> io::Result<()> {
     // SAFETY: the caller's promise.
     unsafe { map(range.start as *mut _, range.len(), libc::MAP_FIXED) }.map(drop)
+}
+
+/// Reserves just `range`, unless something is mapped there.
+pub(crate) fn reserve_if_free(range: &Range<usize>) {
+    // SAFETY: without `MAP_FIXED` the address is a hint, and nothing is replaced. A mapping elsewhere is never used.
+    unsafe {
+        if let Ok(mapped) = map(range.start as *mut _, range.len(), 0)
+            && mapped != *range
+        {
+            _ = unreserve(&mapped);
+        }
+    }
 }
 
 unsafe fn map(at: *mut libc::c_void, len: usize, placement: libc::c_int) -> io::Result<Range<usize>> {

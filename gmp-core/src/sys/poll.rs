@@ -6,10 +6,14 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
-/// Waits until one of the first `count` descriptors is readable, or for a signal. Returns which are.
-pub(crate) fn wait_readable<const N: usize>(fds: &[RawFd; N], count: usize) -> io::Result<[bool; N]> {
+/// Waits until one of the first `count` descriptors is readable, or for a signal or the timeout. Returns which are.
+pub(crate) fn wait_readable<const N: usize>(
+    fds: &[RawFd; N],
+    count: usize,
+    timeout: Option<Duration>,
+) -> io::Result<[bool; N]> {
     let mut fds = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    poll(&mut fds[..count], None)?;
+    poll(&mut fds[..count], timeout)?;
     Ok(fds.map(|fd| fd.revents != 0))
 }
 

@@ -175,6 +175,13 @@ mod imp {
     use super::{Entry, Left};
     use std::arch::{asm, naked_asm};
 
+    /// `bti j`, for where an indirect jump arrives. It does nothing unless the program has branch protection.
+    macro_rules! landing_pad {
+        () => {
+            "hint #36"
+        };
+    }
+
     #[inline]
     pub(crate) unsafe fn prepare(top: usize, entry: Entry) -> usize {
         let record = [0, (start as *const ()).addr() + 4, entry as usize, 0];
@@ -201,7 +208,7 @@ mod imp {
         let next;
         // SAFETY: the caller's promise. Every register that `enter` does not restore is declared.
         unsafe {
-            asm!("adr x30, 2f", "b {}", "2:", sym switch_out, inlateout("x0") value => next,
+            asm!("adr x30, 2f", "b {}", "2:", landing_pad!(), sym switch_out, inlateout("x0") value => next,
                 in("x2") link, in("x3") usize::from(is_final),
                 lateout("x20") _, lateout("x21") _, lateout("x22") _, lateout("x23") _, lateout("x24") _,
                 lateout("x25") _, lateout("x26") _, lateout("x27") _, lateout("x28") _, clobber_abi("C"));
@@ -266,9 +273,11 @@ mod imp {
             ".cfi_startproc",
             ".cfi_undefined x30",
             "nop",
+            landing_pad!(),
             "mov x2, sp",
             "adr x30, 2f",
-            "br x19",
+            "mov x16, x19", // a function's own landing pad admits a jump only through this register
+            "br x16",
             "2: brk #1",
             ".cfi_endproc",
         )

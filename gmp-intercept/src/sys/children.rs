@@ -12,6 +12,9 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 const NOT_ENDS: c_int = libc::WSTOPPED | libc::WCONTINUED;
 
 fn open_pidfd(pid: pid_t) -> Option<OwnedFd> {
+    if !gmp_core::io::may_try_optional_call() {
+        return None;
+    }
     // SAFETY: it takes no pointer, and the descriptor is new.
     unsafe {
         check(libc::syscall(libc::SYS_pidfd_open, pid, 0)).ok().map(|fd| OwnedFd::from_raw_fd(fd as c_int))

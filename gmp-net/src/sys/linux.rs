@@ -170,7 +170,7 @@ pub(crate) struct Pipe(PipeReader, PipeWriter);
 impl Pipe {
     /// `splice` has no `MSG_NOSIGNAL`, so it is harmless only while SIGPIPE is ignored, as Rust arranges.
     pub fn new() -> io::Result<Self> {
-        if !super::signal::is_ignored(libc::SIGPIPE) {
+        if !super::signal::is_ignored(libc::SIGPIPE) || !gmp_core::io::may_try_optional_call() {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let (reader, writer) = io::pipe()?;

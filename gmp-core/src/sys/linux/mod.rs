@@ -11,7 +11,7 @@ pub(crate) mod tls;
 
 pub(crate) use cgroup::cpu_quota;
 pub(crate) use probe::{ThreadProbe, has_children};
-pub(crate) use seccomp::trust_filters;
+pub(crate) use seccomp::{allows_common_calls, trust_filters};
 
 use super::check;
 use super::common::Fault;
@@ -20,6 +20,8 @@ use mio::unix::SourceFd;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, mem, ptr};
 
@@ -80,12 +82,22 @@ fn membarrier(command: c_int) -> bool {
     seccomp::allows_common_calls() && unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
 }
 
-/// Stops the kernel from adding 50 µs to this thread's short sleeps, or lets it again.
+/// Stops the kernel from adding 50 µs to this thread's short sleeps, or gives it back the slack that the program has.
+/// Threads and child processes inherit the setting.
 pub(crate) fn sharpen_timers(sharp: bool) {
-    let slack: libc::c_ulong = if sharp { 1_000 } else { 50_000 };
-    if seccomp::allows_common_calls() {
-        // SAFETY: a call without pointers.
-        unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack) };
+    const SHARP: c_int = 1_000;
+    /// What a thread had before it was sharpened, or 0.
+    static USUAL: AtomicI32 = AtomicI32::new(0);
+    // SAFETY: calls without pointers.
+    let set = |slack: c_int| unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, slack as libc::c_ulong) };
+    if !seccomp::allows_common_calls() {
+        return;
+    }
+    // SAFETY: as above.
+    match (sharp, unsafe { libc::prctl(libc::PR_GET_TIMERSLACK) }, USUAL.load(Relaxed)) {
+        (true, slack, _) if slack > SHARP => _ = (USUAL.store(slack, Relaxed), set(SHARP)),
+        (false, SHARP, usual @ 1..) => _ = set(usual),
+        _ => {}
     }
 }
 
@@ -173,12 +185,12 @@ impl Alarm {
         Ok(Self(timer))
     }
 
-    /// Replaces the setting. Each expiry is a new edge, so the timer is never read.
-    pub(crate) fn set(&self, after: Option<Duration>) {
+    /// Replaces the setting, unless a filter refuses. Each expiry is a new edge, so the timer is never read.
+    pub(crate) fn set(&self, after: Option<Duration>) -> io::Result<()> {
         let after = after.map_or(Duration::ZERO, |after| after.max(Duration::from_nanos(1)));
         let setting = libc::itimerspec { it_interval: timespec(Duration::ZERO), it_value: timespec(after) };
-        // SAFETY: a live timer and a valid setting, with which the call cannot fail.
-        unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) };
+        // SAFETY: a live timer and a valid setting.
+        check(unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) }).map(drop)
     }
 }
 

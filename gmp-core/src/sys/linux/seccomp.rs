@@ -27,8 +27,8 @@ pub(super) fn allows_rare_calls() -> bool {
         || TRUSTED.load(Relaxed)
 }
 
-/// For calls that every container's profile allows: `membarrier`, `PR_SET_TIMERSLACK`.
-pub(super) fn allows_common_calls() -> bool {
+/// For calls that every container's profile allows: `membarrier`, `splice`, `PR_SET_TIMERSLACK`.
+pub(crate) fn allows_common_calls() -> bool {
     static IS_THE_CONTAINERS: OnceLock<bool> = OnceLock::new();
     allows_rare_calls()
         || *IS_THE_CONTAINERS
