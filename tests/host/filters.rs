@@ -73,7 +73,7 @@ fn exercise(runtime: Runtime) {
     let (lowered, counted) = (flag.clone(), entered.clone());
     stuck.extend(spawn_many(&runtime, 2, move || (counted.bump(), lowered.spin()).1));
     entered.reaches(8);
-    assert_mentions(runtime.dump(), &["200"]);
+    assert_mentions(runtime.dump(), &["goroutines [park"]);
     runtime.run(|| (gmp::sleep(MS), flag.raise(), gate.open()));
     runtime.run(copy_in_bulk);
     unpark_all(&crowd);

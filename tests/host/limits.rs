@@ -259,6 +259,7 @@ fn without_markers_17_000_parked_goroutines_leave_mappings_for_6_000_blocked_one
         passes(&[("GMP_DEBUG", "guards=mprotect")], || {
             let (runtime, gate, entered) = (runtime(2), Gate::default(), Count::default());
             let crowd = parked(&runtime, 17_000);
+            runtime.set_procs(32).unwrap(); // each P starts only one thread at a time
             let (closed, counted) = (gate.clone(), entered.clone());
             let blocked =
                 spawn_many(&runtime, 6000, move || gmp::blocking(|| (counted.bump(), closed.block()).1));

@@ -6,7 +6,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-#[allow(dead_code, reason = "this binary uses a part")]
+#[allow(dead_code, unused_imports, reason = "this binary uses a part")]
 #[path = "../runtime/util.rs"]
 mod util;
 

@@ -164,3 +164,24 @@ fn a_backtrace_shows_its_frames() {
     }
     assert!(run(1, a_recognisable_frame).contains("a_recognisable_frame"));
 }
+
+#[test]
+fn the_rounding_mode_is_its_own() {
+    #[link(name = "m")]
+    unsafe extern "C" {
+        safe fn fegetround() -> i32;
+        fn fesetround(mode: i32) -> i32;
+    }
+    const TO_NEAREST: i32 = 0;
+    const TOWARD_ZERO: i32 = if cfg!(target_arch = "x86_64") { 3 << 10 } else { 3 << 22 };
+    together(20, |index| {
+        let mode = [TO_NEAREST, TOWARD_ZERO][index % 2];
+        assert_eq!(fegetround(), TO_NEAREST);
+        // SAFETY: this goroutine computes nothing in floating point.
+        assert_eq!(unsafe { fesetround(mode) }, 0);
+        for _ in 0..3 {
+            change_kernel_thread();
+            assert_eq!(fegetround(), mode);
+        }
+    });
+}

@@ -28,8 +28,8 @@ mod os;
 pub(crate) mod control_block;
 
 pub(crate) use os::{
-    Alarm, ThreadProbe, allows_common_calls, acknowledge_now, cpu_quota, current_cpu, has_children, incoming_cpu, tls,
-    trust_filters,
+    Alarm, ThreadProbe, acknowledge_now, allows_common_calls, cpu_quota, current_cpu, has_children,
+    incoming_cpu, tls, trust_filters,
 };
 #[cfg(any(loom, not(target_os = "linux")))]
 #[path = "no_sample.rs"]

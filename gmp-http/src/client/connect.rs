@@ -1,7 +1,7 @@
 //! Opening a connection for the pool.
 //!
-//! The lookup and the TCP handshake are blocking calls in a goroutine of their own. The system's resolver cannot be
-//! interrupted, and this way a caller that gives up does not have to wait for it.
+//! The lookup and the TCP handshake are blocking calls in a goroutine of their own. A context ends them when the
+//! caller gives up.
 
 use crate::error::{invalid_input, timed_out};
 use crate::transport::Transport;
@@ -14,8 +14,7 @@ use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::rt::TokioIo;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -24,9 +23,6 @@ use std::task::{self, Poll};
 use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio_rustls::TlsConnector;
-
-/// How long an address is tried for while others remain. A network that drops IPv6 then costs no more than this.
-const TIME_FOR_ONE_ADDRESS: Duration = Duration::from_secs(2);
 
 type Stream = Transport<Async<TcpStream>>;
 
@@ -93,17 +89,7 @@ impl Settings {
 }
 
 fn dial(wanted: &Context, host: &str, port: u16) -> io::Result<TcpStream> {
-    let addresses: Vec<SocketAddr> = match host.parse::<IpAddr>() {
-        Ok(ip) => vec![(ip, port).into()],
-        Err(_) => gmp_core::blocking(|| (host, port).to_socket_addrs())?.collect(),
-    };
-    let Some((last, others)) = addresses.split_last() else {
-        return Err(io::Error::new(ErrorKind::NotFound, "the name has no addresses"));
-    };
-    let try_briefly =
-        |address| TcpStream::connect_context(&wanted.with_timeout(TIME_FOR_ONE_ADDRESS).0, address).ok();
-    let stream =
-        others.iter().find_map(try_briefly).map_or_else(|| TcpStream::connect_context(wanted, last), Ok)?;
+    let stream = TcpStream::connect_context(wanted, (host, port))?;
     stream.set_nodelay(true)?;
     Ok(stream)
 }

@@ -1,5 +1,6 @@
 //! Making a block, and moving the thread pointer to it and back.
 
+use super::float_mode::FloatMode;
 use super::layout::{HEADER, Header, Layout};
 use super::thread_list;
 use super::thread_pointer::{self, at};
@@ -27,7 +28,7 @@ impl ControlBlock {
         // that no `dlopen` can miss it.
         unsafe {
             at::<u8>(place, 0).write_bytes(0, layout.place.len());
-            at::<Header>(place, 0).write(Header { layout, host, stack, name });
+            at::<Header>(place, 0).write(Header { layout, host, stack, name, float_mode: FloatMode::new() });
             layout.descriptor.write_to(base);
             at::<u32>(base, symbols.thread_id).write(id);
             let node = base.wrapping_add_signed(symbols.list_node);
@@ -52,9 +53,10 @@ impl ControlBlock {
         unsafe { self.0.as_ref() }
     }
 
-    /// Sets what `pthread_getattr_np` reports.
+    /// For its next goroutine, whose stack `pthread_getattr_np` is to report.
     #[inline]
     pub(crate) fn set_stack(&mut self, stack: Range<usize>) {
+        self.header().float_mode.reset();
         self.header().stack[0].store(stack.start, Relaxed);
         self.header().stack[1].store(stack.end, Relaxed);
     }
@@ -75,7 +77,8 @@ impl ControlBlock {
         let (header, host) = (self.header(), thread_pointer::get());
         header.host.store(host, Relaxed);
         // SAFETY: invariants 2 and 4, by the borrow and the caller's promise.
-        let result = unsafe { header.layout.visit(host, header.thread_pointer(), switch) };
+        let visit = || unsafe { header.layout.visit(host, header.thread_pointer(), switch) };
+        let result = header.float_mode.around(visit);
         header.host.store(0, Relaxed);
         result
     }

@@ -1,5 +1,6 @@
 //! All that is known of this process's blocks, and the header that gmp puts in front of each.
 
+use super::float_mode::FloatMode;
 use super::storage::{Storage, THREAD_IDS};
 use super::symbols::Symbols;
 use super::template::{Image, Sample};
@@ -32,6 +33,7 @@ pub(super) struct Header {
     pub stack: [AtomicUsize; 2],
     /// From `pthread_setname_np`; empty if it has none.
     pub name: [AtomicU8; 16],
+    pub float_mode: FloatMode,
 }
 
 /// Offsets count from the thread pointer.

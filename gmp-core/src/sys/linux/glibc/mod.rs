@@ -34,6 +34,7 @@
 //!    that it calls meanwhile. The compiler takes the thread pointer for a constant within a function.
 
 mod block;
+mod float_mode;
 mod layout;
 mod lock;
 mod pthread_calls;
