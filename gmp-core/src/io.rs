@@ -43,12 +43,13 @@ use std::{fmt, io};
 pub(crate) static REASONS: [&str; 2] = ["I/O read", "I/O write"];
 
 /// Whether a system call that the caller can do without may be tried. False under a filter that might answer it by
-/// killing the process. A filter may be installed at any time, so ask before each use; it costs one system call.
+/// killing the process. A filter may be installed at any time, so ask before each use. It costs a few system calls.
 ///
 /// ```
 /// let copy_with = if gmp_core::io::may_try_optional_call() { "splice" } else { "a buffer" };
 /// ```
 pub fn may_try_optional_call() -> bool {
+    let _unintercepted = crate::shim::Unintercepted::enter();
     crate::sys::allows_common_calls()
 }
 

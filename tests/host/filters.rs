@@ -113,9 +113,6 @@ fn membarrier_is_denied_after_the_start() {
 
 #[test]
 fn a_filter_that_kills_is_installed_after_the_start() {
-    if crate::support::process_status("Seccomp") != 0 {
-        return skip("a second filter cannot be told from a container's own");
-    }
     if is_native() {
         passes_in_child(&[], || {
             let first = runtime(2);
@@ -124,6 +121,27 @@ fn a_filter_that_kills_is_installed_after_the_start() {
             exercise(first);
             exercise(runtime(2));
         });
+    }
+}
+
+#[test]
+fn a_filter_that_kills_is_added_to_a_containers() {
+    if is_native() {
+        let output = passes_in_child(&[], || {
+            if crate::support::process_status("Seccomp") == 0 {
+                if !replace_files(&[("/proc/1/status", "Seccomp:\t2\nSeccomp_filters:\t1\n")]) {
+                    return;
+                }
+                filter(&[libc::SYS_mbind], REFUSE);
+            }
+            let runtime = runtime(2);
+            runtime.run(|| gmp::sleep(20 * MS));
+            filter(&[&RESOURCES[..], &OTHER_OPTIONAL].concat(), KILL);
+            exercise(runtime);
+        });
+        if stderr(&output).contains("SKIPPED") {
+            skip("it needs a mount namespace");
+        }
     }
 }
 

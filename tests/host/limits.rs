@@ -4,9 +4,7 @@ use crate::support::{eventually, in_child, passes_in_child, process_status, runt
 use crate::tools::*;
 use crate::util::*;
 use gmp::Runtime;
-use std::ffi::CString;
 use std::hint::black_box;
-use std::ptr::null;
 
 const GIB: usize = 1 << 30;
 /// A thread's first allocation would otherwise reserve an arena, which makes the room that is left uncertain.
@@ -25,26 +23,6 @@ fn lock_all_memory() -> bool {
         skip("it needs CAP_IPC_LOCK");
     }
     locked
-}
-
-/// Shows the calling thread, and those that it starts, `text` in place of each file. It needs CAP_SYS_ADMIN.
-fn replace_files(files: &[(&str, &str)]) -> bool {
-    let scratch = Scratch::new();
-    // SAFETY: valid strings. The mounts are made only in a namespace of the caller's own, which shares nothing.
-    let replaced = unsafe {
-        libc::unshare(libc::CLONE_NEWNS) == 0
-            && libc::mount(null(), c"/".as_ptr(), null(), libc::MS_REC | libc::MS_PRIVATE, null()) == 0
-            && files.iter().enumerate().all(|(index, (path, text))| {
-                let source = scratch.0.join(index.to_string());
-                std::fs::write(&source, text).unwrap();
-                let [source, path] = [source.to_str().unwrap(), path].map(|path| CString::new(path).unwrap());
-                libc::mount(source.as_ptr(), path.as_ptr(), null(), libc::MS_BIND, null()) == 0
-            })
-    };
-    if !replaced {
-        skip("it needs a mount namespace");
-    }
-    replaced
 }
 
 /// Like [`passes_in_child`], and passes on what the child says about being skipped.

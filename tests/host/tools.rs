@@ -5,8 +5,9 @@ use crate::support::{c_compiler, eventually};
 use crate::util::{Count, is_emulated, spawn_many};
 use gmp::{JoinHandle, Runtime};
 use libc::{c_int, c_void, siginfo_t};
-use std::io::Write;
+use std::ffi::CString;
 use std::path::{Path, PathBuf};
+use std::ptr::null;
 
 pub type Handler = extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
@@ -86,10 +87,30 @@ impl Library {
 
     /// Returns the handle from `dlopen`.
     pub fn open(&self) -> *mut c_void {
-        let path = std::ffi::CString::new(self.0.0.join("library.so").to_str().unwrap()).unwrap();
+        let path = CString::new(self.0.0.join("library.so").to_str().unwrap()).unwrap();
         // SAFETY: a valid string, and the library is the test's own.
         let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) };
         assert!(!handle.is_null());
         handle
     }
+}
+
+/// Shows the calling thread, and those that it starts, `text` in place of each file. It needs CAP_SYS_ADMIN.
+pub fn replace_files(files: &[(&str, &str)]) -> bool {
+    let scratch = Scratch::new();
+    // SAFETY: valid strings. The mounts are made only in a namespace of the caller's own, which shares nothing.
+    let replaced = unsafe {
+        libc::unshare(libc::CLONE_NEWNS) == 0
+            && libc::mount(null(), c"/".as_ptr(), null(), libc::MS_REC | libc::MS_PRIVATE, null()) == 0
+            && files.iter().enumerate().all(|(index, (path, text))| {
+                let source = scratch.0.join(index.to_string());
+                std::fs::write(&source, text).unwrap();
+                let [source, path] = [source.to_str().unwrap(), path].map(|path| CString::new(path).unwrap());
+                libc::mount(source.as_ptr(), path.as_ptr(), null(), libc::MS_BIND, null()) == 0
+            })
+    };
+    if !replaced {
+        skip("it needs a mount namespace");
+    }
+    replaced
 }

@@ -12,7 +12,7 @@
 
 use super::scavenger;
 use crate::goroutine::{finish_hook, slab};
-use crate::sched::{context, registry};
+use crate::sched::{context, panics, registry};
 use crate::shim::Mutex;
 use crate::stack;
 use crate::sys::fork::{self, Handlers, OnlyThread};
@@ -45,6 +45,7 @@ impl Handlers for Fork {
         slab::enter_child(only_thread);
         registry::enter_child(only_thread);
         finish_hook::enter_child(only_thread);
+        panics::enter_child(only_thread);
         activity::enter_child(only_thread);
         scavenger::enter_child(only_thread);
         only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));

@@ -8,6 +8,7 @@
 use super::context;
 use crate::goroutine::SlotRef;
 use crate::shim::{Mutex, lock};
+use crate::sys::fork::OnlyThread;
 use crate::util::test_harness;
 
 /// Outside a `#[gmp::test]`, nobody collects those that are never joined. So only the latest are kept.
@@ -25,6 +26,10 @@ struct Panic {
 }
 
 static PANICS: Mutex<Vec<Panic>> = Mutex::new(Vec::new());
+
+pub(crate) fn enter_child(only_thread: &OnlyThread) {
+    only_thread.reset(&PANICS, Mutex::new(Vec::new()));
+}
 
 /// For the goroutine that has panicked.
 pub(super) fn record(goroutine: &SlotRef, scope: Option<usize>, report: &str) {

@@ -7,7 +7,6 @@
 //! its processor's store buffer. That takes nanoseconds, and at the latest the next interrupt or context switch.
 
 use super::os;
-use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 use std::time::Duration;
@@ -17,11 +16,14 @@ const STORES_DRAINED: Duration = Duration::from_millis(20);
 
 /// Set before any thread that uses the pair starts, and cleared at most once.
 static ASYMMETRIC: AtomicBool = AtomicBool::new(false);
-/// Complete once every light side is a real fence.
-static SYMMETRIC: Once = Once::new();
+/// Every light side is a real fence. Nobody waits for another thread to set it, since a fork may leave that behind.
+static SYMMETRIC: AtomicBool = AtomicBool::new(true);
 
 pub(super) fn init() {
-    if os::register_process_barrier() { ASYMMETRIC.store(true, Relaxed) } else { SYMMETRIC.call_once(|| ()) }
+    if os::register_process_barrier() {
+        SYMMETRIC.store(false, Relaxed);
+        ASYMMETRIC.store(true, Relaxed);
+    }
 }
 
 #[inline(always)]
@@ -34,12 +36,10 @@ pub(crate) fn light() {
 
 pub(crate) fn heavy() {
     fence(SeqCst);
-    if !(ASYMMETRIC.load(Relaxed) && os::process_barrier()) {
-        SYMMETRIC.call_once(|| {
-            if ASYMMETRIC.swap(false, SeqCst) {
-                std::thread::sleep(STORES_DRAINED);
-            }
-        });
+    if !(ASYMMETRIC.load(Relaxed) && os::process_barrier() || SYMMETRIC.load(SeqCst)) {
+        ASYMMETRIC.store(false, SeqCst);
+        std::thread::sleep(STORES_DRAINED);
+        SYMMETRIC.store(true, SeqCst);
     }
     fence(SeqCst);
 }

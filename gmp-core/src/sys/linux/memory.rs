@@ -7,7 +7,6 @@ use crate::sys::memo::Memo;
 use libc::c_int;
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, ptr};
@@ -18,7 +17,9 @@ const MADV_GUARD_INSTALL: c_int = 102;
 const PIDFD_SELF: c_int = -10_000;
 const DEFAULT_MAPPING_LIMIT: usize = 65_530;
 
-static MARKERS_WORK: OnceLock<bool> = OnceLock::new();
+/// Both are false until the first marker has been tried.
+static MARKERS_WORK: AtomicBool = AtomicBool::new(false);
+static MARKERS_ARE_IGNORED: AtomicBool = AtomicBool::new(false);
 static BULK_REFUSED: AtomicBool = AtomicBool::new(false);
 
 unsafe fn advise(range: &Range<usize>, advice: c_int) -> io::Result<()> {
@@ -82,16 +83,20 @@ pub(crate) unsafe fn set_inherited(range: &Range<usize>, inherited: bool) -> boo
 /// `range` is whole reserved pages, which are accessible and hold nothing.
 pub(crate) unsafe fn install_guard_marker(range: &Range<usize>) -> bool {
     // SAFETY: the caller's promise.
-    unsafe {
-        MARKERS_WORK.get() != Some(&false)
-            && advise(range, MADV_GUARD_INSTALL).is_ok()
-            && *MARKERS_WORK.get_or_init(|| is_inaccessible(range.end - page_size()))
+    if MARKERS_ARE_IGNORED.load(Relaxed) || unsafe { advise(range, MADV_GUARD_INSTALL) }.is_err() {
+        return false;
+    }
+    MARKERS_WORK.load(Relaxed) || {
+        // SAFETY: as above.
+        let works = unsafe { is_inaccessible(range.end - page_size()) };
+        if works { &MARKERS_WORK } else { &MARKERS_ARE_IGNORED }.store(true, Relaxed);
+        works
     }
 }
 
 /// Whether [`prepare_in_bulk`] may be tried.
 pub(crate) fn can_prepare_in_bulk() -> bool {
-    MARKERS_WORK.get() == Some(&true) && !BULK_REFUSED.load(Relaxed) && seccomp::allows_rare_calls()
+    MARKERS_WORK.load(Relaxed) && !BULK_REFUSED.load(Relaxed) && seccomp::allows_rare_calls()
 }
 
 /// Puts markers in `guards` and makes `pages` resident, with one system call for each list, and no fault.

@@ -7,7 +7,7 @@
 //!
 //! A program may install a filter at any time, so the question is asked before each such call.
 
-use std::sync::OnceLock;
+use crate::sys::memo::Memo;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -29,10 +29,20 @@ pub(super) fn allows_rare_calls() -> bool {
 
 /// For calls that every container's profile allows: `membarrier`, `splice`, `PR_SET_TIMERSLACK`.
 pub(crate) fn allows_common_calls() -> bool {
-    static IS_THE_CONTAINERS: OnceLock<bool> = OnceLock::new();
-    allows_rare_calls()
-        || *IS_THE_CONTAINERS
-            .get_or_init(|| ["1", "thread-self"].into_iter().all(|task| filters(task) == Some(1)))
+    allows_rare_calls() || has_only_the_containers_filter()
+}
+
+/// In a container this reads `/proc`, which takes some 20 µs.
+fn has_only_the_containers_filter() -> bool {
+    static FILTERS_OF_INIT: Memo = Memo::new(|| filters("1").unwrap_or(0));
+    /// It stands for an answer while no descriptor is free.
+    static LAST_ANSWER: AtomicBool = AtomicBool::new(false);
+    if FILTERS_OF_INIT.get() == 1
+        && let Some(own) = filters("thread-self")
+    {
+        LAST_ANSWER.store(own == 1, Relaxed);
+    }
+    LAST_ANSWER.load(Relaxed)
 }
 
 /// How many filters a task has. Linux before 5.9 tells only whether it has any.
