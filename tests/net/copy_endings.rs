@@ -44,6 +44,22 @@ fn an_early_reply_to_a_long_upload_arrives() {
 
 #[test]
 fn an_early_reply_from_a_unix_socket_arrives() {
+    early_replies_from_a_unix_socket();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_an_emulator_an_early_reply_arrives_and_nothing_is_spliced() {
+    use crate::imitation::{NO_RDHUP, REFUSED_SPLICE, has_refused_splice};
+    support::passes_in_child(&[(NO_RDHUP, "1"), (REFUSED_SPLICE, "0")], || {
+        early_replies_from_a_unix_socket();
+        let client = |mut conn: TcpStream| conn.write_all(&vec![1; 8 << 20]).unwrap();
+        assert_eq!(through_proxy(client, |conn| drop(read_all(conn))).unwrap(), (8 << 20, 0));
+        assert!(!has_refused_splice());
+    });
+}
+
+fn early_replies_from_a_unix_socket() {
     let (upload, reply) = (vec![7; 4 << 20], noise(1, 100_000));
     support::run(2, || {
         for _ in 0..15 {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// The number of `splice` calls that succeed before a sandbox refuses the rest.
 pub const REFUSED_SPLICE: &str = "GMP_TEST_REFUSED_SPLICE";
-/// epoll knows no `EPOLLRDHUP`, as under gVisor.
+/// epoll knows no `EPOLLRDHUP`, as under gVisor. gmp tells an emulator by that.
 pub const NO_RDHUP: &str = "GMP_TEST_NO_RDHUP";
 /// A name whose server never answers.
 pub const SILENT_NAME: &str = "silent.invalid";

@@ -62,13 +62,14 @@ fn reports_end_of_stream() -> io::Result<bool> {
     }
 }
 
-/// How many bytes that were written to a TCP socket its peer may yet acknowledge.
-pub(crate) fn unacknowledged(fd: BorrowedFd<'_>) -> usize {
+/// How many bytes that were written to a TCP socket its peer may yet acknowledge. An emulator may not count them.
+pub(crate) fn unacknowledged(fd: BorrowedFd<'_>) -> Option<usize> {
     let mut count: c_int = 0;
     // SAFETY: invariants 1 and 2.
     let has_count = unswitched(|| unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &mut count) }) == 0;
     // The count outlives a connection that has been reset.
-    if has_count && unswitched(|| SockRef::from(&fd).peer_addr()).is_ok() { count as usize } else { 0 }
+    let is_connected = unswitched(|| SockRef::from(&fd).peer_addr()).is_ok();
+    if is_connected { (has_count && is_native_tcp()).then_some(count as usize) } else { Some(0) }
 }
 
 /// Ends a TCP connection with RST, and fails the calls that wait for it. The descriptor stays open.
@@ -169,8 +170,12 @@ pub(crate) struct Pipe(PipeReader, PipeWriter);
 
 impl Pipe {
     /// `splice` has no `MSG_NOSIGNAL`, so it is harmless only while SIGPIPE is ignored, as Rust arranges.
+    /// gVisor's garbles a stream without reporting an error.
     pub fn new() -> io::Result<Self> {
-        if !super::signal::is_ignored(libc::SIGPIPE) || !gmp_core::io::may_try_optional_call() {
+        if !(super::signal::is_ignored(libc::SIGPIPE)
+            && is_native_tcp()
+            && gmp_core::io::may_try_optional_call())
+        {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let (reader, writer) = io::pipe()?;

@@ -16,9 +16,8 @@ pub(crate) fn is_native_tcp() -> bool {
     false
 }
 
-/// A copy never resets a connection here, so it need not wait for acknowledgements.
-pub(crate) fn unacknowledged(_: BorrowedFd<'_>) -> usize {
-    0
+pub(crate) fn unacknowledged(_: BorrowedFd<'_>) -> Option<usize> {
+    None
 }
 
 pub(crate) fn reset(_: BorrowedFd<'_>) -> io::Result<()> {

@@ -9,6 +9,9 @@
 //! A reset discards what the kernel has yet to deliver, so it waits until the peer has acknowledged everything. No
 //! event tells of that, so the direction that first met the error asks at growing intervals. Meanwhile it throws away
 //! what that peer sends: one that is blocked in a write may not read until the write is over.
+//!
+//! Where the system does not tell what has been acknowledged, the stream is ended instead, and the peer is given time to
+//! end its own. Closing a socket that has unread bytes would reset it.
 
 use super::pump::{self, Failure, Pump};
 use super::side::{Activity, Input, Side, is_broken};
@@ -106,9 +109,12 @@ impl Ending {
             if input == Input::Ended && peer_has_ended {
                 return false;
             }
-            let unacknowledged = if D::IS_TCP { sys::unacknowledged(other.socket.fd()) } else { 0 };
-            if input != Input::Flowing && unacknowledged == 0 {
-                break;
+            let unacknowledged = if D::IS_TCP { sys::unacknowledged(other.socket.fd()) } else { Some(0) };
+            match unacknowledged {
+                _ if input == Input::Flowing => {}
+                Some(1..) => {}
+                None if !peer_has_ended && broken.copied() > 0 => _ = other.shut_down(Shutdown::Write),
+                _ => break,
             }
             // A Unix peer that has only shut down its reading may send for as long as it likes.
             let now = Some((broken.copied(), unacknowledged));
