@@ -118,7 +118,11 @@ impl Proxy {
         remove_hop_by_hop(response.headers_mut());
         ask_for_upgrade(response.headers_mut(), protocol);
         let idle_timeout = self.idle_timeout;
-        gmp::spawn(move || io::Result::Ok(tunnel(&client.wait()?, &backend.wait()?, idle_timeout)));
+        gmp::spawn(move || {
+            if let (Ok(client), Ok(backend)) = (client.wait(), backend.wait()) {
+                tunnel(&client, &backend, idle_timeout);
+            }
+        });
         response
     }
 
