@@ -148,7 +148,7 @@ impl<S: AsyncStream> Async<S> {
     /// Not public API. How many written bytes the peer has yet to acknowledge, or 0 where the system does not say.
     #[doc(hidden)]
     pub fn unacknowledged(&mut self) -> usize {
-        sys::unacknowledged(self.parts().0.fd())
+        sys::unacknowledged(self.parts().0.fd()).unwrap_or(0)
     }
 
     #[inline]
