@@ -63,6 +63,7 @@ async fn load(streams: Vec<TcpStream>, time: Duration) {
     assert!(tokio::time::timeout(time, callers.join_next()).await.is_err(), "a request failed");
     let mut latencies = latencies.lock().unwrap();
     let count = latencies.len();
+    assert!(count > 0, "no response came in {time:?}");
     println!("{count} {}", latencies.select_nth_unstable(count * 99 / 100).1.as_micros());
 }
 
