@@ -190,3 +190,26 @@ fn a_value_that_does_not_come_is_waited_for_once() {
         assert_eq!(rx.try_recv(), Ok(()));
     });
 }
+
+/// The message is sent only after the deadline. The idle arms make it likely that both come during one select.
+#[test]
+fn a_biased_select_never_passes_over_a_deadline_that_came_first() {
+    watchdog(|| {
+        let idle = gmp::chan::bounded::<()>(0);
+        for _ in 0..20 {
+            let (sender, late) = gmp::chan::bounded(1);
+            let (context, _) = gmp::sync::Context::background().with_timeout(Duration::from_millis(10));
+            let mut select = gmp::chan::Select::new_biased();
+            let deadline = select.recv(context.done());
+            (0..10_000).for_each(|_| _ = select.recv(&idle.1));
+            select.recv(&late);
+            std::thread::scope(|s| {
+                s.spawn(|| (context.done().recv(), sender.send(())));
+                assert_eq!(
+                    std::iter::repeat_with(|| select.try_ready()).find_map(Result::ok),
+                    Some(deadline)
+                );
+            });
+        }
+    });
+}

@@ -156,3 +156,29 @@ fn the_programs_own_signal_handlers_are_left_alone() {
         assert_eq!(CALLS.load(SeqCst), 2);
     });
 }
+
+#[test]
+fn a_thread_that_blocks_signals_is_sent_none() {
+    if is_emulated() {
+        return;
+    }
+    watchdog(|| {
+        let (runtime, leash, (tell, has_blocked)) =
+            (runtime(1), Leash::default(), std::sync::mpsc::channel());
+        let spin = leash.spinner();
+        // SAFETY: all-zero is a valid set, and the calls get pointers to live ones.
+        let spinner = runtime.spawn(move || unsafe {
+            let mut signals = std::mem::zeroed();
+            libc::sigfillset(&mut signals);
+            libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+            tell.send(()).unwrap();
+            spin();
+            libc::sigpending(&mut signals);
+            (libc::SIGRTMIN()..=libc::SIGRTMAX()).any(|signal| libc::sigismember(&signals, signal) == 1)
+        });
+        has_blocked.recv().unwrap();
+        eventually("the dump says why", || runtime.dump().to_string().contains("its thread blocks signals"));
+        drop(leash);
+        assert!(!spinner.join().unwrap());
+    });
+}

@@ -32,7 +32,8 @@ pub struct GoroutineInfo {
     pub priority: Priority,
     /// The `N` of the thread `gmp-mN`, if it occupies one.
     pub thread: Option<u32>,
-    /// Its frames, innermost first. Goroutines with the same frames share them.
+    /// Its frames, innermost first. Goroutines with the same frames share them. Where a thread's stack cannot be
+    /// read, there is one frame, named `<no backtrace: REASON>`.
     pub backtrace: Arc<[Frame]>,
     /// The lock that it waits for.
     pub lock: Option<LockWait>,

@@ -55,6 +55,10 @@ pub(super) fn frames(scheduler: &Scheduler, occupants: &[Occupant<'_>]) -> Vec<V
         sample::backtraces(&targets.collect::<Vec<_>>(), |address| context::existing()?.locate(address));
     let (mut named, mut trimmed) = (HashMap::new(), HashMap::new());
     let frames = stacks.iter().zip(occupants).map(|(stack, occupant)| {
+        let stack = match stack {
+            Ok(stack) => stack,
+            Err(why) => return vec![Frame { function: format!("<no backtrace: {why}>"), place: None }],
+        };
         let name_and_trim = || {
             let frames =
                 stack.iter().flat_map(|&call| named.entry(call).or_insert_with(|| name(call)).clone());

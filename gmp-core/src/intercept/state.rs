@@ -78,9 +78,10 @@ pub fn is_running() -> bool {
     STARTED_IN.get().is_some_and(|process| process.is_current())
 }
 
-/// Records that the program handles a signal that others can send. The handler may wake a futex.
-pub fn note_signal_handler() {
-    HAS_SIGNAL_HANDLERS.store(true, Relaxed);
+/// Records that the program handles a signal that others can send. The handler may wake a futex, unless it is the
+/// one with which a dump reads a thread's stack.
+pub fn note_signal_handler(address: usize) {
+    HAS_SIGNAL_HANDLERS.fetch_or(!crate::sys::sample::is_handler(address), Relaxed);
 }
 
 /// Whether this is an intercepted call's wait that something other than a thread of this process could end.

@@ -312,7 +312,7 @@ impl Context {
     #[cold]
     #[inline(never)]
     fn stamp(&self, slot: &Slot) {
-        let ReadyStamp(word) = self.sampler.stamp(|bound| self.random(bound));
+        let ReadyStamp(word) = self.sampler.stamp();
         slot.parked_at.store(word, Relaxed);
     }
 

@@ -9,8 +9,12 @@ pub(crate) struct Target<'a> {
     pub is_there: &'a dyn Fn() -> bool,
 }
 
-pub(crate) fn backtraces(targets: &[Target<'_>], _: Locate) -> Vec<Vec<usize>> {
-    vec![Vec::new(); targets.len()]
+pub(crate) fn backtraces(targets: &[Target<'_>], _: Locate) -> Vec<Result<Vec<usize>, &'static str>> {
+    vec![Err("this system does not show other threads' stacks"); targets.len()]
+}
+
+pub(crate) fn is_handler(_: usize) -> bool {
+    false
 }
 
 pub(crate) fn resolve(_: usize, _: impl FnMut(String, Option<String>)) {}

@@ -12,6 +12,8 @@ const WINDOW: Nanos = MILLI;
 const EXACT: u32 = 16;
 /// A prime, so that it does not keep step with goroutines that take turns.
 const STRIDE: u32 = 251;
+/// `STRIDE` over the golden ratio, which spreads even a few offsets evenly.
+const OFFSET_STEP: u32 = 155;
 
 /// Bucket `n` ends at 2^n µs, and the last has no end.
 pub(crate) const BUCKETS: usize = 26;
@@ -42,6 +44,9 @@ pub(crate) struct Sampler {
     skip: Cell<u32>,
     window_start: Cell<Nanos>,
     taken: Cell<u32>,
+    /// How many to pass over before the first that stands for many. It is not drawn from the thread's random
+    /// numbers, which a seeded schedule must have to itself.
+    offset: Cell<u32>,
 }
 
 impl Sampler {
@@ -51,14 +56,13 @@ impl Sampler {
         self.skip.get().checked_sub(1).map(|left| self.skip.set(left)).is_none()
     }
 
-    /// `random` gives a number below its argument.
-    pub(crate) fn stamp(&self, random: impl FnOnce(u32) -> u32) -> ReadyStamp {
+    pub(crate) fn stamp(&self) -> ReadyStamp {
         let (now, taken) = (clock::now(), self.taken.get());
         self.taken.set(taken.saturating_add(1));
         self.skip.set(match taken + 1 {
             ..EXACT => 0,
-            // From a random place, so that a burst of any length counts for that length on average.
-            EXACT => random(STRIDE),
+            // From every place in turn, so that a burst of any length counts for that length on average.
+            EXACT => self.offset.replace((self.offset.get() + OFFSET_STEP) % STRIDE),
             _ => STRIDE - 1,
         });
         self.renew(now);
@@ -100,13 +104,13 @@ mod tests {
 
     #[test]
     fn bursts_count_for_their_length_on_average() {
-        let mut rng = fastrand::Rng::with_seed(1);
         for (burst, rounds) in [(5, 1), (100, 4000), (10_000, 40)] {
-            let latencies = Latencies::default();
+            let (latencies, mut offset) = (Latencies::default(), Cell::new(0));
             for _ in 0..rounds {
-                let sampler = Sampler::default();
+                let sampler = Sampler { offset, ..Sampler::default() };
                 let timed = (0..burst).filter(|_| sampler.is_due());
-                timed.for_each(|_| latencies.record(sampler.stamp(|bound| rng.u32(..bound))));
+                timed.for_each(|_| latencies.record(sampler.stamp()));
+                offset = sampler.offset;
             }
             let count: u64 = latencies.buckets.iter().map(Counter::get).sum();
             assert!(count.abs_diff(burst * rounds) <= burst * rounds / 10, "{count} for {rounds} of {burst}");

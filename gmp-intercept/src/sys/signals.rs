@@ -87,7 +87,7 @@ fn replace(
             return handler;
         }
         if !DIAGNOSTIC.contains(&signal) {
-            gmp_core::intercept::note_signal_handler();
+            gmp_core::intercept::note_signal_handler(handler);
         }
         let form = usize::from(takes_info);
         earlier[form] = HANDLERS[form][index].swap(handler, AcqRel);

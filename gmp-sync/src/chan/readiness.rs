@@ -14,8 +14,11 @@ use gmp_core::shim::Ordering::{Acquire, Relaxed, Release};
 
 /// A select has reserved room in the buffer, and has yet to send.
 const RESERVED: u32 = 1;
+/// The channel can become ready by the passing of time, which changes no count.
+const TIMED: u32 = 2;
+const FLAGS: u32 = RESERVED | TIMED;
 /// The lowest bit of the count, which is odd while the side is ready.
-const READY: u32 = 2;
+const READY: u32 = 4;
 
 /// Written under the channel's lock, and read without it.
 pub(super) struct ReadyCount(AtomicU32);
@@ -33,10 +36,10 @@ impl ReadyCount {
 
     /// Records what a round of the lock has left.
     #[inline]
-    pub(super) fn update(&self, ready: bool, reserved: bool) {
+    pub(super) fn update(&self, ready: bool, reserved: bool, timed: bool) {
         let old = self.0.load(Relaxed);
         let count = if (old & READY != 0) == ready { old } else { old.wrapping_add(READY) };
-        self.store(count & !RESERVED | u32::from(reserved));
+        self.store(count & !FLAGS | if reserved { RESERVED } else { 0 } | if timed { TIMED } else { 0 });
     }
 
     /// Counts a change there and back.
@@ -60,7 +63,7 @@ pub(super) struct CountSum {
 impl CountSum {
     #[inline]
     fn of(word: u32) -> Self {
-        Self { changes: word & !RESERVED, flags: word }
+        Self { changes: word & !FLAGS, flags: word }
     }
 
     #[inline]
@@ -77,6 +80,12 @@ impl CountSum {
     #[inline]
     pub(super) fn was_ready(self) -> bool {
         self.flags & READY != 0
+    }
+
+    /// Whether time alone can make an arm ready.
+    #[inline]
+    pub(super) fn is_timed(self) -> bool {
+        self.flags & TIMED != 0
     }
 
     /// Whether a select had reserved room in the channel of a receive arm.

@@ -259,11 +259,12 @@ impl<'a, T> ChannelGuard<'a, T> {
 
     #[inline(never)]
     fn count_readiness(&self) {
-        let ChannelState { buffer, promised, closed, queues, .. } = &*self.state;
+        let ChannelState { buffer, promised, closed, queues, clock, .. } = &*self.state;
         let can_recv = *closed || buffer.len() > 0 || !queues.is_empty(QueueKind::Senders);
         let can_send = *closed || self.has_room() || !queues.is_empty(QueueKind::Receivers);
-        self.channel.readiness(ChannelSide::Recv).update(can_recv, *promised > 0);
-        self.channel.readiness(ChannelSide::Send).update(can_send, false);
+        let is_timed = clock.is_some() || self.channel.closes_at.is_some();
+        self.channel.readiness(ChannelSide::Recv).update(can_recv, *promised > 0, is_timed);
+        self.channel.readiness(ChannelSide::Send).update(can_send, false, false);
     }
 
     /// A tick has been taken or withdrawn. It became due with no round of the lock that could have counted that.

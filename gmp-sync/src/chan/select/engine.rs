@@ -128,7 +128,8 @@ fn try_in_order(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<Pr
         cases.get_mut(arm)?.order = arm;
         let (case, seen) = (&cases[arm], cases[arm].reading());
         if arm == 0 || seen.was_ready() || case.endpoint().is_ready() {
-            if !reading(&cases[..arm]).is_unchanged_since(passed) {
+            let has_come_due = passed.is_timed() && is_any_due(&cases[..arm]);
+            if has_come_due || !reading(&cases[..arm]).is_unchanged_since(passed) {
                 (arm, passed) = (0, CountSum::default());
                 continue;
             }
@@ -138,6 +139,11 @@ fn try_in_order(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<Pr
         }
         (arm, passed) = (arm + 1, passed.and(seen));
     }
+}
+
+/// Whether an arm that time drives is ready. Its count does not show that.
+fn is_any_due(cases: &[Case<'_>]) -> bool {
+    cases.iter().any(|case| case.reading().is_timed() && case.endpoint().is_ready())
 }
 
 /// A chosen send arm that awaits its value. Dropping it withdraws the send.

@@ -72,15 +72,25 @@ pub(super) struct Interrupts {
 }
 
 impl Interrupts {
-    /// `None` if no signal is free, or a system-call filter might punish a timer.
-    pub(super) fn begin(locate: Locate) -> Option<Self> {
+    /// The error says why there can be none.
+    pub(super) fn begin(locate: Locate) -> Result<Self, &'static str> {
         LOCATE.get_or_init(|| locate);
-        let last_serial = seccomp::allows_common_calls()
-            .then(|| LAST_SERIAL.lock().unwrap_or_else(PoisonError::into_inner))?;
-        Some(Self {
-            last_serial,
-            signal: (libc::SIGRTMIN()..=libc::SIGRTMAX()).rev().find(|&signal| adopt(signal))?,
-        })
+        if !seccomp::allows_common_calls() {
+            return Err("a system-call filter might punish the timer that this needs");
+        }
+        let last_serial = LAST_SERIAL.lock().unwrap_or_else(PoisonError::into_inner);
+        let signal = (libc::SIGRTMIN()..=libc::SIGRTMAX()).rev().find(|&signal| adopt(signal));
+        Ok(Self { last_serial, signal: signal.ok_or("every real-time signal is in use")? })
+    }
+
+    /// Whether `thread` blocks the signal. It would then stay pending, and end a later `ppoll` or `sigwait`.
+    pub(super) fn is_blocked_by(&self, thread: i32) -> bool {
+        let status = std::fs::read(format!("/proc/self/task/{thread}/status")).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status); // a thread's name may be any bytes
+        let mask = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (self.signal - 1) & 1 != 0)
     }
 
     /// `None` while every cell is in use.
@@ -115,6 +125,11 @@ impl Interrupts {
 
 fn cell(serial: usize) -> &'static SampleCell {
     &CELLS[serial % CELLS.len()]
+}
+
+/// Whether `address` is that of the signal's handler.
+pub(crate) fn is_handler(address: usize) -> bool {
+    address == on_signal as *const () as usize
 }
 
 /// Whether `signal` is handled by [`on_signal`], which it is made to be if it has no handler.

@@ -14,14 +14,14 @@ mod interrupt;
 mod modules;
 mod unwind;
 
-pub(crate) use interrupt::Locate;
+pub(crate) use interrupt::{Locate, is_handler};
 
 use interrupt::{Interrupts, SampleRequest};
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
 use unwind::{Memory, Registers, Unwinder};
 
-/// How long to wait for threads that are runnable but get no CPU, or that block all signals.
+/// How long to wait for threads that are runnable but get no CPU.
 const WAIT_LIMIT: Duration = Duration::from_secs(1);
 const POLL_EVERY: Duration = Duration::from_millis(1);
 
@@ -32,47 +32,73 @@ pub(crate) struct Target<'a> {
     pub is_there: &'a dyn Fn() -> bool,
 }
 
-/// For each target, an address within each of its calls, innermost first. Empty where that cannot be had.
-pub(crate) fn backtraces(targets: &[Target<'_>], locate: Locate) -> Vec<Vec<usize>> {
+/// An address within each call, innermost first, or why that cannot be had.
+type Calls = Result<Vec<usize>, &'static str>;
+
+/// The calls of each target. One that has left its thread has none.
+pub(crate) fn backtraces(targets: &[Target<'_>], locate: Locate) -> Vec<Calls> {
     let (process, start) = (File::open("/proc/self/mem").ok(), Instant::now());
-    let (mut unwinder, mut interrupts) = (Unwinder::new(), None);
-    let mut found = vec![Vec::new(); targets.len()];
-    let mut pending: Vec<(usize, Option<SampleRequest>)> =
-        (0..targets.len()).map(|index| (index, None)).collect();
+    let mut reader = StackReader { process, unwinder: Unwinder::new(), interrupts: None, locate };
+    let mut found = vec![Err("its thread did not answer in time"); targets.len()];
+    let mut pending: Vec<_> =
+        targets.iter().zip(&mut found).map(|(target, calls)| (target, calls, None)).collect();
     loop {
-        pending.retain_mut(|(index, request)| {
-            let (target, frames) = (&targets[*index], &mut found[*index]);
-            if let Some(sample) = request.as_mut().and_then(SampleRequest::take) {
-                if sample.goroutine == target.goroutine {
-                    let memory = Memory::new(process.as_ref(), sample.start, sample.words);
-                    *frames = unwinder.unwind(sample.registers, memory);
-                    return false;
-                }
-                *request = None;
-            }
-            if !(target.is_there)() {
-                return false;
-            }
-            if let Some(before) = Asleep::observe(target.thread) {
-                let unwound = unwinder.unwind(before.registers, Memory::new(process.as_ref(), 0, Vec::new()));
-                let is_valid = (target.is_there)() && Asleep::observe(target.thread) == Some(before);
-                *frames = if is_valid { unwound } else { Vec::new() };
-                return !is_valid;
-            }
-            let Some(interrupts) = interrupts.get_or_insert_with(|| Interrupts::begin(locate)) else {
-                return false;
-            };
-            if request.is_none() {
-                let Ok(made) = interrupts.request(target.thread) else { return false };
-                *request = made;
-            }
-            // Without `/proc`, a thread that sleeps shows only by its clock standing still.
-            request.as_ref().is_none_or(|request| process.is_some() || !request.seems_asleep())
+        pending.retain_mut(|(target, calls, request)| {
+            reader.poll(target, request).map(|read| **calls = read).is_none()
         });
         if pending.is_empty() || start.elapsed() > WAIT_LIMIT {
+            drop(pending);
             return found;
         }
         std::thread::sleep(POLL_EVERY);
+    }
+}
+
+struct StackReader {
+    /// The process's memory.
+    process: Option<File>,
+    unwinder: Unwinder,
+    /// Begun when a thread is first found running.
+    interrupts: Option<Result<Interrupts, &'static str>>,
+    locate: Locate,
+}
+
+impl StackReader {
+    /// `None` if it must be asked again.
+    fn poll(&mut self, target: &Target<'_>, request: &mut Option<SampleRequest>) -> Option<Calls> {
+        let process = self.process.as_ref();
+        if let Some(sample) = request.as_mut().and_then(SampleRequest::take) {
+            if sample.goroutine == target.goroutine {
+                let memory = Memory::new(process, sample.start, sample.words);
+                return Some(Ok(self.unwinder.unwind(sample.registers, memory)));
+            }
+            *request = None;
+        }
+        if !(target.is_there)() {
+            return Some(Ok(Vec::new()));
+        }
+        if let Some(before) = Asleep::observe(target.thread) {
+            let calls = self.unwinder.unwind(before.registers, Memory::new(process, 0, Vec::new()));
+            return ((target.is_there)() && Asleep::observe(target.thread) == Some(before))
+                .then_some(Ok(calls));
+        }
+        let interrupts = match self.interrupts.get_or_insert_with(|| Interrupts::begin(self.locate)) {
+            Ok(interrupts) => interrupts,
+            Err(why) => return Some(Err(why)),
+        };
+        match request {
+            None if interrupts.is_blocked_by(target.thread) => return Some(Err("its thread blocks signals")),
+            None => match interrupts.request(target.thread) {
+                Ok(made) => *request = made,
+                Err(_) => return Some(Err("the system refused a timer")),
+            },
+            // Without `/proc`, a thread that sleeps shows only by its clock standing still.
+            Some(request) if process.is_none() && request.seems_asleep() => {
+                return Some(Err("/proc is missing, or closed to a process that has changed its privileges"));
+            }
+            Some(_) => {}
+        }
+        None
     }
 }
 
