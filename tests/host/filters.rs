@@ -64,7 +64,8 @@ fn copy_in_bulk() {
     assert_eq!(copy.join().unwrap().unwrap(), (4 << 20, 0));
 }
 
-/// Needs stacks, timers, hand-offs from blocked and from computing threads, a dump, a bulk copy and a runtime's end.
+/// Needs stacks, timers, hand-offs from blocked and from computing threads, a bulk copy and a runtime's end.
+/// With `DUMP` set it takes a dump too, which is slow.
 fn exercise(runtime: Runtime) {
     let crowd = parked(&runtime, 200);
     let (gate, flag, entered) = (Gate::default(), Flag::default(), Count::default());
@@ -73,7 +74,9 @@ fn exercise(runtime: Runtime) {
     let (lowered, counted) = (flag.clone(), entered.clone());
     stuck.extend(spawn_many(&runtime, 2, move || (counted.bump(), lowered.spin()).1));
     entered.reaches(8);
-    assert_mentions(runtime.dump(), &["goroutines [park"]);
+    if std::env::var_os("DUMP").is_some() {
+        assert_mentions(runtime.dump(), &["goroutines [park"]);
+    }
     runtime.run(|| (gmp::sleep(MS), flag.raise(), gate.open()));
     runtime.run(copy_in_bulk);
     unpark_all(&crowd);
@@ -93,7 +96,7 @@ fn a_filter_that_kills_for_resource_calls() {
 #[test]
 fn a_filter_that_kills_for_every_optional_call() {
     if is_native() {
-        passes_in_child(&[], || {
+        passes_in_child(&[("DUMP", "1")], || {
             filter(&[&RESOURCES[..], &OTHER_OPTIONAL].concat(), KILL);
             exercise(runtime(2));
         });

@@ -4,6 +4,7 @@ use super::state::Scheduler;
 use super::wake::abandon;
 use crate::goroutine::{Runnable, Slot, slab};
 use crate::protocol::park::Seen;
+use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{self, MutexGuard, lock};
 use crate::util::steal::retry_steal;
 
@@ -34,12 +35,22 @@ impl Scheduler {
 
     /// For an M on its way out. It waits for `stop`, since the goroutines that are being abandoned may
     /// have borrowed its thread-locals, and then sees to any that it has queued since.
+    ///
+    /// A drain looks at every M's inbox, so Ms that wait here together share one. The two fences make any drain that
+    /// is counted after this call's look see what the caller has queued.
     pub(crate) fn settle(&self) {
-        self.abandon_queued(lock(&self.settling));
+        shim::fence(SeqCst);
+        let begun = self.drains.load(Relaxed);
+        let settling = lock(&self.settling);
+        if self.drains.load(Relaxed) == begun {
+            self.abandon_queued(settling);
+        }
     }
 
     /// Empties the run queues of a runtime that is stopping. This runs destructors.
     fn abandon_queued(&self, settling: MutexGuard<'_, ()>) {
+        self.drains.fetch_add(1, Relaxed);
+        shim::fence(SeqCst);
         let mut queued = Vec::new();
         let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
         drain(&|| retry_steal(|| self.global.steal()).or_else(|| self.by_priority.pop_any()));

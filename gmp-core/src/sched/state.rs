@@ -37,6 +37,8 @@ pub(crate) struct Scheduler {
     pub stopping: AtomicBool,
     /// Held by `stop` until the goroutines that have started are abandoned.
     pub settling: Mutex<()>,
+    /// How often the queues of a stopping runtime have begun to be emptied.
+    pub drains: AtomicU64,
     pub traced: AtomicBool,
     /// An M has goroutines that only it may run, and no P.
     pub processor_wanted: AtomicBool,
@@ -94,6 +96,7 @@ impl Scheduler {
             procs: 0.into(),
             stopping: false.into(),
             settling: Default::default(),
+            drains: Default::default(),
             traced: false.into(),
             processor_wanted: false.into(),
             has_poller: Default::default(),
