@@ -1,5 +1,6 @@
 //! loom models of the core's protocols. Run them with `scripts/loom`.
 
+mod futex;
 mod inspection;
 mod join;
 mod lease;

@@ -33,7 +33,7 @@ fn idle_runtime(procs: usize) -> Runtime {
     })
 }
 
-fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
+pub(super) fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
     bounded(preemptions).check(move || {
         let runtime = idle_runtime(procs);
         without_sysmon(|| body(&runtime));
