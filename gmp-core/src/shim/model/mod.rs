@@ -56,7 +56,7 @@ pub mod bindings {
 pub mod real {
     pub mod shim {
         pub use crate::shim::*;
-        pub use std::sync::{Mutex, MutexGuard};
+        pub use ::std::sync::{Mutex, MutexGuard};
 
         pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
             mutex.lock().unwrap()
