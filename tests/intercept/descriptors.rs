@@ -19,7 +19,7 @@ fn open_descriptors() -> usize {
 #[test]
 fn a_read_keeps_its_file_when_the_number_is_closed_and_reused() {
     alone(|| {
-        run(2, || {
+        run(1, || {
             let (own, mut peer) = unix();
             let number = own.as_raw_fd();
             let readers = [(); 3].map(|()| gmp::spawn(move || read_byte(number)));

@@ -82,9 +82,10 @@ fn mixed_work_adds_up_and_nothing_grows() {
     let (seconds, seed) = (setting("GMP_SOAK_SECONDS", 4), setting("GMP_SOAK_SEED", 1));
     let mut rng = Rng::with_seed(seed);
     let runtimes = PROCS.map(support::runtime);
-    // The one extra thread serves the timers that belong to no runtime.
+    // The one extra thread serves the timers that belong to no runtime. Each P may open one set for
+    // intercepted calls.
     let (most_descriptors, most_helpers) =
-        (descriptors(), process_status("Threads") - machines(&runtimes) + 1);
+        (descriptors() + PROCS.iter().sum::<usize>(), process_status("Threads") - machines(&runtimes) + 1);
     let mut resident = Vec::new();
 
     for number in 1..=LAPS {
