@@ -1,6 +1,7 @@
-//! The one seam between the concurrency protocols and the primitives they are built on.
+//! The primitives that the concurrency protocols are built on.
 //!
-//! Under `scripts/loom` they are all those of the `model` module.
+//! `scripts/loom` binds `std` to the stand-ins of `model`, here as in every other file. So an atomic is modelled
+//! whether it is imported from here or from `std`.
 
 pub use std::hint::spin_loop;
 pub use std::sync::atomic::{

@@ -65,6 +65,8 @@ pub(crate) struct OnlyThread(());
 /// A type whose every byte may be changed through a shared reference.
 pub(crate) trait Lock {}
 impl<T> Lock for std::sync::Mutex<T> {}
+#[cfg(loom)] // where the line above means the stand-in
+impl<T> Lock for ::std::sync::Mutex<T> {}
 impl<T> Lock for std::sync::RwLock<T> {}
 
 impl OnlyThread {

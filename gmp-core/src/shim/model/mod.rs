@@ -61,6 +61,10 @@ pub mod real {
         pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
             mutex.lock().unwrap()
         }
+
+        pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+            mutex.try_lock().ok()
+        }
     }
 }
 

@@ -15,12 +15,12 @@ pub(crate) use seccomp::{allows_common_calls, trust_filters};
 
 use super::check;
 use super::common::Fault;
+use core::sync::atomic::AtomicI32;
 use libc::c_int;
 use mio::unix::SourceFd;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{io, mem, ptr};
