@@ -42,6 +42,7 @@ struct Watch {
     cpu: Option<(Nanos, Nanos)>,
     /// The thread's CPU time when it was told to yield.
     alerted_at: Option<Nanos>,
+    noted_as_slow: bool,
     was_asleep: bool,
     /// The thread's CPU time when it was first read.
     first_cpu: Option<Nanos>,
@@ -227,11 +228,17 @@ impl<'a> Sysmon<'a> {
         now: Nanos,
     ) {
         let (scheduler, cpu) = (self.scheduler, watch.cpu.map_or(now, |(_, cpu)| cpu));
+        // A thread that has only waited for a CPU says nothing about the code that it runs.
+        let has_computed = watch.first_cpu != Some(cpu);
+        if work_waits
+            && has_computed
+            && !std::mem::replace(&mut watch.noted_as_slow, true)
+            && let Some(point) = resume_point(machine)
+        {
+            self.slow_points.note(point, now - watch.since, now);
+            self.steer_deferral(now);
+        }
         let alerted_at = *watch.alerted_at.get_or_insert_with(|| {
-            if work_waits && let Some(point) = resume_point(machine) {
-                self.slow_points.note(point, now - watch.since, now);
-                self.steer_deferral(now);
-            }
             scheduler.totals.preemptions.fetch_add(1, Relaxed);
             scheduler.note_preemption(processor, machine);
             machine.alert(watch.run.1);
@@ -279,7 +286,7 @@ impl<'a> Sysmon<'a> {
         } else {
             local.taken_from = Some(run);
         }
-        // A run that computes was noted when it was told to yield.
+        // `preempt` has noted a run that computes.
         if let (Cause::Blocked { .. }, Some(point), true) = (cause, point, work_waits) {
             self.slow_points.note(point, now - watch.since, now);
         }
