@@ -101,13 +101,14 @@ fn a_thread_stays_while_a_goroutine_is_pinned_to_it_or_borrows_its_thread_locals
         }
     }
     thread_local!(static ALIVE: Alive = const { Alive(Cell::new(true)) });
-    fn borrow() {
+    /// An unpinned virtual thread may move, since its thread-locals go with it.
+    fn borrow(may_move: bool) {
         let thread = thread_id();
         ALIVE.with(|alive| {
             gmp::park();
             assert!(std::hint::black_box(alive).0.get());
         });
-        assert_eq!(thread_id(), thread);
+        assert!(may_move || thread_id() == thread);
     }
     passes_in_child(&[], || {
         let (runtime, turn) = (runtime(2), Count::default());
@@ -117,8 +118,12 @@ fn a_thread_stays_while_a_goroutine_is_pinned_to_it_or_borrows_its_thread_locals
         let waiters = spawn_many(&runtime, 120, move || {
             let block = || gmp::blocking(|| (counted.bump(), closed.block()));
             match turn.bump() % 12 {
-                0 => gmp::pinned(|| (block(), borrow()).1),
-                1 => ALIVE.with(|alive| (block(), borrow(), assert!(std::hint::black_box(alive).0.get())).1),
+                0 => gmp::pinned(|| (block(), borrow(false)).1),
+                1 => ALIVE.with(|alive| {
+                    block();
+                    borrow(gmp::is_virtual_thread());
+                    assert!(std::hint::black_box(alive).0.get());
+                }),
                 _ => (block(), gmp::park()).1,
             }
         });
