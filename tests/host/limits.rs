@@ -298,10 +298,8 @@ fn guards_leave_room_beside_a_programs_own_mappings() {
                 let (access, flags) =
                     ([libc::PROT_NONE, libc::PROT_READ][index % 2], libc::MAP_PRIVATE | libc::MAP_ANON);
                 // SAFETY: a new mapping, which is never used. Its neighbours differ, so none are merged.
-                assert_ne!(
-                    unsafe { libc::mmap(std::ptr::null_mut(), 1, access, flags, -1, 0) },
-                    libc::MAP_FAILED
-                );
+                let start = unsafe { libc::mmap(std::ptr::null_mut(), 1, access, flags, -1, 0) };
+                assert_ne!(start, libc::MAP_FAILED);
             }
             let runtime = runtime(2);
             let crowd = parked(&runtime, 17_000);
