@@ -48,7 +48,6 @@ fn read(reading: Reading) -> Instant {
 }
 
 /// What the calling thread has asked for. A signal handler may call this.
-#[allow(dead_code)]
 #[inline(never)]
 pub(crate) fn reading() -> Reading {
     READING.get()

@@ -47,3 +47,17 @@ macro_rules! intercept {
         };
     };
 }
+
+/// What `#[gmp::test]` expands to: [`intercept!`], and the functions that only a test needs.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __intercept_in_test {
+    () => {
+        $crate::intercept!();
+        const _: () = {
+            mod gmp_intercept {
+                $crate::__define_test_symbols!();
+            }
+        };
+    };
+}

@@ -55,7 +55,13 @@ fn expand_main(settings: &Settings, function: &Function) -> TokenStream {
     );
     fill(
         "$ fn $() -> ::std::process::ExitCode { $ $ $ }",
-        [function.prefix(), function.name(), interception(settings), function.bare(), run],
+        [
+            function.prefix(),
+            function.name(),
+            interception(settings, "$::intercept!();"),
+            function.bare(),
+            run,
+        ],
     )
 }
 
@@ -68,7 +74,8 @@ fn expand_test(settings: &Settings, function: &Function) -> TokenStream {
         true => "#[::core::prelude::v1::test] $ fn $() { $ $ $; }",
         false => "#[::core::prelude::v1::test] $ fn $() -> ::std::process::ExitCode { $ $ $ }",
     };
-    fill(template, [function.prefix(), function.name(), interception(settings), function.bare(), run])
+    let interception = interception(settings, "$::__private::intercept_in_test!();");
+    fill(template, [function.prefix(), function.name(), interception, function.bare(), run])
 }
 
 fn builder(settings: &Settings) -> TokenStream {
@@ -76,9 +83,9 @@ fn builder(settings: &Settings) -> TokenStream {
 }
 
 /// A program that says `intercept = false` does not define libc's functions at all.
-fn interception(settings: &Settings) -> TokenStream {
+fn interception(settings: &Settings, template: &str) -> TokenStream {
     match settings.is_false("intercept") {
         true => TokenStream::new(),
-        false => fill("$::intercept!();", [settings.gmp()]),
+        false => fill(template, [settings.gmp()]),
     }
 }

@@ -6,6 +6,8 @@ use std::io::Write;
 use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
 
+pub use gmp_intercept::__intercept_in_test as intercept_in_test;
+
 /// The defaults of both attributes.
 pub fn builder() -> RuntimeBuilder {
     Runtime::builder().virtual_threads(true)

@@ -4,11 +4,14 @@
 mod support;
 
 mod contexts;
+#[cfg(all(target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")))]
+mod intercepted;
 mod loopback;
 mod schedules;
 mod settle;
 mod timeouts;
 mod timers;
+mod user_project;
 
 use std::time::Duration;
 

@@ -53,7 +53,7 @@ fn a_goroutine_that_holds_its_thread_sleeps_on_the_same_clock() {
     assert_eq!(timed(|| lean.unwrap().join().is_err()), (true, HOUR));
 }
 
-#[gmp::test(fake_time, virtual_threads = false)]
+#[gmp::test(fake_time, virtual_threads = false, intercept = false)]
 fn lean_goroutines_have_it_too() {
     assert!(!gmp::is_virtual_thread());
     assert_eq!(timed(|| spawn(|| sleep(HOUR)).join().unwrap()).1, HOUR);
@@ -77,6 +77,23 @@ fn another_runtime_keeps_the_real_clock() {
     sleep(HOUR);
     let (fake, other) = (now(), gmp::Runtime::builder().build().unwrap());
     assert!(other.run(now) < fake - HOUR / 2);
+}
+
+#[gmp::test(fake_time, no_leaks)]
+fn futures_sleep_on_it() {
+    assert_eq!(timed(|| gmp::block_on(gmp::sleep_async(HOUR))).1, HOUR);
+    assert_eq!(timed(|| gmp::spawn_future(gmp::sleep_until_async(now() + HOUR)).join().unwrap()).1, HOUR);
+}
+
+#[gmp::test(fake_time, no_leaks)]
+fn one_of_many_receivers_gets_a_timers_message() {
+    let due = now() + secs(10);
+    let receive = |rx: Receiver<Instant>| spawn(move || (rx.recv_deadline(due + HOUR).ok(), now()));
+    let receivers: Vec<_> = vec![chan::at(due); 4].into_iter().map(receive).collect();
+    let mut results: Vec<_> = receivers.into_iter().map(|receiver| receiver.join().unwrap()).collect();
+    results.sort();
+    let timed_out = (None, due + HOUR);
+    assert_eq!(results, [timed_out, timed_out, timed_out, (Some(due), due)]);
 }
 
 #[gmp::test(fake_time)]

@@ -6,6 +6,7 @@ use crate::goroutine::Kind;
 use crate::parking::{self, Wait};
 use crate::scan::scrub::{self, out_of_line};
 use crate::sched::{self, context, fake_time};
+use crate::shim::Unintercepted;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -159,7 +160,10 @@ pub fn park_timeout(timeout: Duration) {
 /// ```
 #[inline]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
+    // A real thread has nobody to announce it to, but under fake time its calls are intercepted.
+    let unintercepted = clock::may_be_faked().then(Unintercepted::enter);
     let result = sched::announced(|| out_of_line(f));
+    drop(unintercepted);
     parking::yield_point();
     result
 }

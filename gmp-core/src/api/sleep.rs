@@ -4,6 +4,7 @@ use crate::clock::{self, NEVER, Nanos};
 use crate::runtime;
 use crate::scan::scrub::out_of_line;
 use crate::sched::SetTimer;
+use crate::sched::fake_time::{self, FakeTimer};
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -20,7 +21,7 @@ use std::time::{Duration, Instant};
 /// assert!(start.elapsed() >= Duration::from_millis(2));
 /// ```
 pub fn sleep_async(duration: Duration) -> Sleep {
-    Sleep { deadline: clock::now().saturating_add(clock::span(duration)), timer: None }
+    Sleep::until(fake_time::now().saturating_add(clock::span(duration)))
 }
 
 /// Like [`sleep_async`], until `deadline`.
@@ -32,7 +33,7 @@ pub fn sleep_async(duration: Duration) -> Sleep {
 /// assert!(Instant::now() >= deadline);
 /// ```
 pub fn sleep_until_async(deadline: Instant) -> Sleep {
-    Sleep { deadline: clock::moment(deadline), timer: None }
+    Sleep::until(clock::moment(deadline))
 }
 
 /// The future of [`sleep_async`]. It is `Unpin`, it stays ready once it has been, and dropping it cancels its timer.
@@ -40,6 +41,7 @@ pub fn sleep_until_async(deadline: Instant) -> Sleep {
 pub struct Sleep {
     deadline: Nanos,
     timer: Option<SetTimer>,
+    fake_timer: Option<Box<FakeTimer>>,
 }
 
 impl Future for Sleep {
@@ -56,10 +58,18 @@ impl Future for Sleep {
 }
 
 impl Sleep {
+    fn until(deadline: Nanos) -> Self {
+        Self { deadline, timer: None, fake_timer: None }
+    }
+
     fn check_clock(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        self.timer = None;
-        if clock::now() >= self.deadline {
+        (self.timer, self.fake_timer) = (None, None);
+        if fake_time::now() >= self.deadline {
             return Poll::Ready(());
+        }
+        if let Some(fake) = fake_time::current() {
+            self.fake_timer = Some(Box::new(FakeTimer::on(fake, self.deadline, context.waker())));
+            return Poll::Pending;
         }
         let scheduler = runtime::or_panic(runtime::current_or_start());
         self.timer = Some(scheduler.set_task_timer(self.deadline, context.waker().clone()));

@@ -5,11 +5,18 @@ use crate::goroutine::Reason;
 use crate::sched::context::{self, Context};
 use crate::sched::{self, Scheduler};
 use crate::shim::Unintercepted;
-use crate::sys::control_block;
 use std::cell::Cell;
 
 /// About how long a call lasts before sysmon takes its P.
 const SLOW: Nanos = 200 * MICRO;
+
+/// Whether the caller is a virtual thread whose calls could be taken over. A signal handler may call this.
+///
+/// One that is a real thread gains nothing by that, except under fake time, which must know of its waits.
+#[inline(never)]
+pub fn may_be_parked() -> bool {
+    Unintercepted::is_counted()
+}
 
 /// Proof that the caller may be parked. While it lives, the caller's further calls are libc's own.
 pub struct Call {
@@ -25,13 +32,18 @@ impl Call {
     /// gmp's own code. The caller knows that it is neither a signal handler nor a child process.
     #[inline]
     pub fn begin(name: &'static &'static str) -> Option<Self> {
-        if !control_block::is_on_block() || Unintercepted::is_held() {
+        if !Unintercepted::is_counted() || Unintercepted::is_held() {
             return None;
         }
         let context = context::existing()?;
-        let (machine, slot) = context.switchable.get().zip(context.goroutine.get())?;
+        let slot = context.goroutine.get()?;
+        let has_lease = match context.switchable.get() {
+            Some(machine) => machine.hot.lease.is_inside(),
+            None if context.machine().is_none() => false, // a real thread
+            None => return None,
+        };
         let scheduler = context.scheduler().filter(|scheduler| scheduler.settings.intercept)?;
-        let is_inside_gmp = machine.hot.lease.is_inside() || slot.park.token().is_none();
+        let is_inside_gmp = has_lease || slot.park.token().is_none();
         (!is_inside_gmp).then(|| Self {
             name,
             scheduler,

@@ -253,6 +253,7 @@ impl Call {
         claims: &mut Vec<Claim>,
     ) -> Result<(), Result<u32, Woke>> {
         descriptor.retain();
+        self.scheduler.expect_bytes(descriptor.number);
         let want = Want { events: *events as u16, consumes };
         let place = (sched::processor_index(), parking::random(MOVE_EVERY) == 0);
         // As an attempt it comes wholly before a close, which then finds the ticket, or wholly after.

@@ -10,6 +10,7 @@
 use super::call::Call;
 use super::futex_queue::{Backlog, Claimed, Queue};
 use crate::parking::{self, UndoHook};
+use crate::sched::test_state::RELAYED;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{AtomicBool, Mutex, fence, lock};
 use crate::util::observer;
@@ -50,7 +51,7 @@ pub(super) fn start_relay() -> io::Result<()> {
         let relay = observer::spawn("gmp-futex", || {
             loop {
                 thread::park();
-                BACKLOG.flush();
+                RELAYED.complete(|| BACKLOG.flush());
             }
         })?;
         _ = RELAY.set(relay.thread().clone());
@@ -62,6 +63,7 @@ pub(super) fn start_relay() -> io::Result<()> {
 fn relay(claimed: Claimed) {
     if !claimed.is_empty() {
         BACKLOG.push(claimed);
+        RELAYED.add();
         RELAY.get().into_iter().for_each(Thread::unpark);
     }
 }
@@ -76,7 +78,7 @@ pub fn wait(
     deadline: Option<Instant>,
     wake_another: impl Fn() + Sync,
 ) -> Option<bool> {
-    let undo = UndoHook::new(|_| wake_another());
+    let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
     bucket(key.address).queue.wait(key, is_unchanged, |wait| wait.park_or(&undo, call.name, deadline), relay)
 }
 

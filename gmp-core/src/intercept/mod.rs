@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `state` | whether the program has the definitions, and what `stats()` says of that |
 //! | `call` | deciding that a call may park, and holding the thread for one that cannot |
+//! | `in_test` | fake clocks and captured output, in a `#[gmp::test]` |
 //! | `descriptor` | waiting for descriptors, also when they are closed meanwhile |
 //! | `watcher` | waiting for the epoll sets that the poller cannot take |
 //! | `futex_queue`, `futex` | the goroutines that wait on a futex, and waking them from any context |
@@ -13,10 +14,11 @@ mod descriptor;
 pub mod futex;
 #[allow(unsafe_code)]
 pub(crate) mod futex_queue;
+pub mod in_test;
 mod state;
 mod watcher;
 
-pub use call::Call;
+pub use call::{Call, may_be_parked};
 pub use descriptor::{Descriptor, Interest, Woke, before_close, is_waited_for};
 pub use state::{Interception, install, is_running, note_signal_handler};
 pub(crate) use state::{may_end_from_outside, start};

@@ -50,7 +50,7 @@ impl Interception {
             _ if !scheduler.settings.intercept => return Self::Off,
             (None, _) => return Self::Absent,
             (Some(Err(reason)), _) => reason,
-            (_, Some(Err(_))) => "virtual threads are real threads",
+            (_, Some(Err(_))) if scheduler.fake_clock().is_none() => "virtual threads are real threads",
             _ if !is_running() => "the process was forked from one with a runtime",
             _ => return Self::On,
         };

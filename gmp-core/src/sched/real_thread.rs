@@ -22,7 +22,7 @@ use crate::clock::Nanos;
 use crate::goroutine::{Claim, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
-use crate::shim::{Mutex, fence, lock};
+use crate::shim::{Mutex, Unintercepted, fence, lock};
 use crate::sys::{self, ThreadProbe};
 use crate::util::observer;
 use std::any::Any;
@@ -86,7 +86,9 @@ fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()
     let run = || {
         context.on_real_thread.set(true);
         context.goroutine.set(Some(goroutine.slot()));
+        Unintercepted::include_this_thread(super::fake_time::current().is_some());
         let ended = goroutine.run_here::<RealThreadHost>(stack.start);
+        Unintercepted::include_this_thread(false);
         context.goroutine.set(None);
         context.on_real_thread.set(false);
         drop(ended);

@@ -5,6 +5,7 @@ use crate::goroutine::Ticket;
 use crate::settings::TestRun;
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, AtomicU64, Mutex, lock};
+use core::sync::atomic::AtomicUsize;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -64,6 +65,33 @@ pub(crate) struct QuiescenceState {
     pub shared_lock_waits: BTreeMap<u64, Nanos>,
 }
 
+/// The wake-ups that callers have left to `intercept::futex`'s relay thread. Their goroutines are in no queue yet.
+pub(crate) static RELAYED: Pending = Pending { added: AtomicUsize::new(0), completed: AtomicUsize::new(0) };
+
+/// Counts jobs that one thread completes in batches.
+pub(crate) struct Pending {
+    added: AtomicUsize,
+    completed: AtomicUsize,
+}
+
+impl Pending {
+    /// Once the job has been handed over.
+    pub(crate) fn add(&self) {
+        self.added.fetch_add(1, Release);
+    }
+
+    /// `batch` does all that have been handed over.
+    pub(crate) fn complete(&self, batch: impl FnOnce()) {
+        let added = self.added.load(Acquire);
+        batch();
+        self.completed.store(added, Release);
+    }
+
+    pub(crate) fn any(&self) -> bool {
+        self.added.load(Acquire) != self.completed.load(Acquire)
+    }
+}
+
 /// The latest wait that has blocked a thread.
 pub(crate) type BlockedIn = Mutex<Option<Ticket>>;
 
@@ -77,7 +105,6 @@ pub(crate) enum Sleeper {
 }
 
 /// A clock that moves only when it is told to, and its timers. It starts at the real time.
-#[allow(dead_code)]
 pub(crate) struct FakeClock {
     now: AtomicU64,
     pub start: Nanos,

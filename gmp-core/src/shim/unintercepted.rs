@@ -22,6 +22,8 @@ static NEEDED: AtomicBool = AtomicBool::new(false);
 ::std::thread_local! {
     /// How many guards the virtual thread holds.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
+    /// This is a real thread whose calls are intercepted.
+    static IS_INCLUDED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// While it lives, the caller's calls into libc are libc's own. It may be held across a wait of gmp's.
@@ -45,11 +47,22 @@ impl Unintercepted {
             depth.set(depth.get() + 1);
             NonNull::from(depth)
         };
-        let guard = Self(crate::sys::control_block::is_on_block().then(|| DEPTH.with(count)));
+        let guard = Self(Self::is_counted().then(|| DEPTH.with(count)));
         if cfg!(debug_assertions) {
             crate::sys::arch::scrub::<512>(); // unoptimised, reading a thread-local passes its address around
         }
         guard
+    }
+
+    /// Whether the caller's calls are intercepted while it holds none.
+    #[inline(always)]
+    pub(crate) fn is_counted() -> bool {
+        crate::sys::control_block::is_on_block() || IS_INCLUDED.get()
+    }
+
+    /// Says whether the calls of the caller, a real thread that holds none, are intercepted from now on.
+    pub(crate) fn include_this_thread(is_included: bool) {
+        IS_INCLUDED.set(is_included);
     }
 
     /// Whether the caller, a virtual thread, holds one.

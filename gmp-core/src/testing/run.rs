@@ -150,16 +150,18 @@ impl Supervisor<'_> {
                 "deadlock: every goroutine has waited for {seconds} s with no deadline. \
                  Only threads that the test has not started could wake one: {threads:?}"
             ),
-            Stall::Long if is_unseen => {
-                format!("fake time has stood still for {seconds} s: {HOLDS_THE_CLOCK}")
-            }
             Stall::Long => {
                 if !std::mem::replace(&mut self.has_noted, true) {
                     let test = thread::current().name().unwrap_or("a test").to_owned();
+                    let why = match is_unseen {
+                        true => format!(
+                            "Fake time stands still, since a goroutine computes, or {HOLDS_THE_CLOCK}"
+                        ),
+                        false => "It goes on, since I/O or a thread may yet wake one".into(),
+                    };
                     // Past the harness, which would show it only if the test ended.
                     let note = format!(
-                        "\ngmp: {test} has not switched goroutines for {seconds} s. It goes on, since I/O or a thread \
-                         may yet wake one.\n\n{}\n",
+                        "\ngmp: {test} has not switched goroutines for {seconds} s. {why}.\n\n{}\n",
                         self.dump()
                     );
                     _ = io::stderr().write_all(note.as_bytes());

@@ -2,11 +2,11 @@
 //! `sched::quiescence` says how it knows.
 
 use super::state::Worker;
-use crate::clock::{self, MILLI, NEVER, Nanos};
+use crate::clock::{self, MICRO, MILLI, NEVER, Nanos};
 use crate::goroutine::{Claim, Ticket};
 use crate::poller::call_wakers;
 use crate::protocol::park::UNCLAIMED;
-use crate::sched::test_state::Sleeper;
+use crate::sched::test_state::{RELAYED, Sleeper};
 use crate::shim::lock;
 use crate::sys::threads;
 
@@ -48,6 +48,9 @@ impl Worker<'_> {
         let (mut state, now) = (lock(&self.scheduler.quiescence.state), clock::now());
         if now < state.in_flight_until {
             return Some(state.in_flight_until);
+        }
+        if RELAYED.any() {
+            return Some(now + 50 * MICRO);
         }
         state.shared_lock_waits.retain(|_, until| now < *until);
         // If no thread runs, the lock's holder waits too, and may well be waiting for this clock.

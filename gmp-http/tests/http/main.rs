@@ -7,6 +7,7 @@ mod util;
 
 mod bodies;
 mod client;
+mod fake_time;
 mod limits;
 mod server;
 mod shutdown;

@@ -3,12 +3,11 @@
 use super::errno::{self, Outcome};
 use super::{forks, signals};
 use gmp_core::intercept::Call;
-use gmp_core::parking;
 
 /// All that a plain thread's call costs.
 #[inline(always)]
 pub(super) fn may_be_parked() -> bool {
-    parking::on_virtual_thread()
+    gmp_core::intercept::may_be_parked()
 }
 
 /// Only after [`may_be_parked`].

@@ -6,7 +6,7 @@
 use super::errno::{Outcome, check};
 use super::link::{self, Entry, entry_points};
 use super::time::{self, Timeout};
-use super::{caller, children, file, forks, futex, loader, multiplex, signals, socket, splice};
+use super::{caller, children, file, forks, futex, in_test, loader, multiplex, signals, socket, splice};
 use libc::{
     c_char, c_int, c_uint, c_void, epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pid_t,
 };
@@ -40,7 +40,6 @@ entry_points! {
         fn read(fd: c_int, buffer: Pointer, length: usize) -> isize = |call| file::read(call, fd, buffer, length);
         fn __read_chk(fd: c_int, buffer: Pointer, length: usize, room: usize) -> isize =
             |call| fortified(length, room, || file::read(call, fd, buffer, length));
-        fn write(fd: c_int, buffer: Pointer, length: usize) -> isize = |call| file::write(call, fd, buffer, length);
         fn readv(fd: c_int, list: *const iovec, count: c_int) -> isize = |call| file::readv(call, fd, list, count);
         fn writev(fd: c_int, list: *const iovec, count: c_int) -> isize = |call| file::writev(call, fd, list, count);
         fn preadv2(fd: c_int, list: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize =
@@ -203,6 +202,11 @@ entry_points! {
     }
 
     wraps {
+        fn write(fd: c_int, buffer: Pointer, length: usize) -> isize = {
+            let parks = || caller::run(&"write()", |call| file::write(call, fd, buffer, length));
+            let taken_over = caller::may_be_parked().then(|| in_test::capture(fd, buffer, length).or_else(parks));
+            taken_over.flatten().unwrap_or_else(|| next::write(fd, buffer, length))
+        };
         fn preadv64v2(fd: c_int, list: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize =
             preadv2(fd, list, count, at, flags);
         fn pwritev64v2(fd: c_int, list: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize =

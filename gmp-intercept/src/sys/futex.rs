@@ -1,7 +1,7 @@
 //! `syscall`, through which std, parking_lot and C++ reach futexes. Any other system call is made as it is.
 
 use super::time::{self, Timeout};
-use super::{arch, caller, errno, forks};
+use super::{arch, caller, errno, forks, link};
 use gmp_core::intercept::Call;
 use gmp_core::intercept::futex::{self, Key};
 use libc::{c_int, c_long, timespec};
@@ -171,13 +171,9 @@ impl Futex {
             // SAFETY: a wake-up does not touch the word.
             unsafe { Self([self.0[0], operation.into(), 1, 0, 0, key.bits.into()]).run() };
         };
-        match futex::wait(
-            call,
-            key,
-            || word.load(Relaxed) == self.0[2] as u32,
-            timeout.deadline(),
-            wake_another,
-        ) {
+        let is_unchanged = || word.load(Relaxed) == self.0[2] as u32;
+        let wait = || futex::wait(call, key, is_unchanged, timeout.deadline(), wake_another);
+        match call.wait_for_lock(|| link::is_static(key.address), wait) {
             Some(true) => 0,
             Some(false) => (-libc::ETIMEDOUT).into(),
             None => (-libc::EAGAIN).into(),

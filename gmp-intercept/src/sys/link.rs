@@ -12,11 +12,14 @@ use std::sync::atomic::Ordering::Relaxed;
 #[macro_export]
 macro_rules! __define_symbols {
     () => {
+        $crate::__define_symbols!(gmp_intercept_start, $crate::sys::TABLE, $crate::__symbol_names!());
+    };
+    ($start:ident, $table:path, $names:expr) => {
         ::core::arch::global_asm!(
-            ".ifndef gmp_intercept_start",
+            ::core::concat!(".ifndef ", ::core::stringify!($start)),
             ".pushsection .text.gmp_intercept, \"ax\", %progbits",
             ".set .Lgmp_index, 0",
-            ::core::concat!(".irp name, gmp_intercept_start", $crate::__symbol_names!()),
+            ::core::concat!(".irp name, ", ::core::stringify!($start), $names),
             ".p2align 4",
             ".weak \\name",
             ".type \\name, %function",
@@ -29,16 +32,16 @@ macro_rules! __define_symbols {
             ".endr",
             ".popsection",
             ".endif",
-            table = sym $crate::sys::TABLE,
+            table = sym $table,
         );
 
         unsafe extern "C" {
-            fn gmp_intercept_start();
+            fn $start();
         }
 
         #[used]
         #[unsafe(link_section = ".init_array")]
-        static START: unsafe extern "C" fn() = gmp_intercept_start;
+        static START: unsafe extern "C" fn() = $start;
     };
 }
 
@@ -88,6 +91,12 @@ impl Next {
         self.address.store(address, Relaxed);
         address
     }
+}
+
+/// Whether `address` is in the program or one of its libraries, and not on a heap or a stack.
+pub(super) fn is_static(address: usize) -> bool {
+    // SAFETY: all zeros is a `Dl_info`, and the address is only compared.
+    unsafe { libc::dladdr(address as *const c_void, &mut std::mem::zeroed()) != 0 }
 }
 
 /// Whether `address` is in the object that has the stubs.

@@ -7,6 +7,7 @@
 //! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
 //! | `socket`, `file`, `splice`, `multiplex`, `children` | the calls, by kind |
+//! | `in_test` | the clocks and the output of a `#[gmp::test]` |
 //! | `entry_points` | **the list of all that is intercepted** |
 //!
 //! # Invariants
@@ -41,6 +42,9 @@ mod children;
 mod multiplex;
 mod splice;
 
+mod in_test;
+
 mod entry_points;
 
 pub use entry_points::TABLE;
+pub use in_test::TEST_TABLE;

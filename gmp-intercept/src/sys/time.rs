@@ -2,6 +2,7 @@
 
 use super::errno::Outcome;
 use gmp_core::intercept::Call;
+use gmp_core::intercept::in_test::Clock;
 use gmp_core::parking;
 use libc::{c_int, clockid_t, timespec, timeval};
 use std::time::{Duration, Instant};
@@ -27,6 +28,9 @@ impl Timeout {
             Self::Never => None,
             Self::After(duration) => Some(duration),
             Self::At(clock, time) => {
+                if let Some(now) = kind_of(clock).and_then(Clock::fake_reading) {
+                    return Some(time.saturating_sub(now));
+                }
                 let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
                 // SAFETY: it writes that `timespec`.
                 unsafe { libc::clock_gettime(clock, &mut now) };
@@ -48,6 +52,18 @@ impl Timeout {
     pub(super) unsafe fn from_pointer(time: *const timespec) -> Option<Self> {
         // SAFETY: invariant 1.
         unsafe { time.as_ref() }.map_or(Some(Self::Never), |time| duration(time).map(Self::After))
+    }
+}
+
+/// `None` for a clock that fake time leaves alone, such as one of CPU time.
+pub(super) fn kind_of(clock: clockid_t) -> Option<Clock> {
+    use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_MONOTONIC_COARSE, CLOCK_MONOTONIC_RAW};
+    match clock {
+        CLOCK_MONOTONIC | CLOCK_MONOTONIC_COARSE | CLOCK_MONOTONIC_RAW | CLOCK_BOOTTIME => {
+            Some(Clock::Monotonic)
+        }
+        libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE => Some(Clock::Wall),
+        _ => None,
     }
 }
 

@@ -15,3 +15,9 @@ macro_rules! __define_symbols {
         static START: extern "C" fn() = $crate::sys::start;
     };
 }
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __define_test_symbols {
+    () => {};
+}
