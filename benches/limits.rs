@@ -9,6 +9,8 @@
 
 #[path = "limits/crowds.rs"]
 mod crowds;
+#[path = "limits/fake_time.rs"]
+mod fake_time;
 
 #[path = "limits/host.rs"]
 mod host;
@@ -29,7 +31,7 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 12] = [
+const CASES: [Case; 13] = [
     Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
     Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
     Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
@@ -42,6 +44,7 @@ const CASES: [Case; 12] = [
     Case { name: "thread-burst", debug: "", measure: crowds::thread_burst },
     Case { name: "priority", debug: "", measure: priority },
     Case { name: "balance", debug: "", measure: balance },
+    Case { name: "fake-day", debug: "", measure: fake_time::day },
 ];
 
 /// Tells a child process which case is its own.

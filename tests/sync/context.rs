@@ -121,12 +121,12 @@ fn the_first_cause_stays() {
 }
 
 #[test]
-fn a_cancelled_context_does_not_expire_later() {
-    let (ctx, cancel) = Context::background().with_timeout(10 * MOMENT);
-    cancel.cancel();
-    let cancelled_in_time = Some(Instant::now()) < ctx.deadline();
-    std::thread::sleep(11 * MOMENT);
-    assert!(ctx.err() == Some(Canceled) || !cancelled_in_time);
+fn a_context_expires_on_the_real_clock_and_not_early() {
+    run(1, || {
+        let (ctx, _) = Context::background().with_timeout(MOMENT);
+        assert_eq!((ctx.done().recv(), ctx.err()), (Err(RecvError), Some(DeadlineExceeded)));
+        assert!(Some(Instant::now()) >= ctx.deadline());
+    });
 }
 
 #[test]
