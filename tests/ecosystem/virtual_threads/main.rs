@@ -3,11 +3,16 @@
 //! | variable | effect |
 //! |---|---|
 //! | `GMP_TEST_REPEAT=200` | runs each test so many times |
+//! | `GMP_INTERCEPT=0` | leaves their blocking calls to hold threads |
 //! | `GMP_TEST_LEAN=1` | runs them on lean goroutines, to see them fail. Name one test at a time, since several then have undefined behaviour |
+//!
+//! `scripts/ecosystem` does all three.
 
 #[path = "../../support/mod.rs"]
 mod support;
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod fake_time;
 mod identity;
 #[cfg(feature = "openssl")]
 mod openssl;
@@ -18,6 +23,8 @@ mod values;
 
 use gmp::{Runtime, VirtualThreads};
 use std::time::Duration;
+
+gmp::intercept!();
 
 /// Runs `test` as a virtual thread, on a fresh runtime for each repetition.
 fn on_virtual_threads(test: impl Fn() + Sync) {
