@@ -48,8 +48,14 @@ pub(crate) fn scope<'env, T>(
     let scope = Scope { children: Arc::default(), target, lifetimes: PhantomData };
     let result = lend(|| {
         let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
-        while !scope.children.is_empty() {
-            parking::acquire(&scope.children.emptied, &"scope", NEVER);
+        let wait = || {
+            while !scope.children.is_empty() {
+                parking::acquire(&scope.children.emptied, &"scope", NEVER);
+            }
+        };
+        match result {
+            Ok(_) => wait(),
+            Err(_) => sched::panics::while_unwinding(wait),
         }
         result
     });

@@ -92,6 +92,24 @@ fn it_waits_for_a_static_lock_whose_holder_runs_but_not_for_one_that_sleeps_on_i
     assert_eq!(timed(|| drop(SHARED.lock())).1, HOUR);
 }
 
+#[gmp::test(fake_time)]
+fn it_waits_for_a_plain_thread_that_runs() {
+    let (requests, served) = mpsc::channel::<mpsc::Sender<()>>();
+    thread::spawn(move || {
+        for reply in served {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_millis(2) {}
+            reply.send(()).unwrap();
+        }
+    });
+    for _ in 0..10 {
+        let (reply, answer) = mpsc::channel();
+        requests.send(reply).unwrap();
+        assert_eq!(timed(|| answer.recv_timeout(HOUR)), (Ok(()), Duration::ZERO));
+    }
+    assert_eq!(timed(|| thread::sleep(HOUR)).1, HOUR);
+}
+
 /// Two small writes before each read make the kernel hold the second back, for far longer than the timeout here.
 #[gmp::test(fake_time, no_leaks)]
 fn a_client_and_a_server_on_stds_sockets_are_timed_exactly() -> io::Result<()> {
@@ -126,5 +144,5 @@ fn all_of_this_holds_on_real_threads() {
     }
     let output = crate::support::watchdog(|| child.output().unwrap());
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 6 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(report.contains("ok. 7 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
 }

@@ -107,10 +107,13 @@ fn shows(output: &str, parts: &[&str]) {
 #[test]
 fn side_by_side_each_test_fails_for_its_own_reason_and_says_where() {
     let output = cargo_test(&["passes::", "fails::", "slowly::", "--test-threads=32"]);
-    shows(&output, &["8 passed; 11 failed; 1 ignored"]);
-    let expected: [(&str, &[&str]); 11] = [
+    shows(&output, &["9 passed; 14 failed; 1 ignored"]);
+    let expected: [(&str, &[&str]); 14] = [
         ("fails::by_an_error", &["Error: \"no such file\""]),
-        ("fails::by_a_panic", &["to stdout\n", "to stderr\n", "half a line", "in the body"]),
+        (
+            "fails::by_a_panic",
+            &["to stdout\n", "to stderr\n", "from a thread", "from a locked thread", "in the body"],
+        ),
         ("fails::by_a_joined_panic", &["in the worker", &line("joined")]),
         ("fails::by_an_unjoined_panic", &["nobody has joined", "in the background", &line("unjoined")]),
         ("fails::by_a_deadlock", &["deadlock: ", "[chan send", "[join", &line("deadlock")]),
@@ -119,6 +122,12 @@ fn side_by_side_each_test_fails_for_its_own_reason_and_says_where() {
             "fails::by_a_deadlock_after_a_panic",
             &["nobody has joined", "before the wake-up", "and then deadlock"],
         ),
+        ("fails::by_a_panic_in_a_forgotten_group", &["nobody has joined", "panicked: in a group"]),
+        (
+            "fails::by_a_panic_that_is_still_unwinding",
+            &["nobody has joined", "waits as it unwinds", "half way"],
+        ),
+        ("fails::by_a_cycle_of_locks_beside_a_server", &["deadlock: ", "each other's locks"]),
         ("fails::by_a_leak", &["leaked", "\"night watch\" [park", &line("leak")]),
         ("fails::by_a_bad_setting", &["procs cannot be \"0\""]),
         ("fails::by_holding_the_clock", &["fake time", "does not intercept"]),
@@ -147,6 +156,13 @@ fn alone_and_without_capture_they_say_the_same() {
 }
 
 #[test]
+fn a_test_that_cannot_be_proved_stuck_fails_at_the_limit() {
+    let limit = [("GMP_STALL_LIMIT", "1")];
+    shows(&alone("stuck::on_a_socket", &limit), &["stuck: every goroutine", "GMP_STALL_LIMIT", "1 failed"]);
+    shows(&alone("stuck::beside_a_ticker", &limit), &["stuck: one wait", "of fake time", "1 failed"]);
+}
+
+#[test]
 fn nextest_shows_the_same() {
     if !cargo("nextest").arg("--version").output().unwrap().status.success() {
         return eprintln!("not checked: cargo-nextest is not installed");
@@ -157,7 +173,7 @@ fn nextest_shows_the_same() {
     let output = text(&cargo("nextest").args(arguments).output().unwrap());
     shows(
         &output,
-        &["8 passed", "10 failed", "to stdout\n", "in the worker", "night watch", &line("deadlock")],
+        &["9 passed", "13 failed", "to stdout\n", "in the worker", "night watch", &line("deadlock")],
     );
     assert!(!output.contains("unseen"), "{output}");
 }

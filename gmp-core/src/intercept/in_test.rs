@@ -5,15 +5,20 @@
 
 use super::call::Call;
 use crate::clock::{self, MILLI, Nanos, Reading};
-use crate::sched::test_state::TestState;
-use crate::sched::{context, fake_time};
+use crate::sched::context::{self, Context};
+use crate::sched::{Scheduler, fake_time, registry};
 use crate::shim::{lock, try_lock};
-use crate::sys::control_block;
+use crate::sys::threads::{self, ThreadId};
 use crate::util::test_harness;
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 /// How long a fake clock waits for a lock that another test may hold.
 const SHARED_LOCK_PATIENCE: Nanos = 1000 * MILLI;
+
+/// And a seeded schedule. It is less than sysmon's patience with a thread that sleeps.
+const SEEDED_LOCK_PATIENCE: Nanos = 20 * MILLI;
 
 /// A kind of clock that fake time replaces.
 #[derive(Clone, Copy, Debug)]
@@ -56,11 +61,25 @@ impl Call {
     }
 
     /// For a wait on a lock, which other tests may share if it `is_static`, as stdout's is. Its holder is then
-    /// no goroutine of this runtime, and a fake clock must not jump merely because that one is slow.
+    /// no goroutine of this runtime, and a fake clock must not jump merely because that one is slow. Nor must a
+    /// seeded schedule take another course, so there the caller first waits with its thread.
     #[inline]
-    pub fn wait_for_lock<T>(&self, is_static: impl FnOnce() -> bool, wait: impl FnOnce() -> T) -> T {
-        let waiter =
-            (self.scheduler.fake_clock().is_some() && is_static()).then(|| context::current().waiter().id());
+    pub fn wait_for_lock<T>(
+        &self,
+        is_static: impl FnOnce() -> bool,
+        is_held: impl Fn() -> bool,
+        wait: impl FnOnce() -> T,
+    ) -> T {
+        let (is_faked, is_seeded) =
+            (self.scheduler.fake_clock().is_some(), self.scheduler.schedule().is_some());
+        if !((is_faked || is_seeded) && is_static()) {
+            return wait();
+        }
+        let until = clock::now() + if is_seeded { SEEDED_LOCK_PATIENCE } else { 0 };
+        while is_held() && clock::now() < until {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        let waiter = is_faked.then(|| context::current().waiter().id());
         let state = || lock(&self.scheduler.quiescence.state);
         if let Some(waiter) = waiter {
             state().shared_lock_waits.insert(waiter, clock::now() + SHARED_LOCK_PATIENCE);
@@ -73,23 +92,66 @@ impl Call {
     }
 }
 
-fn own_test() -> Option<&'static TestState> {
-    context::existing()?.scheduler()?.test.as_deref()
+thread_local! {
+    /// For a plain thread, the runtime of the test that has started it; or else 0.
+    static STARTED_BY: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Whether what the caller prints is to go to [`capture`].
+/// The runtime of the caller's test.
+#[inline(never)]
+fn own_test() -> Option<Arc<Scheduler>> {
+    match context::existing().and_then(Context::scheduler) {
+        Some(own) => own.test.is_some().then(|| own.share()),
+        None if STARTED_BY.get() == 0 => None,
+        None => registry::with(STARTED_BY.get(), |starter| starter.map(Scheduler::share)),
+    }
+}
+
+/// A plain thread that a test is starting. Its output is the test's, and a fake clock waits while it runs.
+#[derive(Debug)]
+pub struct PlainThread {
+    runtime: u32,
+    id: Arc<OnceLock<Option<ThreadId>>>,
+}
+
+impl PlainThread {
+    /// `None` unless the caller is a test's own code: a goroutine that `is_intercepted`, or another such thread.
+    pub fn new(is_intercepted: bool) -> Option<Self> {
+        let test = (is_intercepted || context::existing().and_then(Context::scheduler).is_none())
+            .then(own_test)??;
+        let id = Arc::<OnceLock<_>>::default();
+        if test.fake_clock().is_some() {
+            lock(&test.quiescence.state).plain_threads.push(Arc::clone(&id));
+        }
+        Some(Self { runtime: test.id, id })
+    }
+
+    /// The first thing that the thread does.
+    pub fn begin(self) {
+        STARTED_BY.set(self.runtime);
+        _ = self.id.set(threads::current());
+    }
+}
+
+impl Drop for PlainThread {
+    fn drop(&mut self) {
+        _ = self.id.set(None); // if it has never begun
+    }
+}
+
+/// Keeps `bytes` for the test's own thread to print, if the caller has a test whose output the harness captures. Not
+/// for a signal handler or a child process.
 ///
-/// The harness captures output through a thread-local. Threads inherit that, but control blocks do not.
-pub fn is_captured() -> bool {
-    control_block::is_on_block() && own_test().is_some() && test_harness::captures_output()
-}
-
-/// Keeps `bytes` for the test's own thread to print. Not for a signal handler or a child process.
-pub fn capture(bytes: &[u8]) {
-    own_test().inspect(|test| lock(&test.output).extend_from_slice(bytes));
+/// The harness captures through a thread-local. Threads inherit that, but control blocks do not, and so nor do the
+/// threads that they start.
+pub fn capture(bytes: &[u8]) -> bool {
+    let Some(runtime) = own_test().filter(|_| test_harness::captures_output()) else { return false };
+    runtime.test.as_ref().map(|test| lock(&test.output).extend_from_slice(bytes)).is_some()
 }
 
 /// Shows what has been captured to a caller that is about to abort, since the reason is among it.
 pub fn show_captured(show: impl FnOnce(&[u8])) {
-    own_test().and_then(|test| try_lock(&test.output)).inspect(|output| show(output));
+    if let Some(test) = own_test().as_ref().and_then(|runtime| runtime.test.as_ref()) {
+        try_lock(&test.output).inspect(|output| show(output));
+    }
 }

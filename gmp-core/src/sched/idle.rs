@@ -27,7 +27,7 @@ pub(crate) struct IdleSnapshot {
     pub threads: usize,
     /// Those that wait to be given work.
     pub idle: usize,
-    wakeups: u64,
+    pub wakeups: u64,
 }
 
 /// The idle lock. Threads that are given work under it are woken once it has been released.

@@ -50,6 +50,7 @@ pub(crate) use park::{
     can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index, yield_now, yield_point,
     yield_point_with_id,
 };
+pub(crate) use quiescence::Quiescent;
 pub(crate) use spawn::{launch, refuse};
 pub(crate) use state::Scheduler;
 pub(crate) use sysmon_link::Order;

@@ -6,10 +6,11 @@
 //! joined in its turn, which are likely the cause.
 
 use super::context;
-use crate::goroutine::SlotRef;
+use crate::goroutine::{self, SlotRef};
 use crate::shim::{Mutex, lock};
 use crate::sys::fork::OnlyThread;
 use crate::util::test_harness;
+use std::any::Any;
 
 /// Outside a `#[gmp::test]`, nobody collects those that are never joined. So only the latest are kept.
 const KEPT: usize = 256;
@@ -31,9 +32,47 @@ pub(crate) fn enter_child(only_thread: &OnlyThread) {
     only_thread.reset(&PANICS, Mutex::new(Vec::new()));
 }
 
+/// The goroutines whose panic has been recorded before their end.
+static RECORDED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+fn is_in_test() -> bool {
+    context::current().scheduler().is_some_and(|scheduler| scheduler.test.is_some())
+}
+
+/// For the member of a group, which has given `panic` to the group and is about to end with a stand-in. The group's
+/// address is then as good as a scope's.
+#[cold]
+#[inline(never)]
+pub fn panic_handed_to_group(group: usize, panic: &(dyn Any + Send)) {
+    if is_in_test() {
+        let member = context::current().identity().retain();
+        let report = format!("{} panicked: {}", member.describe(), goroutine::panic_message(panic));
+        record(&member, Some(group), &report);
+        lock(&RECORDED).push(member.slot().id());
+    }
+}
+
+/// For a wait between a panic and its record, which may outlast the test.
+#[cold]
+#[inline(never)]
+pub(crate) fn while_unwinding<T>(wait: impl FnOnce() -> T) -> T {
+    if !is_in_test() {
+        return wait();
+    }
+    let waiter = context::current().identity().retain();
+    record(&waiter, None, &format!("{} has panicked, and waits as it unwinds", waiter.describe()));
+    let result = wait();
+    let mut panics = lock(&PANICS);
+    panics.iter().rposition(|panic| panic.goroutine == waiter.slot().id()).map(|own| panics.remove(own));
+    result
+}
+
 /// For the goroutine that has panicked.
 pub(super) fn record(goroutine: &SlotRef, scope: Option<usize>, report: &str) {
-    let is_in_test = context::current().scheduler().is_some_and(|scheduler| scheduler.test.is_some());
+    let is_in_test = is_in_test();
+    if is_in_test && lock(&RECORDED).extract_if(.., |id| *id == goroutine.slot().id()).count() > 0 {
+        return;
+    }
     if !(is_in_test || test_harness::is_likely() && test_harness::captures_output()) {
         return;
     }
@@ -52,10 +91,10 @@ pub(crate) fn joined(goroutine: u64) {
     take_over(|panic| panic.goroutine == goroutine);
 }
 
-/// The caller's scope is about to panic, for the sake of its children that did or for its own.
+/// The caller's scope or group is about to panic, for the sake of its children that did or for its own.
 #[cold]
 #[inline(never)]
-pub(crate) fn scope_failed(scope: usize) {
+pub fn scope_failed(scope: usize) {
     take_over(|panic| panic.scope == Some(scope) && panic.joined_by.is_none());
 }
 

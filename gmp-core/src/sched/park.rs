@@ -111,7 +111,8 @@ fn park_on_fake_clock(
     deadline: Nanos,
     undo_hook: HookRef<'_>,
 ) -> Option<u32> {
-    fake_time::limit(fake, ticket, deadline, || park(ticket, reason, NEVER, undo_hook))
+    let wait = || fake_time::limit(fake, ticket, deadline, || park(ticket, reason, NEVER, undo_hook));
+    if std::thread::panicking() { super::panics::while_unwinding(wait) } else { wait() }
 }
 
 #[inline(never)]

@@ -16,7 +16,6 @@ use super::context;
 use super::idle::IdleSnapshot;
 use super::state::Scheduler;
 use super::test_state::{BlockedIn, QuiescenceState};
-use crate::clock::{self, MICRO, MILLI};
 use crate::goroutine::Ticket;
 use crate::shim::Ordering::SeqCst;
 use crate::shim::lock;
@@ -24,12 +23,16 @@ use crate::sys;
 use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
-/// How long loopback may take to deliver. Linux does so within the call that sends, unless it is overloaded.
-const DELIVERY: u64 = if cfg!(target_os = "linux") { 200 * MICRO } else { 5 * MILLI };
-
 /// A moment of quiescence. Two equal ones mean that nobody ran in between.
 #[derive(PartialEq, Eq)]
 pub(crate) struct Quiescent(IdleSnapshot, u64, Vec<Ticket>);
+
+impl Quiescent {
+    /// A number that differs from one such moment to the next.
+    pub(crate) fn number(&self) -> u64 {
+        self.0.wakeups + self.1 + self.2.iter().map(|ticket| u64::from(ticket.round.number())).sum::<u64>()
+    }
+}
 
 /// Counts a thread that is no M as working for a runtime, from before it starts until this is dropped.
 pub(crate) struct OtherThread(Weak<Scheduler>);
@@ -118,7 +121,7 @@ impl Scheduler {
         fn expect(scheduler: &Scheduler, fd: RawFd) {
             // Nagle's algorithm keeps a small write back until the one before it is acknowledged, in up to 200 ms.
             sys::acknowledge_now(fd);
-            lock(&scheduler.quiescence.state).in_flight_until = clock::now() + DELIVERY;
+            lock(&scheduler.quiescence.state).has_sockets = true;
         }
         if self.test.is_some() {
             expect(self, fd);

@@ -5,9 +5,10 @@ use crate::goroutine::Ticket;
 use crate::settings::TestRun;
 use crate::shim::Ordering::{Acquire, Release};
 use crate::shim::{AtomicBool, AtomicU64, Mutex, lock};
+use crate::sys::threads::ThreadId;
 use core::sync::atomic::AtomicUsize;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
@@ -59,8 +60,12 @@ pub(crate) struct QuiescenceState {
     /// The records of the Ms and those threads, from the first time that each has blocked.
     pub blocked_in: Vec<Weak<BlockedIn>>,
     pub settlers: Vec<Ticket>,
-    /// Before this moment of the real clock, bytes may be on their way.
-    pub in_flight_until: Nanos,
+    /// A goroutine of a test has waited for a descriptor, so bytes may be on their way whenever one has run.
+    pub has_sockets: bool,
+    /// The number of the latest moment of quiescence, and when it was first seen, on the real clock.
+    pub quiet_since: Option<(u64, Nanos)>,
+    /// The plain threads that a test with fake time has started, each with its id once it has begun.
+    pub plain_threads: Vec<Arc<OnceLock<Option<ThreadId>>>>,
     /// The goroutines that wait for a lock that other tests may share, by id, and until when to expect it back.
     pub shared_lock_waits: BTreeMap<u64, Nanos>,
 }
@@ -108,7 +113,8 @@ pub(crate) enum Sleeper {
 pub(crate) struct FakeClock {
     now: AtomicU64,
     pub start: Nanos,
-    /// What the system's monotonic clock and its wall clock read at `start`.
+    /// What the system's monotonic clock and its wall clock read at `start`. The date is rounded down to a whole
+    /// minute, so that runs do not differ in where seconds and minutes begin.
     pub monotonic_start: Duration,
     pub wall_start: Duration,
     timers: Mutex<Timers>,
@@ -129,7 +135,9 @@ impl FakeClock {
             now: AtomicU64::new(start),
             start,
             monotonic_start: clock::monotonic_reading(start),
-            wall_start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            wall_start: Duration::from_secs(
+                SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs() / 60 * 60),
+            ),
             timers: Mutex::new(Timers::default()),
         }
     }

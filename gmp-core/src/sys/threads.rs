@@ -47,6 +47,11 @@ pub(crate) fn all() -> Option<Vec<Thread>> {
     ids()?.into_iter().map(look).collect()
 }
 
+/// `None` if it has ended.
+pub(crate) fn is_running(id: ThreadId) -> Option<bool> {
+    look(id).map(|thread| thread.activity == Activity::Running)
+}
+
 pub(crate) fn is_any_other_running() -> bool {
     let own = current();
     all().is_none_or(|all| {

@@ -3,7 +3,7 @@
 use super::run::{Outcome, Verdict, run};
 use crate::settings::{Config, TestRun, invalid};
 use crate::util::test_harness;
-use std::io;
+use std::io::{self, Write};
 use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
 
@@ -44,7 +44,11 @@ impl Test {
         test_harness::captures_output(); // the first call reads the environment, which a goroutine's write must not
         let (seed, Outcome { verdict, output }) = match self.run_until_failure(body) {
             Ok(last) => last,
-            Err(error) => panic!("gmp: the test cannot run: {error}"),
+            Err(error) => {
+                // Past the harness too, since `#[should_panic]` would pass in silence.
+                _ = writeln!(io::stderr(), "gmp: a test cannot run: {error}");
+                panic!("gmp: the test cannot run: {error}")
+            }
         };
         print!("{}", String::from_utf8_lossy(&output));
         let replay =

@@ -1,18 +1,21 @@
 //! One run of a test: its runtime, its body, what is left afterwards, and the verdict.
 
-use super::stall::{PATIENCE, Stall, Watch};
+use super::stall::{PATIENCE, Stall, Watch, has_deadline, waits_for_lock};
 use crate::api::join::RawJoinHandle;
 use crate::api::settle::settle_until;
+use crate::clock::Nanos;
 use crate::diagnostics::dump::Dump;
 use crate::diagnostics::stats::{Stats, VirtualThreads};
 use crate::goroutine::Kind;
+use crate::protocol::park::Seen;
 use crate::runtime::RawRuntime;
 use crate::sched::{Scheduler, fake_time, panics};
-use crate::settings::Config;
+use crate::settings::{Config, invalid, variable};
 use crate::shim::lock;
 use crate::sys::threads;
 use std::any::Any;
 use std::io::{self, Write};
+use std::mem::replace;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -24,6 +27,12 @@ const LOOK_EVERY: Duration = Duration::from_millis(25);
 const LAST_STEPS: Duration = Duration::from_secs(1);
 /// With `no_leaks`, how long they get to finish.
 const LEAK_PATIENCE: Duration = Duration::from_secs(5);
+
+/// When a wait is first checked for a cycle of locks.
+const FIRST_DUMP: Duration = Duration::from_millis(500);
+/// How long a test may seem stuck.
+const LIMIT: &str = "GMP_STALL_LIMIT";
+const DEFAULT_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) enum Verdict {
     /// What the body's result reported.
@@ -56,8 +65,13 @@ pub(super) fn run(
              Lean goroutines can be ordered anywhere: add `virtual_threads = false`"
         )));
     }
-    let mut supervisor =
-        Supervisor { scheduler, watch: Watch::new(scheduler, threads_at_start), has_noted: false };
+    let mut supervisor = Supervisor {
+        scheduler,
+        watch: Watch::new(scheduler, threads_at_start),
+        long_wait: None,
+        limit: stall_limit()?,
+        has_noted: false,
+    };
     let verdict = match supervisor.join(spawn_body(&runtime, no_leaks, body)) {
         Verdict::Returned(code) if code == ExitCode::SUCCESS => {
             supervisor.finish(no_leaks).map_or(Verdict::Returned(code), Verdict::Failed)
@@ -105,7 +119,23 @@ fn spawn_body(
 struct Supervisor<'a> {
     scheduler: &'a Scheduler,
     watch: Watch<'a>,
+    long_wait: Option<LongWait>,
+    limit: Duration,
     has_noted: bool,
+}
+
+/// The wait that the test's own goroutine was in at the last look.
+struct LongWait {
+    wait: Seen,
+    since: Instant,
+    fake_since: Option<Nanos>,
+    next_dump: Duration,
+}
+
+fn stall_limit() -> io::Result<Duration> {
+    let Some(text) = variable(LIMIT)? else { return Ok(DEFAULT_LIMIT) };
+    let seconds = text.trim().parse().map_err(|_| invalid(LIMIT, &text, "a whole number of seconds"))?;
+    Ok(if seconds == 0 { Duration::MAX } else { Duration::from_secs(seconds) })
 }
 
 impl Supervisor<'_> {
@@ -122,7 +152,9 @@ impl Supervisor<'_> {
             thread::park_timeout(next_look.saturating_duration_since(Instant::now()));
             if Instant::now() >= next_look {
                 // A body that has just ended leaves a runtime that looks stalled.
-                if let Some(why) = self.find_stall().filter(|_| !body.is_finished()) {
+                if let Some(why) =
+                    self.find_stall(body.goroutine().0.slot().park.look()).filter(|_| !body.is_finished())
+                {
                     return Verdict::Failed(format!("{why}\n\n{}", self.dump()));
                 }
                 next_look = Instant::now() + LOOK_EVERY;
@@ -135,40 +167,75 @@ impl Supervisor<'_> {
         Dump::of(Some(self.scheduler))
     }
 
-    /// Why the test cannot go on, if it cannot.
-    fn find_stall(&mut self) -> Option<String> {
-        let (stall, scheduler, seconds) = (self.watch.look()?, self.scheduler, PATIENCE.as_secs());
+    /// Why the test cannot go on, if it cannot. `wait` is what its own goroutine is doing.
+    fn find_stall(&mut self, wait: Seen) -> Option<String> {
+        let (stall, scheduler, seconds) = (self.watch.look(), self.scheduler, PATIENCE.as_secs());
         let holds_clock =
-            scheduler.fake_clock().is_some_and(|fake| fake.can_jump()) && scheduler.quiescent().is_none();
-        let is_unseen = scheduler.fake_clock().is_some() && scheduler.quiescent().is_none();
-        Some(match stall {
-            Stall::Proven | Stall::Presumed(_) if holds_clock => {
-                format!("fake time cannot move on: {HOLDS_THE_CLOCK}")
+            || scheduler.fake_clock().is_some_and(|it| it.can_jump()) && scheduler.quiescent().is_none();
+        match stall {
+            Some(Stall::Proven | Stall::Presumed(_)) if holds_clock() => {
+                Some(format!("fake time cannot move on: {HOLDS_THE_CLOCK}"))
             }
-            Stall::Proven => "deadlock: every goroutine is waiting, and nothing can wake any of them".into(),
-            Stall::Presumed(threads) => format!(
+            Some(Stall::Proven) => {
+                Some("deadlock: every goroutine is waiting, and nothing can wake any of them".into())
+            }
+            Some(Stall::Presumed(others)) => Some(format!(
                 "deadlock: every goroutine has waited for {seconds} s with no deadline. \
-                 Only threads that the test has not started could wake one: {threads:?}"
-            ),
-            Stall::Long => {
-                if !std::mem::replace(&mut self.has_noted, true) {
-                    let test = thread::current().name().unwrap_or("a test").to_owned();
-                    let why = match is_unseen {
-                        true => format!(
-                            "Fake time stands still, since a goroutine computes, or {HOLDS_THE_CLOCK}"
-                        ),
-                        false => "It goes on, since I/O or a thread may yet wake one".into(),
-                    };
-                    // Past the harness, which would show it only if the test ended.
-                    let note = format!(
-                        "\ngmp: {test} has not switched goroutines for {seconds} s. {why}.\n\n{}\n",
-                        self.dump()
-                    );
-                    _ = io::stderr().write_all(note.as_bytes());
-                }
-                return None;
+                 Only what the test has not started could wake one: {others:?}"
+            )),
+            Some(Stall::Long) | None => self.judge_long_wait(wait),
+        }
+    }
+
+    /// For a test that I/O, timers or other goroutines keep from being proved stuck.
+    fn judge_long_wait(&mut self, wait: Seen) -> Option<String> {
+        let (scheduler, fake_now) = (self.scheduler, self.scheduler.fake_clock().map(|fake| fake.now()));
+        self.long_wait.take_if(|long| long.wait != wait);
+        let new = || LongWait { wait, since: Instant::now(), fake_since: fake_now, next_dump: FIRST_DUMP };
+        let long = self.long_wait.get_or_insert_with(new);
+        let (waited, fake_waited) =
+            (long.since.elapsed(), fake_now.zip(long.fake_since).map(|(now, then)| now - then));
+        if waited >= long.next_dump && waits_for_lock(scheduler) {
+            long.next_dump *= 2;
+            if !self.dump().lock_cycles().is_empty() {
+                return Some("deadlock: goroutines wait for each other's locks".into());
             }
-        })
+        }
+        if waited >= self.limit {
+            let remedy =
+                format!("If the test needs longer, set {LIMIT} to more seconds, or to 0 for no limit");
+            if let Some(passed @ 1..) = fake_waited {
+                let passed = Duration::from_nanos(passed);
+                return Some(format!(
+                    "stuck: one wait has lasted {waited:.0?}, and {passed:.0?} of fake time. {remedy}"
+                ));
+            }
+            if self.watch.still_for() >= self.limit
+                && scheduler.quiescent().is_some()
+                && !has_deadline(scheduler)
+            {
+                return Some(format!(
+                    "stuck: every goroutine has waited for {waited:.0?} with no deadline. {remedy}"
+                ));
+            }
+        }
+        if waited >= PATIENCE
+            && (wait != Seen::Awake || fake_now.is_some())
+            && !replace(&mut self.has_noted, true)
+        {
+            let hint = match fake_waited {
+                Some(0) => {
+                    format!(" Fake time stands still while a goroutine computes, or {HOLDS_THE_CLOCK}.")
+                }
+                _ => String::new(),
+            };
+            let test = thread::current().name().unwrap_or("a test").to_owned();
+            // Past the harness, which would show it only if the test ended.
+            let note =
+                format!("\ngmp: {test} has made no progress for {waited:.0?}.{hint}\n\n{}\n", self.dump());
+            _ = io::stderr().write_all(note.as_bytes());
+        }
+        None
     }
 
     /// Lets the goroutines that the body has left behind go on. Returns the report of a leak.

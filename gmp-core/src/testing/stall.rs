@@ -9,10 +9,12 @@
 //!
 //! While other tests run, the proof has to wait for them. And a background thread that some test has left behind
 //! would prevent it for ever. So after [`PATIENCE`] the test also fails if only threads from before its start or after
-//! its last step are in the way. One that it may have started itself is waited for without limit, as is I/O.
+//! its last step are in the way. One that it may have started itself is waited for, as is I/O, up to `run`'s limit.
 
+use crate::clock::NEVER;
 use crate::diagnostics::deadlock::may_end_by_itself;
-use crate::goroutine::{Ticket, slab};
+use crate::goroutine::{Slot, Ticket, slab};
+use crate::intercept::futex;
 use crate::protocol::park::Seen;
 use crate::sched::{Scheduler, registry};
 use crate::shim::Ordering::Relaxed;
@@ -51,6 +53,11 @@ impl<'a> Watch<'a> {
         Self { scheduler, threads_at_start, steps: Default::default(), still: None, inert: None }
     }
 
+    /// How long no goroutine has taken a step.
+    pub(super) fn still_for(&self) -> Duration {
+        self.still.as_ref().map_or(Duration::ZERO, |(since, _)| since.elapsed())
+    }
+
     /// For calling every few tens of milliseconds.
     pub(super) fn look(&mut self) -> Option<Stall> {
         let scheduler = self.scheduler;
@@ -82,7 +89,10 @@ impl<'a> Watch<'a> {
         };
         let previous = std::mem::replace(&mut self.inert, active.is_empty().then_some(inert));
         if active.is_empty() {
-            return (previous == self.inert).then_some(Stall::Proven);
+            return match (previous == self.inert, waits_for_signal(scheduler)) {
+                (true, false) => Some(Stall::Proven),
+                _ => is_long.then(|| Stall::Presumed(vec!["a signal handler".into()])),
+            };
         }
         let may_be_own = |thread: &Thread| {
             threads_then.contains(&thread.id) && !self.threads_at_start.contains(&thread.id)
@@ -104,13 +114,36 @@ fn has_timers(scheduler: &Scheduler) -> bool {
     scheduler.processors.iter().any(|processor| processor.timers.len() > 0)
 }
 
+fn waiting(scheduler: &Scheduler) -> impl Iterator<Item = &'static Slot> {
+    let waits = |slot: &&Slot| matches!(slot.park.look(), Seen::Parked(_) | Seen::Blocked(_));
+    slab::all().filter(waits).filter(|slot| slot.runtime() == scheduler.id)
+}
+
+fn is_on_futex_for_ever(slot: &Slot) -> bool {
+    slot.reason.load().is_some_and(|reason| *reason == futex::REASON) && slot.deadline.load(Relaxed) == NEVER
+}
+
 /// Whether one of its goroutines or futures waits for I/O, or with a deadline on the real clock.
 fn waits_for_outside(scheduler: &Scheduler) -> bool {
-    let mut waiting =
-        slab::all().filter(|slot| matches!(slot.park.look(), Seen::Parked(_) | Seen::Blocked(_)));
     scheduler.poller.has_waiting_task()
         || has_timers(scheduler)
-        || waiting.any(|slot| slot.runtime() == scheduler.id && may_end_by_itself(slot))
+        || waiting(scheduler).any(|slot| may_end_by_itself(slot) && !is_on_futex_for_ever(slot))
+}
+
+/// Whether a signal handler could end a wait, if no other outsider can.
+fn waits_for_signal(scheduler: &Scheduler) -> bool {
+    waiting(scheduler).any(may_end_by_itself)
+}
+
+/// Whether a goroutine waits for a lock of `gmp::sync`.
+pub(super) fn waits_for_lock(scheduler: &Scheduler) -> bool {
+    let is_lock = |reason: &&str| reason.starts_with("Mutex::") || reason.starts_with("RwLock::");
+    waiting(scheduler).any(|slot| slot.reason.load().is_some_and(is_lock))
+}
+
+/// Whether a goroutine waits with a deadline on the real clock.
+pub(super) fn has_deadline(scheduler: &Scheduler) -> bool {
+    has_timers(scheduler) || waiting(scheduler).any(|slot| slot.deadline.load(Relaxed) != NEVER)
 }
 
 /// The threads that cannot wake anybody unless they are woken, and those that may. Watchers are in neither.

@@ -6,12 +6,17 @@ use crate::clock::{self, MICRO, MILLI, NEVER, Nanos};
 use crate::goroutine::{Claim, Ticket};
 use crate::poller::call_wakers;
 use crate::protocol::park::UNCLAIMED;
+use crate::sched::Quiescent;
 use crate::sched::test_state::{RELAYED, Sleeper};
 use crate::shim::lock;
 use crate::sys::threads;
 
 /// When the poller is to come back, unless it is interrupted.
 const AT_ONCE: Nanos = 0;
+/// How long loopback may take to deliver. Linux does so within the call that sends, unless it is overloaded.
+const DELIVERY: Nanos = if cfg!(target_os = "linux") { 200 * MICRO } else { 5 * MILLI };
+/// A plain thread that has run for so long is taken to be in the background, and no longer waited for.
+const THREAD_PATIENCE: Nanos = 1000 * MILLI;
 
 impl Worker<'_> {
     /// For the poller, before it sleeps. Returns until when it may.
@@ -28,13 +33,14 @@ impl Worker<'_> {
             return NEVER;
         }
         let Some(before) = scheduler.quiescent() else { return NEVER };
-        if let Some(later) = self.expected_from_outside() {
+        if let Some(later) = self.expected_from_outside(&before) {
             return later;
         }
         scheduler.poller.poll_all(&mut self.woken);
         if !self.woken.is_empty() || scheduler.quiescent() != Some(before) {
             return AT_ONCE;
         }
+        lock(&scheduler.quiescence.state).quiet_since = None;
         let settlers = scheduler.take_settlers();
         match fake.filter(|_| settlers.is_empty()) {
             Some(fake) => self.fire(fake.jump()),
@@ -44,10 +50,24 @@ impl Worker<'_> {
     }
 
     /// When to look again, if a goroutine waits for something that is about to come by itself.
-    fn expected_from_outside(&self) -> Option<Nanos> {
+    fn expected_from_outside(&self, moment: &Quiescent) -> Option<Nanos> {
         let (mut state, now) = (lock(&self.scheduler.quiescence.state), clock::now());
-        if now < state.in_flight_until {
-            return Some(state.in_flight_until);
+        state.quiet_since.take_if(|(number, _)| *number != moment.number());
+        let since = state.quiet_since.get_or_insert((moment.number(), now)).1;
+        if state.has_sockets && now < since + DELIVERY {
+            return Some(since + DELIVERY);
+        }
+        let mut one_runs = false;
+        state.plain_threads.retain(|thread| {
+            let Some(runs) = thread.get().map_or(Some(true), |id| id.and_then(threads::is_running)) else {
+                return false;
+            };
+            let is_awaited = runs && now < since + THREAD_PATIENCE;
+            one_runs |= is_awaited;
+            is_awaited || !runs
+        });
+        if one_runs {
+            return Some(now + 200 * MICRO);
         }
         if RELAYED.any() {
             return Some(now + 50 * MICRO);

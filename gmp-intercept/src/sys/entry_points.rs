@@ -204,8 +204,8 @@ entry_points! {
     wraps {
         fn write(fd: c_int, buffer: Pointer, length: usize) -> isize = {
             let parks = || caller::run(&"write()", |call| file::write(call, fd, buffer, length));
-            let taken_over = caller::may_be_parked().then(|| in_test::capture(fd, buffer, length).or_else(parks));
-            taken_over.flatten().unwrap_or_else(|| next::write(fd, buffer, length))
+            let taken_over = in_test::capture(fd, buffer, length).or_else(|| caller::may_be_parked().then(parks)?);
+            taken_over.unwrap_or_else(|| next::write(fd, buffer, length))
         };
         fn preadv64v2(fd: c_int, list: *const iovec, count: c_int, at: off_t, flags: c_int) -> isize =
             preadv2(fd, list, count, at, flags);

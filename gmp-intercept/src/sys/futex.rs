@@ -173,7 +173,7 @@ impl Futex {
         };
         let is_unchanged = || word.load(Relaxed) == self.0[2] as u32;
         let wait = || futex::wait(call, key, is_unchanged, timeout.deadline(), wake_another);
-        match call.wait_for_lock(|| link::is_static(key.address), wait) {
+        match call.wait_for_lock(|| link::is_static(key.address), is_unchanged, wait) {
             Some(true) => 0,
             Some(false) => (-libc::ETIMEDOUT).into(),
             None => (-libc::EAGAIN).into(),

@@ -105,6 +105,7 @@ impl<E> ErrGroup<E> {
             (failures.panic.take(), failures.error.take(), failures.never_ran)
         };
         if let Some(payload) = panic {
+            gmp_core::parking::scope_failed(Arc::as_ptr(&self.shared).addr());
             panic::resume_unwind(payload);
         }
         assert!(error.is_some() || !never_ran, "a member of this ErrGroup was dropped before it could run");
@@ -207,6 +208,7 @@ impl<E> GroupMember<E> {
             Ok(Ok(())) => {}
             Ok(Err(error)) => self.shared.fail(|failures| &mut failures.error, error),
             Err(payload) => {
+                gmp_core::parking::panic_handed_to_group(Arc::as_ptr(&self.shared).addr(), &*payload);
                 self.shared.fail(|failures| &mut failures.panic, payload);
                 // The runtime's panic policy must still see this goroutine panic.
                 panic::resume_unwind(Box::new("a member of an ErrGroup panicked"));

@@ -22,7 +22,8 @@ fn parking_lot_and_ureq_time_out_on_the_dot() {
     assert_eq!(start.elapsed(), HOUR);
 
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let agent = ureq::Agent::config_builder().proxy(None).timeout_recv_response(Some(HOUR)).build().new_agent();
+    let agent =
+        ureq::Agent::config_builder().proxy(None).timeout_recv_response(Some(HOUR)).build().new_agent();
     let result = agent.get(format!("http://{}/", silent.local_addr().unwrap())).call();
     assert!(matches!(result, Err(ureq::Error::Timeout(_))), "{result:?}");
     assert_eq!(start.elapsed(), 2 * HOUR);

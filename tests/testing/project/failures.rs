@@ -65,6 +65,13 @@ mod passes {
         std::thread::sleep(5 * MOMENT);
     }
 
+    #[gmp::test]
+    fn with_a_panic_that_a_group_has_passed_on() {
+        let group = gmp::sync::ErrGroup::<()>::new();
+        group.go(|| panic!("unseen"));
+        assert!(spawn(|| group.wait()).join().is_err());
+    }
+
     macro_rules! generate {
         ($name:ident, $procs:expr, $body:block) => {
             #[gmp::test(procs = $procs, stack_size = std::cmp::max::<usize>(1, 1 << 20), migrate,)]
@@ -85,6 +92,8 @@ mod fails {
     #[gmp::test]
     fn by_a_panic() {
         spawn(|| (println!("to stdout"), eprintln!("to stderr"))).join().unwrap();
+        std::thread::spawn(|| println!("from a thread")).join().unwrap();
+        gmp::lock_os_thread(|| println!("from a locked thread"));
         print!("half a line");
         panic!("in the body");
     }
@@ -119,6 +128,28 @@ mod fails {
         gmp::park();
     }
 
+    #[gmp::test]
+    fn by_a_panic_in_a_forgotten_group() {
+        gmp::sync::ErrGroup::<()>::new().go(|| panic!("in a group"));
+    }
+
+    #[gmp::test(fake_time)]
+    fn by_a_panic_that_is_still_unwinding() {
+        spawn(|| gmp::scope(|scope| (scope.spawn(|| sleep(MOMENT)), panic!("half way")).1));
+    }
+
+    #[gmp::test]
+    fn by_a_cycle_of_locks_beside_a_server() {
+        spawn(|| gmp::net::TcpListener::bind("127.0.0.1:0").unwrap().accept());
+        let (left, right) = (Mutex::new(()), Mutex::new(()));
+        gmp::scope(|scope| {
+            let _held = left.lock();
+            scope.spawn(|| drop((right.lock(), left.lock())));
+            gmp::settle();
+            drop(right.lock());
+        });
+    }
+
     #[gmp::test(no_leaks)]
     fn by_a_leak() {
         Builder::new().name("night watch".into()).spawn(gmp::park).unwrap(); // leak
@@ -147,6 +178,22 @@ mod slowly {
     #[gmp::test(no_leaks)]
     fn by_a_heartbeat() {
         spawn(|| (0..).for_each(|_| sleep(MOMENT))); // heartbeat
+    }
+}
+
+/// They are run with a short `GMP_STALL_LIMIT`.
+mod stuck {
+    use super::*;
+
+    #[gmp::test]
+    fn on_a_socket() {
+        _ = gmp::net::TcpListener::bind("127.0.0.1:0").unwrap().accept();
+    }
+
+    #[gmp::test(fake_time)]
+    fn beside_a_ticker() {
+        spawn(|| (0..).for_each(|_: u64| sleep(MOMENT)));
+        gmp::park();
     }
 }
 
