@@ -145,6 +145,16 @@ fn a_named_pipe_that_has_never_had_a_writer() {
 }
 
 #[test]
+fn an_empty_receive_that_times_out() {
+    agrees(|| {
+        let ((listener, address), socket) = (bound(), tcp());
+        listener.listen(1).and_then(|()| socket.connect(&address)).unwrap();
+        socket.set_read_timeout(Some(MS)).unwrap();
+        code(socket.recv(&mut []))
+    });
+}
+
+#[test]
 fn select_with_a_count_beyond_its_sets() {
     alone(|| {
         agrees(|| {

@@ -37,13 +37,17 @@ fn is_stream(fd: c_int) -> bool {
 fn receive(
     call: &Call,
     (fd, flags): (c_int, c_int),
-    (total, is_divisible): (impl FnOnce() -> usize, bool),
+    (total, is_divisible): (impl Fn() -> usize, bool),
     mut part: impl FnMut(c_int, usize, c_int) -> Outcome,
 ) -> Outcome {
     if flags & NEVER_WAITS != 0 {
         return part(fd, 0, flags);
     }
     let mut socket = Blocking::on_socket(call, fd, POLLIN);
+    // What an empty receive does at a timeout depends on the protocol.
+    if total() == 0 {
+        return socket.hold(|fd| part(fd, 0, flags));
+    }
     let wants_all = flags & MSG_WAITALL != 0 && is_stream(fd);
     let has_low_water =
         LOW_WATER_IS_USED.load(Relaxed) && option(fd, libc::SO_RCVLOWAT) > Some(1) && is_stream(fd);
@@ -163,10 +167,16 @@ pub(super) unsafe fn recvmmsg(
     let part = |fd, done: usize, flags| unsafe {
         check(libc::recvmmsg(fd, messages.wrapping_add(done), count - done as c_uint, flags, timeout))
     };
+    // SAFETY: invariant 1.
+    let is_empty = count == 0
+        || unsafe {
+            messages.as_ref().map(|first| Buffers::from_raw(first.msg_hdr.msg_iov, first.msg_hdr.msg_iovlen))
+        }
+        .is_none_or(|buffers| buffers.total() == 0);
     let wants_one = flags & libc::MSG_WAITFORONE != 0;
     let mut socket = Blocking::on_socket(call, fd, POLLIN);
     match flags & NEVER_WAITS {
-        0 if flags & MSG_WAITALL != 0 || !wants_one && !timeout.is_null() => {
+        0 if is_empty || flags & MSG_WAITALL != 0 || !wants_one && !timeout.is_null() => {
             socket.hold(|fd| part(fd, 0, flags))
         }
         0 => {
