@@ -39,7 +39,7 @@
 //! | [`chan`], [`select!`] | `crossbeam_channel`, plus `close` |
 //! | [`net`] | `std::net` and `std::os::unix::net`, plus `close`, deadlines and contexts |
 //!
-//! When a program misbehaves, see [`dump`], [`stats`] and [`trace`].
+//! When a program misbehaves, see [`dump()`], [`stats`] and [`trace`].
 //!
 //! | feature | adds |
 //! |---|---|

@@ -86,7 +86,7 @@ impl Runtime {
         self.0.stats()
     }
 
-    /// Like [`dump`](crate::dump), of this runtime.
+    /// Like [`dump`](crate::dump()), of this runtime.
     pub fn dump(&self) -> Dump {
         self.0.dump()
     }

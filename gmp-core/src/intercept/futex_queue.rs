@@ -11,7 +11,7 @@
 //! The fences pair up, so the waiter sees the new word or the waker sees the waiter. The waker's is the one in the
 //! kernel's wake-up, so it costs a plain thread nothing. A waker that takes the lock needs none.
 //!
-//! Either side may be inside the program's allocator, so nothing here allocates: the list is made of [`Waiter`]s
+//! Either side may be inside the program's allocator, so nothing here allocates: the list is made of [`FutexWaiter`]s
 //! on their goroutines' stacks. A waker may also be a signal handler that has interrupted the lock's holder. So it
 //! tries for the lock only so long, and then sets `WAKE_ALL`, which makes the holder wake the whole list as it
 //! unlocks. A futex may always wake its waiters for no reason.
@@ -48,13 +48,13 @@ pub struct Key {
     pub bits: u32,
 }
 
-struct Waiter {
+struct FutexWaiter {
     key: Key,
     ticket: Ticket,
     is_listed: Cell<bool>,
-    previous: Cell<*const Waiter>,
+    previous: Cell<*const FutexWaiter>,
     /// In the list, and then in a `Claimed`.
-    next: Cell<*const Waiter>,
+    next: Cell<*const FutexWaiter>,
     woken: Cell<Option<Woken>>,
 }
 
@@ -63,7 +63,7 @@ pub(crate) struct Queue {
     /// How many waiters are listed, or about to be.
     parked: AtomicU32,
     /// The first and the last.
-    list: UnsafeCell<[*const Waiter; 2]>,
+    list: UnsafeCell<[*const FutexWaiter; 2]>,
 }
 
 // SAFETY: invariant 1.
@@ -84,7 +84,7 @@ impl Queue {
         pass_on: impl Fn(Claimed),
     ) -> Option<bool> {
         let (wait, link) = (Wait::new(), || Cell::new(ptr::null()));
-        let waiter = Waiter {
+        let waiter = FutexWaiter {
             key,
             ticket: wait.ticket(),
             is_listed: Cell::new(false),
@@ -170,14 +170,14 @@ impl Locked<'_> {
         claimed
     }
 
-    fn ends<R>(&self, access: impl FnOnce(&mut [*const Waiter; 2]) -> R) -> R {
+    fn ends<R>(&self, access: impl FnOnce(&mut [*const FutexWaiter; 2]) -> R) -> R {
         // SAFETY: invariant 1, and no `access` comes here again.
         self.0.list.with_mut(|ends| access(unsafe { &mut *ends }))
     }
 
     /// # Safety
     /// Invariant 2.
-    unsafe fn push(&self, waiter: &Waiter) {
+    unsafe fn push(&self, waiter: &FutexWaiter) {
         self.ends(|[first, last]| {
             waiter.previous.set(*last);
             // SAFETY: invariant 2.
@@ -190,7 +190,7 @@ impl Locked<'_> {
         waiter.is_listed.set(true);
     }
 
-    fn remove(&self, waiter: &Waiter) {
+    fn remove(&self, waiter: &FutexWaiter) {
         if !waiter.is_listed.replace(false) {
             return;
         }
@@ -229,8 +229,8 @@ impl Locked<'_> {
 /// Goroutines that have been claimed, and are still to be queued to run. Dropping this does that.
 #[must_use]
 pub(crate) struct Claimed {
-    first: *const Waiter,
-    last: *const Waiter,
+    first: *const FutexWaiter,
+    last: *const FutexWaiter,
 }
 
 impl Claimed {
@@ -242,7 +242,7 @@ impl Claimed {
 
     /// # Safety
     /// `woken` is the claim of `waiter`, which was parked.
-    unsafe fn push(&mut self, waiter: *const Waiter, woken: Woken) {
+    unsafe fn push(&mut self, waiter: *const FutexWaiter, woken: Woken) {
         // SAFETY: invariant 3, for it and for the last one.
         unsafe {
             (*waiter).woken.set(Some(woken));
@@ -265,7 +265,7 @@ impl Drop for Claimed {
 }
 
 /// Where those who may not queue goroutines leave them for a thread that may. It has no lock.
-pub(crate) struct Backlog(AtomicPtr<Waiter>);
+pub(crate) struct Backlog(AtomicPtr<FutexWaiter>);
 
 impl Backlog {
     pub(crate) const fn new() -> Self {

@@ -1,6 +1,6 @@
 //! Accepting connections, and the shutdown.
 
-use super::activity::{Activity, Permit};
+use super::activity::{Activity, ConnectionSlot};
 use super::handler::{Handler, Peer, Shared};
 use super::settings::{GRACE, Settings};
 use super::socket::Socket;
@@ -103,7 +103,8 @@ impl Acceptor<'_> {
     }
 
     fn admit(&self, stream: TcpStream, address: SocketAddr) {
-        let Some(place) = Permit::try_take(&self.connections, self.server.settings.max_connections) else {
+        let Some(place) = ConnectionSlot::try_take(&self.connections, self.server.settings.max_connections)
+        else {
             return self.refuse(stream, address);
         };
         _ = stream.set_nodelay(true);
@@ -116,7 +117,7 @@ impl Acceptor<'_> {
         let settings = &self.server.settings;
         // A TLS handshake would cost too much.
         if settings.tls.is_none() {
-            match Permit::try_take(&self.refusals, LINGERING_REFUSALS) {
+            match ConnectionSlot::try_take(&self.refusals, LINGERING_REFUSALS) {
                 Some(place) => {
                     drop(gmp_core::spawn_future(Socket::new(stream, Activity::new(place)).refuse(REFUSAL)))
                 }

@@ -25,16 +25,16 @@ impl Flag {
 }
 
 /// One place among a limited number. Dropping it frees the place.
-pub(super) struct Permit(Arc<AtomicUsize>);
+pub(super) struct ConnectionSlot(Arc<AtomicUsize>);
 
-impl Permit {
+impl ConnectionSlot {
     pub(super) fn try_take(taken: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
         let (before, permit) = (taken.fetch_add(1, Relaxed), Self(Arc::clone(taken)));
         (before < limit).then_some(permit)
     }
 }
 
-impl Drop for Permit {
+impl Drop for ConnectionSlot {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
@@ -58,7 +58,7 @@ pub(super) struct Activity {
     pub body_abandoned: Flag,
     /// An HTTP/1.0 client takes the connection's end for the end of the response.
     pub is_http10: Flag,
-    _place: Permit,
+    _place: ConnectionSlot,
 }
 
 /// What keeps a connection from being idle.
@@ -71,7 +71,7 @@ pub(super) enum Work {
 }
 
 impl Activity {
-    pub(super) fn new(place: Permit) -> Self {
+    pub(super) fn new(place: ConnectionSlot) -> Self {
         Self {
             accepted_at: runtime::now(),
             progress: AtomicU64::new(0),
