@@ -4,7 +4,7 @@
 //! reading is always on the clock that it then waits on.
 
 use super::call::Call;
-use crate::clock::{self, MILLI, Nanos, Reading};
+use crate::clock::{self, MILLI, NEVER, Nanos, Reading};
 use crate::sched::context::{self, Context};
 use crate::sched::{Scheduler, fake_time, registry};
 use crate::shim::{lock, try_lock};
@@ -72,17 +72,23 @@ impl Call {
     ) -> T {
         let (is_faked, is_seeded) =
             (self.scheduler.fake_clock().is_some(), self.scheduler.schedule().is_some());
-        if !((is_faked || is_seeded) && is_static()) {
+        // The panic hook takes static locks, and the test must not end while a panic is on its way to being recorded.
+        let is_panicking = self.scheduler.test.is_some() && std::thread::panicking();
+        if !((is_faked || is_seeded || is_panicking) && is_static()) {
             return wait();
         }
         let until = clock::now() + if is_seeded { SEEDED_LOCK_PATIENCE } else { 0 };
         while is_held() && clock::now() < until {
             std::thread::sleep(Duration::from_micros(100));
         }
-        let waiter = is_faked.then(|| context::current().waiter().id());
+        let waiter = (is_faked || is_panicking).then(|| context::current().waiter().id());
         let state = || lock(&self.scheduler.quiescence.state);
         if let Some(waiter) = waiter {
-            state().shared_lock_waits.insert(waiter, clock::now() + SHARED_LOCK_PATIENCE);
+            let mut state = state();
+            state.has_seen_panic |= is_panicking;
+            state
+                .shared_lock_waits
+                .insert(waiter, if is_panicking { NEVER } else { clock::now() + SHARED_LOCK_PATIENCE });
         }
         let result = wait();
         if let Some(waiter) = waiter {
@@ -145,8 +151,16 @@ impl Drop for PlainThread {
 /// The harness captures through a thread-local. Threads inherit that, but control blocks do not, and so nor do the
 /// threads that they start.
 pub fn capture(bytes: &[u8]) -> bool {
-    let Some(runtime) = own_test().filter(|_| test_harness::captures_output()) else { return false };
-    runtime.test.as_ref().map(|test| lock(&test.output).extend_from_slice(bytes)).is_some()
+    let Some(runtime) = own_test() else { return false };
+    if std::thread::panicking() {
+        lock(&runtime.quiescence.state).has_seen_panic = true;
+    }
+    runtime
+        .test
+        .as_ref()
+        .filter(|_| test_harness::captures_output())
+        .map(|test| lock(&test.output).extend_from_slice(bytes))
+        .is_some()
 }
 
 /// Shows what has been captured to a caller that is about to abort, since the reason is among it.

@@ -62,6 +62,8 @@ pub(crate) struct QuiescenceState {
     pub settlers: Vec<Ticket>,
     /// A goroutine of a test has waited for a descriptor, so bytes may be on their way whenever one has run.
     pub has_sockets: bool,
+    /// A goroutine of a test has been seen in the panic hook, where a backtrace can take seconds.
+    pub has_seen_panic: bool,
     /// The number of the latest moment of quiescence, and when it was first seen, on the real clock.
     pub quiet_since: Option<(u64, Nanos)>,
     /// The plain threads that a test with fake time has started, each with its id once it has begun.

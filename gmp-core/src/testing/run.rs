@@ -243,7 +243,10 @@ impl Supervisor<'_> {
         let (scheduler, start) = (self.scheduler, Instant::now());
         let all_finished = || Stats::of(scheduler).goroutines == 0;
         if !no_leaks {
-            _ = all_finished() || settle_until(scheduler, Some(start + LAST_STEPS));
+            let has_settled = all_finished() || settle_until(scheduler, Some(start + LAST_STEPS));
+            if !has_settled && lock(&scheduler.quiescence.state).has_seen_panic {
+                settle_until(scheduler, Some(start + PATIENCE));
+            }
             return None;
         }
         let mut pause = Duration::from_micros(100);

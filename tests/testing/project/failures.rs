@@ -1,6 +1,7 @@
 //! A user's tests. `user_project.rs` runs them, and checks what they print.
 
 #![forbid(unsafe_code)]
+#![allow(unreachable_code)]
 
 use gmp::sync::Mutex;
 use gmp::{Builder, chan, sleep, spawn};
