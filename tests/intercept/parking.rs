@@ -122,10 +122,8 @@ fn sendfile_and_splice() {
     let send = |own: UnixStream| {
         let file = file_of(&vec![7; LARGE]);
         // SAFETY: it takes no pointer.
-        assert_eq!(
-            outcome(unsafe { libc::sendfile(own.as_raw_fd(), file.as_raw_fd(), null_mut(), LARGE) }),
-            Ok(LARGE)
-        );
+        let sent = unsafe { libc::sendfile(own.as_raw_fd(), file.as_raw_fd(), null_mut(), LARGE) };
+        assert_eq!(outcome(sent), Ok(LARGE));
     };
     parks("sendfile", unix, send, reads_all);
     let splice = |own: TcpStream| {
