@@ -85,6 +85,10 @@ pub(crate) const PREFETCH_LINES: usize = 10;
 pub(crate) const PREFETCH_LINES_BELOW: usize = 4;
 /// How many due timers' slots are prefetched before their waits are ended: about as many misses as a CPU overlaps.
 pub(crate) const PREFETCH_TIMERS: usize = 16;
+/// How many turns ahead in a chain a slot is prefetched. Its frames follow half way, once the slot has arrived.
+pub(crate) const CHAIN_LEAD: usize = 8;
+/// A goroutine in a chain that was parked for less than this is still in the caches.
+pub(crate) const CHAIN_COLD_AFTER: Nanos = 50 * MICRO;
 
 // Gathering timers: `processor::timers`.
 

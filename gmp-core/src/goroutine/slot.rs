@@ -62,6 +62,8 @@ pub(crate) struct Slot {
     pub deadline: AtomicU64,
     /// The P and the key of the deadline's timer.
     pub timer: AtomicU64,
+    /// A hint: who ran a few turns later, the last time that it was one of a long chain.
+    pub follower: AtomicCell<Option<&'static Slot>>,
     /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
     pub(super) undo_hook: AtomicPtr<UndoFn>,
 

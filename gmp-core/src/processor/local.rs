@@ -91,6 +91,7 @@ impl Local {
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Runnable> {
         if let Some(goroutine) = self.shared.hot.next.take() {
+            self.lookahead.follow(&goroutine, self.pace.now);
             return Some(goroutine);
         }
         self.served_queue = true;

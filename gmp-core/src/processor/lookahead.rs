@@ -1,21 +1,28 @@
 //! Warming the caches for the goroutines that are about to run.
 //!
 //! With thousands of goroutines, resuming one mostly means waiting for memory: its slot, its stack and
-//! the page table of that stack, one after another. Asking for them early overlaps the waits.
+//! the page table of that stack, one after another. Asking for them early overlaps the waits. There are
+//! two ways to know who comes next, and both give mere hints, which are harmless when they are wrong:
 //!
-//! A run queue cannot be peeked into, so this keeps a copy of the addresses at its back. They are mere hints, and
-//! harmless when they are wrong.
+//! - A run queue cannot be peeked into, so this keeps a copy of the addresses at its back.
+//! - Goroutines that wake each other in a chain are in no queue. But the chain is likely to be the same
+//!   as last time, so each remembers who came a few turns later.
 
+use crate::clock::Nanos;
 use crate::goroutine::{Runnable, Slot};
 use crate::sys::arch;
 use crate::tuning;
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
 pub(crate) struct Lookahead {
     /// The slot and the innermost frame of each goroutine that has yet to be warmed, in the queue's order.
     queued: VecDeque<(&'static Slot, Option<NonZeroUsize>)>,
+    /// The latest cold goroutines that were woken to run next, and who was expected to follow each.
+    chain: [(Option<&'static Slot>, Option<&'static Slot>); tuning::CHAIN_LEAD],
+    turn: usize,
 }
 
 impl Lookahead {
@@ -38,6 +45,31 @@ impl Lookahead {
     /// Gives back the room that a long queue has left.
     pub(crate) fn shrink(&mut self) {
         self.queued.shrink_to((2 * self.queued.len()).max(4 * tuning::PREFETCH_WINDOW));
+    }
+
+    /// For a goroutine that runs now because the last one woke it.
+    #[inline]
+    pub(crate) fn follow(&mut self, goroutine: &Runnable, now: Nanos) {
+        if goroutine.has_started()
+            && goroutine.slot().parked_at.load(Relaxed) + tuning::CHAIN_COLD_AFTER < now
+        {
+            self.extend_chain(goroutine.slot());
+        }
+    }
+
+    #[inline(never)]
+    fn extend_chain(&mut self, slot: &'static Slot) {
+        let expected = slot.follower.load();
+        expected.inspect(|expected| expected.prefetch());
+        self.turn = (self.turn + 1) % tuning::CHAIN_LEAD;
+        if let (Some(earlier), _) = std::mem::replace(&mut self.chain[self.turn], (Some(slot), expected)) {
+            earlier.follower.store(Some(slot));
+        }
+        warm_frames(
+            self.chain[(self.turn + tuning::CHAIN_LEAD / 2) % tuning::CHAIN_LEAD]
+                .1
+                .and_then(Slot::innermost_frame),
+        );
     }
 }
 
