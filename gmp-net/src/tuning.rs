@@ -34,8 +34,6 @@ pub(crate) const SPARE_BUFFERS: usize = 64;
 pub(crate) const PIPE_CAPACITY: libc::c_int = 256 << 10;
 /// Pipes cost two descriptors each, and Linux lets an unprivileged user's hold 64 MiB. These take a quarter of that.
 pub(crate) const MAX_PIPES: usize = 64;
-/// A direction keeps its pipe for this long after a burst: across the pauses of a download, but not while it is idle.
-pub(crate) const PIPE_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 /// Once one connection is broken, how long the other peer may take nothing of what is left. On a direct connection it
 /// would have lost at once whatever did not fit in its receive buffer.
 pub(crate) const DELIVERY_TIMEOUT: Duration = Duration::from_secs(3);

@@ -100,18 +100,22 @@ pub fn may_have_goroutines(address: usize) -> bool {
     bucket(address).queue.has_waiters()
 }
 
-/// Wakes up to `most` goroutines. Returns how many, and whether the kernel's waiters must be woken too.
+/// Wakes up to `most` goroutines, and returns how many. If the kernel's waiters must be woken too, it first calls
+/// `wake_threads`: one of those may hold a lock that queueing a goroutine takes.
 ///
 /// Without a `call` it is async-signal-safe.
 #[inline(never)]
-pub fn wake(call: Option<&Call>, key: Key, most: usize) -> (usize, bool) {
+pub fn wake(call: Option<&Call>, key: Key, most: usize, wake_threads: &mut dyn FnMut()) -> usize {
     let bucket = bucket(key.address);
     let (count, claimed) = bucket.queue.claim(key, most);
+    fence(SeqCst);
+    if count < most || bucket.has_had_threads.load(Relaxed) {
+        wake_threads();
+    }
     match call {
         // The caller may be an allocator that is unlocking. To that, its M is another thread.
         Some(_) if !claimed.is_empty() => parking::on_host_thread(|| drop(claimed)),
         _ => relay(claimed),
     }
-    fence(SeqCst);
-    (count, count < most || bucket.has_had_threads.load(Relaxed))
+    count
 }

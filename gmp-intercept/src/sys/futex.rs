@@ -109,9 +109,9 @@ impl Futex {
 
     /// `in_kernel` is what `kernel` has returned, if it has been called already.
     #[inline(never)]
-    fn wake_both(self, in_kernel: Option<c_long>, kernel: impl FnOnce() -> c_long) -> c_long {
-        let (woken, goes_on) = wake(self.key(), self.count(2));
-        let in_kernel = in_kernel.or_else(|| goes_on.then(kernel)).unwrap_or(0);
+    fn wake_both(self, mut in_kernel: Option<c_long>, kernel: impl Fn() -> c_long) -> c_long {
+        let woken = wake(self.key(), self.count(2), &mut || _ = in_kernel.get_or_insert_with(&kernel));
+        let in_kernel = in_kernel.unwrap_or(0);
         if in_kernel < 0 { in_kernel } else { (in_kernel + woken as c_long).min(self.count(2) as c_long) }
     }
 
@@ -119,7 +119,7 @@ impl Futex {
     #[cold]
     fn finish_double(self, in_kernel: c_long) -> c_long {
         let wake_up_to = |address, most| match in_kernel >= 0 && futex::may_have_goroutines(address) {
-            true => wake(Key { address, bits: ALL_BITS }, most).0 as c_long,
+            true => wake(Key { address, bits: ALL_BITS }, most, &mut || ()) as c_long,
             false => 0,
         };
         in_kernel
@@ -181,16 +181,17 @@ impl Futex {
     }
 }
 
-/// Returns how many goroutines it has woken, and whether the kernel is to wake its own waiters too.
+/// As [`futex::wake`], for any caller.
 #[inline(never)]
-fn wake(key: Key, most: usize) -> (usize, bool) {
+fn wake(key: Key, most: usize, wake_threads: &mut dyn FnMut()) -> usize {
     // A forked child has a copy of the queues, but not the goroutines. One of `vfork` shares both.
     if !gmp_core::intercept::is_running() {
-        return (0, true);
+        wake_threads();
+        return 0;
     }
     let call = caller::may_be_parked().then(|| caller::begin(&futex::REASON)).flatten();
     match &call {
-        Some(call) => errno::preserve(|| futex::wake(Some(call), key, most)),
-        None => futex::wake(None, key, most),
+        Some(call) => errno::preserve(|| futex::wake(Some(call), key, most, wake_threads)),
+        None => futex::wake(None, key, most, wake_threads),
     }
 }

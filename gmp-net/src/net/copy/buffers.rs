@@ -3,13 +3,16 @@
 use crate::sys::{self, Pipe};
 use crate::tuning::{COPY_BUFFER_SIZE, MAX_PIPES, SPARE_BUFFERS};
 use crossbeam_utils::CachePadded;
+use gmp_core::io::Process;
 use gmp_core::shim::Mutex;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// One spare for each P. A thread-local would keep one for each virtual thread.
-static SPARES: [CachePadded<Mutex<Vec<u8>>>; SPARE_BUFFERS] =
-    [const { CachePadded::new(Mutex::new(Vec::new())) }; SPARE_BUFFERS];
+type Spares<T> = [CachePadded<Mutex<T>>; SPARE_BUFFERS];
+
+static BUFFERS: Spares<Vec<u8>> = [const { CachePadded::new(Mutex::new(Vec::new())) }; SPARE_BUFFERS];
+static PIPES: Spares<Option<CountedPipe>> = [const { CachePadded::new(Mutex::new(None)) }; SPARE_BUFFERS];
 
 /// It changes only when a pipe is opened or closed, not with each burst.
 static OPEN_PIPES: AtomicUsize = AtomicUsize::new(0);
@@ -20,7 +23,7 @@ pub(super) struct Buffer(Vec<u8>);
 impl Buffer {
     pub fn take() -> Self {
         let mut bytes = Vec::new();
-        swap_with_spare(&mut bytes);
+        swap_with_spare(&BUFFERS, &mut bytes);
         bytes.clear();
         bytes.reserve_exact(COPY_BUFFER_SIZE);
         Self(bytes)
@@ -29,7 +32,7 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        swap_with_spare(&mut self.0);
+        swap_with_spare(&BUFFERS, &mut self.0);
     }
 }
 
@@ -49,24 +52,35 @@ impl DerefMut for Buffer {
 
 /// Does nothing if another thread is at the same spare.
 #[inline(never)]
-fn swap_with_spare(bytes: &mut Vec<u8>) {
-    if let Ok(mut spare) = SPARES[gmp_core::io::processor_index() % SPARES.len()].try_lock() {
-        std::mem::swap(&mut *spare, bytes);
+fn swap_with_spare<T>(spares: &Spares<T>, own: &mut T) {
+    if let Ok(mut spare) = spares[gmp_core::io::processor_index() % spares.len()].try_lock() {
+        std::mem::swap(&mut *spare, own);
     }
 }
 
 /// One of the `MAX_PIPES` that the process may have.
-pub(super) struct CountedPipe(Pipe);
+pub(super) struct CountedPipe(Pipe, Process);
 
 impl CountedPipe {
-    /// `Ok(None)` if the process has enough pipes just now.
-    pub fn open() -> std::io::Result<Option<Self>> {
+    /// The P's spare, or a new one. `Ok(None)` if the process has enough pipes just now.
+    pub fn take() -> std::io::Result<Option<Self>> {
+        let mut spare = None;
+        swap_with_spare(&PIPES, &mut spare);
+        // A forked child shares its parent's pipes.
+        if let Some(pipe) = spare.filter(|pipe| pipe.1.is_current()) {
+            return Ok(Some(pipe));
+        }
         if OPEN_PIPES.fetch_update(Relaxed, Relaxed, |open| (open < MAX_PIPES).then_some(open + 1)).is_err() {
             return Ok(None);
         }
         sys::call(Pipe::new)
-            .map(|pipe| Some(Self(pipe)))
+            .map(|pipe| Some(Self(pipe, Process::current())))
             .inspect_err(|_| _ = OPEN_PIPES.fetch_sub(1, Relaxed))
+    }
+
+    /// Makes an empty pipe the P's spare.
+    pub fn give_back(self) {
+        swap_with_spare(&PIPES, &mut Some(self));
     }
 }
 

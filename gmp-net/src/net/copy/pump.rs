@@ -9,7 +9,7 @@
 use super::buffers::{Buffer, CountedPipe};
 use super::side::{Activity, Side, is_broken};
 use crate::descriptor::{Descriptor, Flags, Gate, Limit, Received, Stream};
-use crate::tuning::{COPY_BUFFER_SIZE, PIPE_IDLE_TIMEOUT};
+use crate::tuning::COPY_BUFFER_SIZE;
 use crate::{clock, sys};
 use gmp_core::io::Direction;
 use std::io::{self, ErrorKind};
@@ -25,14 +25,12 @@ pub(super) struct Pump<'a, S: Stream, D: Stream> {
     from: &'a Side<'a, S>,
     to: &'a Side<'a, D>,
     activity: &'a Activity,
-    /// An empty pipe, and when it is to be closed.
-    pipe: Option<(CountedPipe, Instant)>,
     splice_is_refused: bool,
 }
 
 impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
     pub fn new(from: &'a Side<'a, S>, to: &'a Side<'a, D>, activity: &'a Activity) -> Self {
-        Self { from, to, activity, pipe: None, splice_is_refused: false }
+        Self { from, to, activity, splice_is_refused: false }
     }
 
     /// Copies until a read finds the end of the stream.
@@ -53,10 +51,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
     fn receive(&mut self) -> io::Result<Buffer> {
         let gate = self.from.socket.gate();
         loop {
-            self.pipe.take_if(|(_, until)| clock::has_passed(Some(*until)));
-            let until =
-                clock::earlier(self.activity.idle_at(gate), self.pipe.as_ref().map(|(_, until)| *until));
-            match receive(self.from.socket, until) {
+            match receive(self.from.socket, self.activity.idle_at(gate)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return result,
             }
@@ -106,7 +101,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
                 return self.empty_through_buffer(&pipe, end);
             }
         }
-        self.pipe = Some((pipe, clock::now() + PIPE_IDLE_TIMEOUT));
+        pipe.give_back();
         Ok(())
     }
 
@@ -116,8 +111,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
         if self.splice_is_refused || !suits(self.from.socket.gate()) || !suits(self.to.socket.gate()) {
             return None;
         }
-        let kept = self.pipe.take().map(|(pipe, _)| pipe);
-        kept.or_else(|| CountedPipe::open().inspect_err(|_| self.splice_is_refused = true).ok()?)
+        CountedPipe::take().inspect_err(|_| self.splice_is_refused = true).ok()?
     }
 
     /// Gives up `splice` if `error` is its own, and otherwise returns the error.
