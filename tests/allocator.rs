@@ -62,7 +62,7 @@ struct Filled(usize, Layout, u8);
 
 impl Filled {
     fn new(memory: *mut u8, layout: Layout, byte: u8) -> Self {
-        assert!(!memory.is_null() && memory.addr() % layout.align() == 0, "{layout:?}");
+        assert!(!memory.is_null() && memory.addr().is_multiple_of(layout.align()), "{layout:?}");
         // SAFETY: it has just been allocated with that layout.
         unsafe { memory.write_bytes(byte, layout.size()) };
         Self(memory.expose_provenance(), layout, byte)

@@ -94,7 +94,11 @@ fn it_finds_a_cycle_while_others_run() {
     static LOCKS: (Mutex<()>, RwLock<()>, OnceLock<()>) = (Mutex::new(()), RwLock::new(()), OnceLock::new());
     static ALL_HOLD: Barrier = Barrier::new(3);
     run(2, || {
-        gmp::spawn(|| std::iter::repeat(()).for_each(|()| gmp::yield_now()));
+        gmp::spawn(|| {
+            loop {
+                gmp::yield_now()
+            }
+        });
         named("a", || drop((LOCKS.0.lock(), ALL_HOLD.wait(), LOCKS.1.write())));
         named("b", || drop((LOCKS.1.read(), ALL_HOLD.wait(), LOCKS.2.wait())));
         named("c", || *LOCKS.2.get_or_init(|| drop((ALL_HOLD.wait(), LOCKS.0.lock()))));

@@ -87,7 +87,7 @@ fn a_dropped_runtime_drops_its_waiting_futures() {
     watchdog(|| {
         let (runtime, (held, dropped)) = (lean_runtime(2), chan::unbounded());
         let waiting = runtime.spawn_future(async move {
-            poll_fn(|cx| Poll::Ready(held.send(cx.waker().clone()).unwrap())).await;
+            poll_fn(|cx| Poll::Ready(held.send(cx.waker().clone()))).await.unwrap();
             sleep_async(Duration::from_secs(1000)).await;
         });
         let waker = dropped.recv().unwrap();

@@ -189,7 +189,7 @@ fn a_goroutine_that_waits_on_another_librarys_stack_is_neither_shrunk_nor_moved(
     passes_in_child(&[], || {
         // One lies above the goroutine's own stack, and one below.
         let above = DefaultStack::new(64 * MIB).unwrap();
-        let runtime = runtime(2);
+        let runtime = crate::support::lean_runtime(2);
         runtime.run(move || {
             for foreign in [above, DefaultStack::new(64 * MIB).unwrap()] {
                 let (pattern, thread) = (std::hint::black_box([0x5a_u8; 64 * KIB]), thread_id());

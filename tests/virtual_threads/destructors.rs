@@ -89,8 +89,8 @@ fn the_destructors_of_pthread_keys_run_and_may_set_them_again() {
         assert_eq!(unsafe { libc::pthread_key_create(&mut key, Some(destroy)) }, 0);
         key
     });
-    // SAFETY: the keys exist.
     let set = || {
+        // SAFETY: the keys exist.
         keys.iter().for_each(|&key| _ = unsafe { libc::pthread_setspecific(key, (key << 2 | 3) as *const _) })
     };
     let runtime = runtime(2);

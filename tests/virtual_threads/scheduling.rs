@@ -105,8 +105,16 @@ fn both_kinds_share_channels_locks_and_sockets() {
             for number in 0..20u8 {
                 let (send, receive, listener, total) = (&send, &receive, &listener, &total);
                 let client = move || TcpStream::connect(address).unwrap().write_all(&[number]).unwrap();
-                let server =
-                    move || send.send(listener.accept().unwrap().0.bytes().next().unwrap().unwrap()).unwrap();
+                let server = move || {
+                    send.send(
+                        std::io::BufReader::new(listener.accept().unwrap().0)
+                            .bytes()
+                            .next()
+                            .unwrap()
+                            .unwrap(),
+                    )
+                    .unwrap()
+                };
                 let adder = move || *total.lock().unwrap() += u32::from(receive.recv().unwrap());
                 start(number % 2 == 0, Box::new(client)).unwrap();
                 start(number % 3 == 0, Box::new(server)).unwrap();

@@ -9,7 +9,10 @@ const HOUR: Duration = Duration::from_secs(3600);
 fn backon_backs_off_for_hours_in_no_time() {
     let (start, mut attempts) = (Instant::now(), Vec::new());
     let policy = ExponentialBuilder::new().with_min_delay(HOUR).with_max_delay(4 * HOUR).with_max_times(5);
-    let fail = || Err::<(), _>(attempts.push(start.elapsed()));
+    let fail = || {
+        attempts.push(start.elapsed());
+        Err::<(), _>("refused")
+    };
     assert!(fail.retry(policy).call().is_err());
     assert_eq!(attempts, [0, 1, 3, 7, 11, 15].map(|hours| HOUR * hours));
 }
