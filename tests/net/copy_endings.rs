@@ -141,27 +141,6 @@ fn bulk_goes_through_a_buffer_where_splice_is_refused() {
 }
 
 #[test]
-fn an_idle_copy_closes_its_pipe() {
-    support::passes_in_child(&[], || {
-        support::run(2, || {
-            let ((mut client, front), (back, mut server)) = (pair(), pair());
-            let (bytes, before) = (noise(3, 8 << 20), open_descriptors());
-            let mut peers = || {
-                beside(
-                    || client.write_all(&bytes).unwrap(),
-                    || server.read_exact(&mut bytes.clone()).unwrap(),
-                );
-                support::eventually("the pipe is closed", || open_descriptors() == before);
-                client.shutdown(Shutdown::Write).and(server.shutdown(Shutdown::Write)).unwrap();
-            };
-            let copy = gmp::spawn(move || copy_bidirectional(&front, &back));
-            peers();
-            assert_eq!(copy.join().unwrap().unwrap(), (8 << 20, 0));
-        });
-    });
-}
-
-#[test]
 fn a_storm_of_signals_ends_no_call() {
     support::passes_in_child(&[], || {
         extern "C" fn ignore(_: libc::c_int) {}

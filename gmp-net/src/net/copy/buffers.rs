@@ -50,12 +50,14 @@ impl DerefMut for Buffer {
     }
 }
 
-/// Does nothing if another thread is at the same spare.
+/// Returns which spare that is. Does nothing if another thread is at it.
 #[inline(never)]
-fn swap_with_spare<T>(spares: &Spares<T>, own: &mut T) {
-    if let Ok(mut spare) = spares[gmp_core::io::processor_index() % spares.len()].try_lock() {
+fn swap_with_spare<T>(spares: &Spares<T>, own: &mut T) -> usize {
+    let index = gmp_core::io::processor_index() % spares.len();
+    if let Some(mut spare) = gmp_core::shim::try_lock(&spares[index]) {
         std::mem::swap(&mut *spare, own);
     }
+    index
 }
 
 /// One of the `MAX_PIPES` that the process may have.
@@ -77,10 +79,27 @@ impl CountedPipe {
             .map(|pipe| Some(Self(pipe, Process::current())))
             .inspect_err(|_| _ = OPEN_PIPES.fetch_sub(1, Relaxed))
     }
+}
 
+/// The Ps with which one direction has left pipes, as a bit for each. Those are closed when it ends.
+#[derive(Default)]
+pub(super) struct LeftPipes(u64);
+
+const _: () = assert!(SPARE_BUFFERS <= u64::BITS as usize);
+
+impl LeftPipes {
     /// Makes an empty pipe the P's spare.
-    pub fn give_back(self) {
-        swap_with_spare(&PIPES, &mut Some(self));
+    pub fn leave(&mut self, pipe: CountedPipe) {
+        self.0 |= 1 << swap_with_spare(&PIPES, &mut Some(pipe));
+    }
+}
+
+impl Drop for LeftPipes {
+    fn drop(&mut self) {
+        for (_, spare) in PIPES.iter().enumerate().filter(|(index, _)| self.0 >> index & 1 == 1) {
+            let pipe = gmp_core::shim::lock(spare).take();
+            drop(pipe);
+        }
     }
 }
 

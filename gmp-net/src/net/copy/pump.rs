@@ -6,7 +6,7 @@
 //!
 //! A sandbox or a kind of socket may refuse `splice` at any call. The direction then goes on through its buffer.
 
-use super::buffers::{Buffer, CountedPipe};
+use super::buffers::{Buffer, CountedPipe, LeftPipes};
 use super::side::{Activity, Side, is_broken};
 use crate::descriptor::{Descriptor, Flags, Gate, Limit, Received, Stream};
 use crate::tuning::COPY_BUFFER_SIZE;
@@ -25,12 +25,13 @@ pub(super) struct Pump<'a, S: Stream, D: Stream> {
     from: &'a Side<'a, S>,
     to: &'a Side<'a, D>,
     activity: &'a Activity,
+    left_pipes: LeftPipes,
     splice_is_refused: bool,
 }
 
 impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
     pub fn new(from: &'a Side<'a, S>, to: &'a Side<'a, D>, activity: &'a Activity) -> Self {
-        Self { from, to, activity, splice_is_refused: false }
+        Self { from, to, activity, left_pipes: LeftPipes::default(), splice_is_refused: false }
     }
 
     /// Copies until a read finds the end of the stream.
@@ -101,7 +102,7 @@ impl<'a, S: Stream, D: Stream> Pump<'a, S, D> {
                 return self.empty_through_buffer(&pipe, end);
             }
         }
-        pipe.give_back();
+        self.left_pipes.leave(pipe);
         Ok(())
     }
 
