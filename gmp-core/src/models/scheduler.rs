@@ -110,7 +110,7 @@ fn mail_against_its_m_going_to_sleep() {
 }
 
 /// The sleeper is woken from the other M as it parks, and may go on there. Its block must have been left by then.
-/// Its planted fault is not found within this bound, so it does not show that the park word alone orders the two Ms.
+/// Within this bound other steps also order the two Ms, so it does not show that the park word alone does.
 #[test]
 fn a_virtual_thread_against_its_next_m() {
     check(2, 1, |runtime| {
