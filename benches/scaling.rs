@@ -1,24 +1,15 @@
-//! Whether the cost per operation stays flat with ten times the goroutines, timers or connections,
+//! Whether the cost for each of many readers of one socket stays flat with ten times as many,
 //! and with more Ps than CPUs: `cargo bench --bench scaling [WORKLOAD...]`.
 
+use gmp::Runtime;
 use gmp::chan::bounded;
-use gmp::net::{TcpListener, TcpStream, UdpSocket};
-use gmp::{Runtime, go};
-use std::io::{Read, Write};
+use gmp::net::UdpSocket;
 use std::time::{Duration, Instant};
 
 /// A name, the usual size, and a function from the size to nanoseconds per operation.
 type Workload = (&'static str, usize, fn(usize) -> f64);
 
-const WORKLOADS: [Workload; 7] = [
-    ("spawn", 1000, spawn),
-    ("yield", 100, yields),
-    ("ring", 1000, ring),
-    ("timers", 10_000, timers),
-    ("echo", 100, echo),
-    ("timed_reads", 8000, timed_reads),
-    ("datagrams", 200, datagrams),
-];
+const WORKLOADS: [Workload; 2] = [("timed_reads", 8000, timed_reads), ("datagrams", 200, datagrams)];
 
 fn main() {
     let wanted: Vec<String> =
@@ -60,53 +51,6 @@ fn cpu_time(operations: usize, body: impl FnOnce()) -> f64 {
     let start = now();
     body();
     (now() - start) / operations as f64
-}
-
-fn fork(count: usize, body: impl Fn(usize) + Copy + Send + 'static) {
-    let children: Vec<_> = (0..count).map(|index| go!(body(index))).collect();
-    children.into_iter().for_each(|child| child.join().unwrap());
-}
-
-fn spawn(size: usize) -> f64 {
-    time(1_000_000, || (0..1_000_000 / size).for_each(|_| fork(size, drop)))
-}
-
-fn yields(size: usize) -> f64 {
-    time(10_000_000, || fork(size, move |_| (0..10_000_000 / size).for_each(|_| gmp::yield_now())))
-}
-
-fn ring(size: usize) -> f64 {
-    let (head, mut tail) = bounded(0);
-    for _ in 1..size {
-        let (tx, next) = bounded(0);
-        let rx = std::mem::replace(&mut tail, next);
-        go!(move || rx.iter().try_for_each(|()| tx.send(())));
-    }
-    let lap = || head.send(()).map(|()| tail.recv().unwrap()).unwrap();
-    lap();
-    time(2_000_000, || (0..2_000_000 / size).for_each(|_| lap()))
-}
-
-/// In CPU time, and with naps that grow with the size, so that timers fire at the same rate.
-fn timers(size: usize) -> f64 {
-    let nap = move |step: usize| gmp::sleep(Duration::from_micros(((1 + step % 10) * size / 10) as u64));
-    cpu_time(40 * size, || fork(size, move |index| (index..index + 40).for_each(nap)))
-}
-
-fn echo(size: usize) -> f64 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = listener.local_addr().unwrap();
-    go!(move || for connection in listener.incoming().take(size).map(Result::unwrap) {
-        go!(move || std::io::copy(&mut &connection, &mut &connection));
-    });
-    let client = move |_| {
-        let mut connection = TcpStream::connect(address).unwrap();
-        for _ in 0..100_000 / size {
-            connection.write_all(&[1; 64]).unwrap();
-            connection.read_exact(&mut [0; 64]).unwrap();
-        }
-    };
-    time(100_000, || fork(size, client))
 }
 
 /// In CPU time. All readers wait on one socket at once, and all time out.

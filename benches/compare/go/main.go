@@ -22,10 +22,17 @@ var workloads = map[string]func() float64{
 	"spawn": spawn, "skynet": skynet, "yield": yield, "pingpong": pingpong,
 	"ring": ring, "mpmc": mpmc, "select": fanIn, "mutex": mutex, "timers": timers,
 	"parallel": parallel, "pipeline": pipeline, "echo": echo, "proxy": proxy, "churn": churn, "sleep": sleep,
-	"announced": blocked, "blocked": blocked, "hog": hog, "memory": memory,
+	"announced": blocked, "blocked": blocked, "hog": hog, "memory": memory, "alive": alive, "single": single,
+	"serve": advertise, "fanout": fanOut, "crawler": crawler, "chat": chat, "cache": cache, "batcher": batcher,
 }
 
+// scale is how many times the usual number of goroutines, timers or connections there are to be.
+var scale = 1
+
 func main() {
+	if len(os.Args) > 2 {
+		scale = must(strconv.Atoi(os.Args[2]))
+	}
 	result := make(chan float64)
 	go func() { result <- workloads[os.Args[1]]() }()
 	fmt.Printf("%.1f\n", <-result)
@@ -63,8 +70,8 @@ func fork(n int, body func(int)) {
 func spawn() float64 {
 	var ran atomic.Int64
 	ns := nsPer(1_000_000, func() {
-		for range 1000 {
-			fork(1000, func(int) { ran.Add(1) })
+		for range 1000 / scale {
+			fork(1000*scale, func(int) { ran.Add(1) })
 		}
 	})
 	expect(int(ran.Load()), 1_000_000)
@@ -96,8 +103,8 @@ func skynet() float64 {
 
 func yield() float64 {
 	return nsPer(5_000_000, func() {
-		fork(100, func(int) {
-			for range 50_000 {
+		fork(100*scale, func(int) {
+			for range 50_000 / scale {
 				runtime.Gosched()
 			}
 		})
@@ -128,7 +135,7 @@ func circle(n, laps int) float64 {
 }
 
 func pingpong() float64 { return circle(2, 1_000_000) }
-func ring() float64     { return circle(1000, 2000) }
+func ring() float64     { return circle(1000*scale, 2000/scale) }
 
 func mpmc() float64 {
 	var sum atomic.Int64
@@ -248,9 +255,9 @@ func cpuNs() float64 {
 
 func timers() float64 {
 	before := cpuNs()
-	fork(10_000, func(id int) {
-		for i := range 100 {
-			time.Sleep(time.Duration(1+(id+i)%10) * time.Millisecond)
+	fork(10_000*scale, func(id int) {
+		for i := range 100 / scale {
+			time.Sleep(time.Duration((1+(id+i)%10)*scale) * time.Millisecond)
 		}
 	})
 	return (cpuNs() - before) / 1_000_000
@@ -303,8 +310,16 @@ func clients(addr string, n, dials, trips int) float64 {
 	})
 }
 
-func echo() float64  { return clients(echoServer(), 100, 1, 1000) }
-func churn() float64 { return clients(echoServer(), 20, 250, 1) }
+func echo() float64   { return clients(echoServer(), 100*scale, 1, 1000/scale) }
+func churn() float64  { return clients(echoServer(), 20, 250, 1) }
+func single() float64 { return clients(echoServer(), 1, 1, 20_000) }
+
+// advertise tells `load` where an echo server is, and waits for it to end this process.
+func advertise() float64 {
+	fmt.Println(echoServer())
+	time.Sleep(time.Minute)
+	panic("no load came")
+}
 
 func proxy() float64 {
 	backend := echoServer()
@@ -359,14 +374,21 @@ func footprint() (bytes float64) {
 }
 
 func memory() float64 {
-	const n = 25_000
+	before := footprint()
+	park(25_000)
+	return (footprint() - before) / 25_000
+}
+
+func alive() float64 { return nsPer(100_000, func() { park(100_000) }) }
+
+// park returns once n new goroutines have started. They wait for ever.
+func park(n int64) {
 	var started atomic.Int64
-	gate, before := make(chan int), footprint()
+	gate := make(chan int)
 	for range n {
 		go func() { started.Add(1); <-gate }()
 	}
 	for started.Load() < n {
 		time.Sleep(time.Millisecond)
 	}
-	return (footprint() - before) / n
 }

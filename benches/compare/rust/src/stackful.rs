@@ -2,12 +2,12 @@
 //! binary supplies the runtime's names.
 
 use crate::runtime::*;
+use compare::{cpu_ns, footprint, late_us, ns_per, scale, work};
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use compare::{cpu_ns, footprint, late_us, ns_per, work};
 
 pub fn run(workload: &str) -> f64 {
     match workload {
@@ -15,18 +15,24 @@ pub fn run(workload: &str) -> f64 {
         "skynet" => skynet(),
         "yield" => yields(),
         "pingpong" => circle(2, 1_000_000),
-        "ring" => circle(1000, 2000),
+        "ring" => circle(1000 * scale(), 2000 / scale()),
         "mutex" => mutex(),
         "parallel" => parallel(),
         "pipeline" => pipeline(),
         "timers" => timers(),
-        "echo" => clients(echo_server(), 100, 1, 1000),
+        "echo" => clients(echo_server(), 100 * scale(), 1, 1000 / scale()),
+        "single" => clients(echo_server(), 1, 1, 20_000),
         "proxy" => clients(proxy_server(), 100, 1, 500),
         "churn" => clients(echo_server(), 20, 250, 1),
         "sleep" => lateness(500, Duration::from_micros(200))[250],
         "blocked" => disturbed(compare::block),
         "hog" => disturbed(compare::hog),
         "memory" => memory(),
+        "alive" => alive(),
+        "serve" => {
+            sleep(compare::advertise(echo_server()));
+            panic!("no load came")
+        }
         other => crate::own_workload(other),
     }
 }
@@ -44,9 +50,9 @@ pub fn fork(n: usize, body: impl Fn(usize) + Clone + Send + 'static) {
 
 fn spawn() -> f64 {
     static RAN: AtomicUsize = AtomicUsize::new(0);
-    let start = Instant::now();
-    for _ in 0..1000 {
-        fork(1000, |_| _ = RAN.fetch_add(1, Relaxed));
+    let (scale, start) = (scale(), Instant::now());
+    for _ in 0..1000 / scale {
+        fork(1000 * scale, |_| _ = RAN.fetch_add(1, Relaxed));
     }
     assert_eq!(RAN.load(Relaxed), 1_000_000);
     ns_per(1_000_000, start)
@@ -73,8 +79,8 @@ fn skynet() -> f64 {
 }
 
 fn yields() -> f64 {
-    let start = Instant::now();
-    fork(100, |_| (0..50_000).for_each(|_| yield_now()));
+    let (scale, start) = (scale(), Instant::now());
+    fork(100 * scale, move |_| (0..50_000 / scale).for_each(|_| yield_now()));
     ns_per(5_000_000, start)
 }
 
@@ -131,23 +137,25 @@ fn pipeline() -> f64 {
 }
 
 fn timers() -> f64 {
-    let before = cpu_ns();
-    fork(10_000, |id| (0..100).for_each(|i| sleep(Duration::from_millis(1 + (id as u64 + i) % 10))));
+    let (scale, before) = (scale(), cpu_ns());
+    let nap = move |step: usize| sleep(Duration::from_millis(((1 + step % 10) * scale) as u64));
+    fork(10_000 * scale, move |id| (id..id + 100 / scale).for_each(nap));
     (cpu_ns() - before) / 1e6
 }
 
 /// Accepts on a loopback port and gives each connection a goroutine.
-fn serve(handle: impl Fn(TcpStream) + Copy + Send + 'static) -> SocketAddr {
+pub fn serve(handle: impl Fn(TcpStream) + Clone + Send + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let addr = listener.local_addr().unwrap();
     go!(move || for conn in listener.incoming().map(Result::unwrap) {
         conn.set_nodelay(true).unwrap();
+        let handle = handle.clone();
         go!(move || handle(conn));
     });
     addr
 }
 
-fn dial(addr: SocketAddr) -> TcpStream {
+pub fn dial(addr: SocketAddr) -> TcpStream {
     let conn = TcpStream::connect(addr).unwrap();
     conn.set_nodelay(true).unwrap();
     conn
@@ -216,19 +224,30 @@ pub fn disturbed(nuisance: fn()) -> f64 {
 }
 
 fn memory() -> f64 {
-    const N: usize = 25_000;
+    let before = footprint();
+    park(25_000);
+    (footprint() - before) / 25_000.0
+}
+
+fn alive() -> f64 {
+    let start = Instant::now();
+    park(100_000);
+    ns_per(100_000, start)
+}
+
+/// Returns once `n` new goroutines have started. They wait for ever.
+fn park(n: usize) {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
-    let ((open, gate), before) = (shared_channel::<()>(), footprint());
-    for _ in 0..N {
+    let (open, gate) = shared_channel::<()>();
+    for _ in 0..n {
         let gate = gate.clone();
         go!(move || {
             STARTED.fetch_add(1, Relaxed);
             _ = gate.recv();
         });
     }
-    while STARTED.load(Relaxed) < N {
+    while STARTED.load(Relaxed) < n {
         sleep(Duration::from_millis(1));
     }
     std::mem::forget(open);
-    (footprint() - before) / N as f64
 }

@@ -1,13 +1,13 @@
 //! The workloads on gmp, with its default settings.
 
+use compare::ns_per;
 use gmp::chan::bounded;
 use gmp::{go, select};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
-use compare::ns_per;
 
-#[path = "../fan_out/gmp.rs"]
-mod fan_out;
+#[path = "../programs/gmp.rs"]
+mod programs;
 #[path = "../stackful.rs"]
 mod stackful;
 
@@ -58,7 +58,11 @@ fn own_workload(name: &str) -> f64 {
     match name {
         "mpmc" => mpmc(),
         "select" => fan_in(),
-        "fanout" => fan_out::run(),
+        "fanout" => programs::fan_out(),
+        "crawler" => programs::crawler(),
+        "chat" => programs::chat(),
+        "cache" => programs::cache(),
+        "batcher" => programs::batcher(),
         "announced" => stackful::disturbed(|| gmp::blocking(compare::block)),
         _ => panic!("no workload {name}"),
     }

@@ -1,6 +1,7 @@
 //! The workloads on tokio's multi-threaded runtime. It has no rendezvous
 //! channel, so capacity 1 stands in, and async-channel is its MPMC channel.
 
+use compare::{cpu_ns, footprint, late_us, ns_per, scale, work};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,10 +10,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc::{Sender, channel};
 use tokio::time::sleep;
-use compare::{cpu_ns, footprint, late_us, ns_per, work};
 
-#[path = "../fan_out/tokio.rs"]
-mod fan_out;
+#[path = "../programs/tokio.rs"]
+mod programs;
 
 #[tokio::main]
 async fn main() {
@@ -26,15 +26,20 @@ async fn run(workload: String) -> f64 {
         "skynet" => skynet().await,
         "yield" => yields().await,
         "pingpong" => circle(2, 1_000_000).await,
-        "ring" => circle(1000, 2000).await,
+        "ring" => circle(1000 * scale(), 2000 / scale()).await,
         "mpmc" => mpmc().await,
         "select" => fan_in().await,
-        "fanout" => fan_out::run().await,
+        "fanout" => programs::fan_out().await,
+        "crawler" => programs::crawler().await,
+        "chat" => programs::chat().await,
+        "cache" => programs::cache().await,
+        "batcher" => programs::batcher().await,
         "mutex" => mutex().await,
         "parallel" => parallel().await,
         "pipeline" => pipeline().await,
         "timers" => timers().await,
-        "echo" => clients(serve(echo).await, 100, 1, 1000).await,
+        "echo" => clients(serve(echo).await, 100 * scale(), 1, 1000 / scale()).await,
+        "single" => clients(serve(echo).await, 1, 1, 20_000).await,
         "proxy" => clients(proxy_server().await, 100, 1, 500).await,
         "churn" => clients(serve(echo).await, 20, 250, 1).await,
         "sleep" => lateness(500, Duration::from_micros(200)).await[250],
@@ -42,6 +47,11 @@ async fn run(workload: String) -> f64 {
         "blocked" => disturbed(compare::block).await,
         "hog" => disturbed(compare::hog).await,
         "memory" => memory().await,
+        "alive" => alive().await,
+        "serve" => {
+            sleep(compare::advertise(serve(echo).await)).await;
+            panic!("no load came")
+        }
         other => panic!("no workload {other}"),
     }
 }
@@ -55,9 +65,9 @@ async fn fork<F: Future<Output = ()> + Send + 'static>(n: usize, body: impl Fn(u
 
 async fn spawn() -> f64 {
     static RAN: AtomicUsize = AtomicUsize::new(0);
-    let start = Instant::now();
-    for _ in 0..1000 {
-        fork(1000, |_| async { _ = RAN.fetch_add(1, Relaxed) }).await;
+    let (scale, start) = (scale(), Instant::now());
+    for _ in 0..1000 / scale {
+        fork(1000 * scale, |_| async { _ = RAN.fetch_add(1, Relaxed) }).await;
     }
     assert_eq!(RAN.load(Relaxed), 1_000_000);
     ns_per(1_000_000, start)
@@ -85,9 +95,9 @@ async fn skynet() -> f64 {
 }
 
 async fn yields() -> f64 {
-    let start = Instant::now();
-    fork(100, |_| async {
-        for _ in 0..50_000 {
+    let (scale, start) = (scale(), Instant::now());
+    fork(100 * scale, |_| async move {
+        for _ in 0..50_000 / scale {
             tokio::task::yield_now().await;
         }
     })
@@ -211,10 +221,10 @@ async fn pipeline() -> f64 {
 }
 
 async fn timers() -> f64 {
-    let before = cpu_ns();
-    fork(10_000, |id| async move {
-        for i in 0..100 {
-            sleep(Duration::from_millis(1 + (id as u64 + i) % 10)).await;
+    let (scale, before) = (scale(), cpu_ns());
+    fork(10_000 * scale, |id| async move {
+        for step in id..id + 100 / scale {
+            sleep(Duration::from_millis(((1 + step % 10) * scale) as u64)).await;
         }
     })
     .await;
@@ -306,18 +316,30 @@ async fn disturbed(nuisance: fn()) -> f64 {
 }
 
 async fn memory() -> f64 {
-    const N: usize = 25_000;
+    let before = footprint();
+    park(25_000).await;
+    (footprint() - before) / 25_000.0
+}
+
+async fn alive() -> f64 {
+    let start = Instant::now();
+    park(100_000).await;
+    ns_per(100_000, start)
+}
+
+/// Returns once `n` new tasks have started. They wait for ever.
+async fn park(n: usize) {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
-    let ((_open, gate), before) = (async_channel::bounded::<()>(1), footprint());
-    for _ in 0..N {
+    let (open, gate) = async_channel::bounded::<()>(1);
+    for _ in 0..n {
         let gate = gate.clone();
         tokio::spawn(async move {
             STARTED.fetch_add(1, Relaxed);
             _ = gate.recv().await;
         });
     }
-    while STARTED.load(Relaxed) < N {
+    while STARTED.load(Relaxed) < n {
         sleep(Duration::from_millis(1)).await;
     }
-    (footprint() - before) / N as f64
+    std::mem::forget(open);
 }
