@@ -1,11 +1,11 @@
-//! loom models of channels, select and the locks, between plain threads. Run them with `scripts/loom`.
+//! loom models of channels, select and the locks. Run them with `scripts/loom`.
 
 use crate::chan::{Receiver, RecvError, Select, bounded};
 use crate::select_biased;
-use crate::sync::{Condvar, Mutex};
-use gmp_core::shim::model::Model;
+use crate::sync::{Condvar, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use gmp_core::shim::model::cell::Witness;
-use gmp_core::shim::model::thread::spawn;
+use gmp_core::shim::model::thread::{settle, spawn, without_sysmon};
+use gmp_core::shim::model::{Model, unexplored};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -187,5 +187,70 @@ fn a_notification_against_a_wait() {
         });
         drop(shared.1.wait_while(shared.0.lock().unwrap(), |ready| !*ready));
         notifier.join().unwrap();
+    });
+}
+
+#[test]
+fn a_writer_against_two_readers() {
+    Model::bounded(2).check(|| {
+        let lock = Arc::new(RwLock::new(Witness::default()));
+        let theirs = Arc::clone(&lock);
+        let read = move || theirs.read().unwrap().get();
+        let readers = [read.clone(), read].map(spawn);
+        lock.write().unwrap().add(1);
+        assert!(readers.into_iter().all(|reader| reader.join().unwrap() <= 1));
+        assert!(lock.try_write().is_ok());
+    });
+}
+
+#[test]
+fn a_downgrade_against_a_reader() {
+    Model::bounded(3).check(|| {
+        let lock = Arc::new(RwLock::new(Witness::default()));
+        let (writing, theirs) = (lock.write().unwrap(), Arc::clone(&lock));
+        let reader = spawn(move || theirs.read().unwrap().get());
+        writing.add(1);
+        let _reading = RwLockWriteGuard::downgrade(writing);
+        assert_eq!(reader.join().unwrap(), 1);
+    });
+}
+
+/// The caller reads, a goroutine waits to write, and a thread comes to read behind it. `finish` gets the caller's
+/// guard and the goroutine's runtime, and the thread must then get in.
+fn behind_a_goroutine(finish: fn(&mut Option<RwLockReadGuard<'_, ()>>, gmp_core::RawRuntime)) {
+    Model { atomics: 256, ..Model::bounded(1) }.check(move || {
+        let lock = Arc::new(RwLock::new(()));
+        let [for_writer, for_reader] = [(); 2].map(|()| Arc::clone(&lock));
+        let mut reading = lock.read().ok();
+        let runtime = unexplored(|| {
+            let config = gmp_core::Config {
+                procs: Some(1),
+                max_threads: 1,
+                stack_size: Some(64 << 10),
+                time_slice: Duration::MAX,
+                ..Default::default()
+            };
+            let runtime = config.start().unwrap();
+            runtime.spawn(move || drop(for_writer.write()));
+            settle();
+            runtime
+        });
+        let reader = spawn(move || drop(for_reader.read()));
+        finish(&mut reading, runtime);
+        reader.join().unwrap();
+        unexplored(settle);
+    });
+}
+
+#[test]
+fn an_abandoned_writer_lets_readers_in() {
+    behind_a_goroutine(|_, runtime| drop(runtime));
+}
+
+#[test]
+fn an_abandoned_waiter_passes_its_turn_on() {
+    behind_a_goroutine(|reading, runtime| {
+        without_sysmon(|| *reading = None);
+        drop(runtime);
     });
 }
