@@ -3,7 +3,7 @@
 use crate::support;
 use crate::util::*;
 use gmp::net::unix::UnixStream;
-use gmp::net::{Shutdown, TcpStream, copy_bidirectional};
+use gmp::net::{TcpStream, copy_bidirectional};
 use std::io::ErrorKind::{BrokenPipe, ConnectionReset};
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
