@@ -10,6 +10,12 @@ use std::time::Duration;
 /// How many yield points a goroutine may pass without waiting before it has to yield. That is some tens of
 /// microseconds of channel operations, and so makes the switch's cost negligible.
 pub(crate) const YIELD_BUDGET: i32 = 512;
+/// A goroutine that wakes another while its P's queue is this long gets more budget.
+pub(crate) const WAKE_CREDIT_FROM: usize = 64;
+/// That is this much, which takes about as long as the woken one's turn will. So the queue waits at most twice as long.
+pub(crate) const WAKE_CREDIT: i32 = 16;
+/// The most that one run gets in this way, which keeps it under a millisecond of channel operations.
+pub(crate) const MOST_WAKE_CREDIT: i32 = 16 * YIELD_BUDGET;
 /// At this length a P's queue moves its older half to the global queue, where other Ps find it. Go's does the same.
 pub(crate) const SPILL_AT: usize = 256;
 /// The most goroutines that a P with nothing to run takes at once from the global queue or from another P: half of a full queue.

@@ -320,3 +320,21 @@ fn a_std_mutex_held_across_sleep_stalls_nobody_for_good() {
         assert_eq!(*mutex.lock().unwrap(), 51);
     }
 }
+
+#[test]
+fn waking_a_crowd_does_not_keep_it_waiting_for_long() {
+    const CROWD: usize = 20_000;
+    let (runtime, woken) = (unpreempted(1), Count::default());
+    let counted = woken.clone();
+    let crowd = spawn_many(&runtime, CROWD, move || (gmp::park(), counted.bump()));
+    let wake_until_one_runs = || {
+        let (tx, _rx) = chan::unbounded();
+        let wake = |member: &gmp::JoinHandle<_>| (member.goroutine().unpark(), tx.send(()).unwrap());
+        crowd.iter().map(wake).take_while(|_| woken.get() == 0).count()
+    };
+    watchdog(|| {
+        settle(&runtime);
+        let wakes = runtime.run(wake_until_one_runs);
+        assert!(wakes < CROWD / 2, "{wakes}");
+    });
+}

@@ -16,6 +16,7 @@ use crate::scan::{Borrowers, scrub};
 use crate::sys::control_block;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
+use crate::tuning;
 use crate::util::latency::{ReadyStamp, Sampler};
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
@@ -30,7 +31,9 @@ pub(crate) struct Context {
     /// The M, while it runs a goroutine that is not inside `blocking`.
     pub(crate) switchable: Cell<Option<&'static Machine>>,
     /// How many more yield points the goroutine may pass.
-    pub(crate) budget: Cell<i32>,
+    budget: Cell<i32>,
+    /// How much more waking others may add to that in this run.
+    credit: Cell<i32>,
     pub(crate) goroutine: Cell<Option<&'static Slot>>,
     pub(crate) sampler: Sampler,
     pub(crate) borrowers: Borrowers,
@@ -151,6 +154,21 @@ impl Default for Random {
 }
 
 impl Context {
+    /// Gives the run that begins now this many yield points.
+    #[inline(always)]
+    pub(crate) fn set_budget(&self, budget: i32) {
+        self.budget.set(budget);
+        self.credit.set(tuning::MOST_WAKE_CREDIT);
+    }
+
+    /// The goroutine has woken one of a crowd. If it yielded now, each of those would run for a single message.
+    #[inline]
+    pub(super) fn credit_wake(&self) {
+        let earned = self.credit.get().min(tuning::WAKE_CREDIT);
+        self.credit.set(self.credit.get() - earned);
+        self.budget.set(self.budget.get() + earned);
+    }
+
     /// Runs `body` with this thread belonging to `scheduler`, and as the M with that index if one is given.
     ///
     /// # Panics

@@ -9,6 +9,7 @@ use crate::goroutine::{self, Claim, Host, Runnable, Slot, SlotRef};
 use crate::machine::Machine;
 use crate::scan::scrub;
 use crate::settings::OnPanic;
+use crate::tuning;
 use crate::util::counter::Counter;
 use crate::util::inherited;
 use crate::util::latency::ReadyStamp;
@@ -37,6 +38,9 @@ pub(crate) fn schedule(goroutine: Runnable) {
     {
         scheduler.note_ready(&goroutine);
         context.sample_latency(goroutine.slot());
+        if local.queue.len() >= tuning::WAKE_CREDIT_FROM && goroutine.has_started() {
+            context.credit_wake();
+        }
         return scheduler.push_next(local, goroutine);
     }
     schedule_from_outside(goroutine);

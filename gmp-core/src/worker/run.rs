@@ -157,7 +157,7 @@ impl Worker<'_> {
         if let Some(stamp) = ReadyStamp::from_word(slot.parked_at.load(Relaxed)) {
             self.machine.record_latency(slot, stamp);
         }
-        context.budget.set(if self.chaos { context.random(16) as i32 } else { tuning::YIELD_BUDGET });
+        context.set_budget(if self.chaos { context.random(16) as i32 } else { tuning::YIELD_BUDGET });
         context.goroutine.set(Some(slot));
         context.switchable.set(context.machine());
         let request = held.outside(|| goroutine.resume());
