@@ -28,7 +28,7 @@ fn inner_job(call: Box<dyn FnOnce() + Send>) {
 fn is_emulated() -> bool {
     let is_emulated = std::env::var_os("GMP_TEST_RUNNER").is_some_and(|runner| !runner.is_empty());
     if is_emulated {
-        eprintln!("skipped: under an emulator, /proc does not describe the program's threads");
+        crate::support::skip("under an emulator, /proc does not describe the program's threads");
     }
     is_emulated
 }

@@ -1,7 +1,7 @@
 //! Descriptors that are closed, replaced, reused or shared while a call waits.
 
 use crate::parking::{gives_one, unix};
-use crate::support::{eventually, watchdog};
+use crate::support::{eventually, open_descriptors, watchdog};
 use crate::util::*;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
@@ -12,8 +12,14 @@ fn read_byte(fd: i32) -> Result<(usize, u8), i32> {
     read(fd, &mut byte).map(|count| (count, byte[0]))
 }
 
-fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
+/// sysmon takes the lowest free number whenever it reads a file in `/proc`, so tests reuse this one.
+const HIGH_NUMBER: i32 = 500;
+
+fn renumbered(file: impl Into<OwnedFd>) -> OwnedFd {
+    // SAFETY: it takes no pointer.
+    let moved = owned(unsafe { libc::fcntl(file.into().as_raw_fd(), libc::F_DUPFD, HIGH_NUMBER) });
+    assert_eq!(moved.as_raw_fd(), HIGH_NUMBER);
+    moved
 }
 
 #[test]
@@ -21,13 +27,13 @@ fn a_read_keeps_its_file_when_the_number_is_closed_and_reused() {
     alone(|| {
         run(1, || {
             let (own, mut peer) = unix();
-            let number = own.as_raw_fd();
+            let (own, number) = (renumbered(own), HIGH_NUMBER);
             let readers = [(); 3].map(|()| gmp::spawn(move || read_byte(number)));
             until_parked(3, "read");
             let before = open_descriptors();
             drop(own);
             let (next, mut next_peer) = unix();
-            assert_eq!(next.as_raw_fd(), number);
+            let _next = renumbered(next);
             let next_reader = gmp::spawn(move || read_byte(number));
             until_parked(4, "read");
 
@@ -63,7 +69,7 @@ fn a_write_goes_on_to_its_file_when_a_plain_thread_replaces_the_number() {
 fn a_number_that_is_closed_unseen_serves_its_next_file() {
     alone(|| {
         run(1, || {
-            let number = file_of(b"x").into_raw_fd();
+            let number = renumbered(file_of(b"x")).into_raw_fd();
             assert_eq!(read_byte(number), Ok((1, b'x')));
             // A file, a pipe and a socket follow each other under one number.
             for is_pipe in [true, false, true] {
@@ -73,7 +79,7 @@ fn a_number_that_is_closed_unseen_serves_its_next_file() {
                     true => std::io::pipe().map(|(own, peer)| (own.into(), peer.into())).unwrap(),
                     false => Some(unix()).map(|(own, peer)| (own.into(), peer.into())).unwrap(),
                 };
-                assert_eq!(own.into_raw_fd(), number);
+                assert_eq!(renumbered(own).into_raw_fd(), number);
                 // One call may hold its thread, on the old belief that this is a file.
                 for must_park in [false, true] {
                     let reader = gmp::spawn(move || read_byte(number));
@@ -204,7 +210,7 @@ fn the_readers_of_a_dropped_runtime_take_nothing_from_others() {
         let ((own, peer), dropped, kept) = (unix(), runtime(1), runtime(1));
         let number = own.as_raw_fd();
         if !kept.run(is_on) {
-            return eprintln!("skipped: a real thread goes on reading");
+            return crate::support::skip("a real thread goes on reading");
         }
         (0..3).for_each(|_| drop(dropped.spawn(move || read_byte(number))));
         dropped.run(|| until_parked(3, "read"));

@@ -165,7 +165,7 @@ fn a_wake_up_takes_as_many_as_it_is_told_of_those_that_it_means() {
 fn with_waiters(wait: impl Fn() + Clone + Send + 'static) -> Option<Runtime> {
     let runtime = runtime(1);
     if !runtime.run(is_on) {
-        eprintln!("skipped: a real thread is not abandoned in a futex");
+        crate::support::skip("a real thread is not abandoned in a futex");
         return None;
     }
     (0..3).for_each(|_| drop(runtime.spawn(wait.clone())));

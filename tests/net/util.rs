@@ -1,7 +1,7 @@
 //! Loopback fixtures.
 
 use crate::support;
-pub use crate::support::skip;
+pub use crate::support::{open_descriptors, skip};
 use gmp::net::{SocketAddr, TcpListener, TcpStream};
 use socket2::{Domain, SockRef, Socket, Type};
 use std::io::{self, ErrorKind, Read, Write};
@@ -125,10 +125,6 @@ pub fn is_nonblocking(fd: impl AsFd) -> bool {
     unsafe {
         libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(&fd.as_fd()), libc::F_GETFL) & libc::O_NONBLOCK != 0
     }
-}
-
-pub fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count() - 1
 }
 
 /// Sets the soft limit on descriptors, as far as the hard one allows, and returns it.

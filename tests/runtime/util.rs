@@ -1,7 +1,7 @@
 //! Small tools that the tests of this binary share.
 
-pub use crate::support::kernel_thread as thread_id;
 use crate::support::{self, passes_in_child, process_status};
+pub use crate::support::{kernel_thread as thread_id, open_descriptors};
 use gmp::{JoinHandle, Runtime};
 use std::any::Any;
 use std::hint::black_box;
@@ -206,10 +206,6 @@ pub fn set_limit(resource: impl TryInto<u8>, soft: usize) {
 
 pub fn resident_bytes() -> usize {
     process_status("VmRSS") * KIB
-}
-
-pub fn open_descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
 /// The text of a panic's payload.

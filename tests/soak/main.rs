@@ -21,7 +21,7 @@ use jobs::{JOBS, Job};
 use std::io::Write;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
-use support::{eventually, patience, process_status};
+use support::{eventually, open_descriptors, patience, process_status};
 
 gmp::intercept!();
 
@@ -69,10 +69,6 @@ fn lap(runtime: &Runtime, mut rng: Rng, end: Instant) -> u64 {
     rounds
 }
 
-fn descriptors() -> usize {
-    std::fs::read_dir("/proc/self/fd").unwrap().count()
-}
-
 fn machines(runtimes: &[Runtime]) -> usize {
     runtimes.iter().map(|runtime| runtime.stats().threads as usize).sum()
 }
@@ -84,8 +80,10 @@ fn mixed_work_adds_up_and_nothing_grows() {
     let runtimes = PROCS.map(support::runtime);
     // The one extra thread serves the timers that belong to no runtime. Each P may open one set for
     // intercepted calls.
-    let (most_descriptors, most_helpers) =
-        (descriptors() + PROCS.iter().sum::<usize>(), process_status("Threads") - machines(&runtimes) + 1);
+    let (most_descriptors, most_helpers) = (
+        open_descriptors() + PROCS.iter().sum::<usize>(),
+        process_status("Threads") - machines(&runtimes) + 1,
+    );
     let mut resident = Vec::new();
 
     for number in 1..=LAPS {
@@ -103,10 +101,10 @@ fn mixed_work_adds_up_and_nothing_grows() {
             assert!(threads <= procs as u64 + SPARE_THREADS, "{threads} Ms for {procs} Ps");
         }
         eventually("other threads end", || process_status("Threads") <= most_helpers + machines(&runtimes));
-        eventually("descriptors are closed", || descriptors() <= most_descriptors);
+        eventually("descriptors are closed", || open_descriptors() <= most_descriptors);
         resident.push(process_status("VmRSS") + process_status("VmPTE"));
         if std::env::var_os("GMP_SOAK_SECONDS").is_some() {
-            let (memory, descriptors) = (resident[resident.len() - 1], descriptors());
+            let (memory, descriptors) = (resident[resident.len() - 1], open_descriptors());
             let held = runtimes.each_ref().map(|runtime| runtime.stats().held_back);
             let line = format!("{rounds:?} rounds, {held:?} held back, {threads:?} Ms");
             _ = writeln!(

@@ -127,6 +127,13 @@ pub fn process_status(row: &str) -> usize {
     value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
+/// How many descriptors are open, apart from the kernel's files that a runtime reads now and then.
+pub fn open_descriptors() -> usize {
+    let links =
+        std::fs::read_dir("/proc/self/fd").unwrap().flat_map(|entry| entry.unwrap().path().read_link());
+    links.filter(|file| !file.starts_with("/proc") && !file.starts_with("/sys")).count()
+}
+
 /// The C compiler for the tests' own platform. When cross-testing, that is cargo's linker for the target.
 pub fn c_compiler() -> String {
     let library = if cfg!(target_env = "musl") { "MUSL" } else { "GNU" };

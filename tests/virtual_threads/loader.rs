@@ -184,7 +184,7 @@ fn c_code_sees_a_thread_of_its_own() {
 #[test]
 fn a_forked_child_starts_threads_and_loads_libraries() {
     if std::env::var_os("GMP_TEST_RUNNER").is_some() {
-        return eprintln!("skipped: the emulator cannot start threads in a forked child");
+        return crate::support::skip("the emulator cannot start threads in a forked child");
     }
     passes_in_child(&[], || {
         // It borrows nothing from this thread's stack, which glibc hands to the child's threads.
