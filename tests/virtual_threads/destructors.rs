@@ -1,6 +1,6 @@
 //! The end of a virtual thread's thread-locals.
 
-use crate::support::{eventually, passes_in_child, process_status, watchdog};
+use crate::support::{eventually, open_descriptors, passes_in_child, process_status, watchdog};
 use crate::util::*;
 use gmp::sync::Barrier;
 use std::cell::RefCell;
@@ -106,31 +106,33 @@ fn bursts_leave_no_memory_or_descriptor_behind() {
         if runtime.run(on_real_threads) || std::env::var_os("GMP_TEST_RUNNER").is_some() {
             return crate::support::skip("it takes control blocks, and memory that is the program's own");
         }
-        let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         let work = || {
             drop((std::thread::current(), std::collections::HashSet::<u8>::new()));
             // SAFETY: a C string. The failure leaves a message for `dlerror`.
             unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()) };
         };
         burst(&runtime, 10, work);
-        let (memory, open) = (process_status("RssAnon"), descriptors());
+        let (memory, open) = (process_status("RssAnon"), open_descriptors());
         for _ in 0..2 {
             burst(&runtime, 10_000, work);
             // The blocks and stacks took 80 MiB. Slots stay, and so does some of what `malloc` has had back.
             eventually("memory comes back", || process_status("RssAnon") < memory + (16 << 10));
         }
-        assert_eq!(descriptors(), open);
+        assert_eq!(open_descriptors(), open);
     });
 }
 
 #[test]
 fn dropping_the_runtime_runs_them_first() {
-    let (runtime, token) = (runtime(1), Arc::new(()));
-    if runtime.run(on_real_threads) {
-        return eprintln!("skipped: a real thread runs them as it ends, just after it has been joined");
+    if runtime(1).run(on_real_threads) {
+        return crate::support::skip("a real thread runs them as it ends, just after it has been joined");
     }
-    let slow = (OnDrop(|| std::thread::sleep(20 * MS)), Arc::clone(&token));
-    runtime.run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(slow))));
-    watchdog(|| drop(runtime));
-    assert_eq!(Arc::strong_count(&token), 1);
+    // The joiner often overtakes the M, which has yet to put the thread-locals aside.
+    for _ in 0..50 {
+        let (runtime, token) = (runtime(1), Arc::new(()));
+        let slow = (OnDrop(|| std::thread::sleep(MS)), Arc::clone(&token));
+        runtime.run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(slow))));
+        watchdog(|| drop(runtime));
+        assert_eq!(Arc::strong_count(&token), 1);
+    }
 }

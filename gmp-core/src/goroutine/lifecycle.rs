@@ -219,7 +219,12 @@ unsafe fn run_or_fail<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
         match remaining {
             AfterFinish::Nothing => {}
             AfterFinish::WakeJoiner => wake_joiner::<H>(slot),
-            AfterFinish::DropResult => contain(|| (operations.drop_result)(space)),
+            AfterFinish::DropResult => {
+                slot.drops_result.store(true, Relaxed);
+                contain(|| (operations.drop_result)(space));
+                slot.drop_locals();
+                slot.drops_result.store(false, Relaxed);
+            }
         }
         slot.drop_locals();
         if let Some(claim) = children.and_then(|children| children.leave()) {

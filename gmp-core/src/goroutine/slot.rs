@@ -4,7 +4,7 @@
 use super::kind::Kind;
 use super::payload::Payload;
 use super::priority::Priority;
-use crate::protocol::join::JoinState;
+use crate::protocol::join::{JoinState, Progress};
 use crate::protocol::park::{ParkWord, Round};
 use crate::shim::{Condvar, Mutex};
 use crate::stack::{self, SIZE_UNIT};
@@ -89,6 +89,8 @@ pub(crate) struct Slot {
     pub swept: AtomicU32,
     /// It is inside a call that lets others borrow from its frames, such as `scope`.
     pub(super) lends: AtomicBool,
+    /// It has finished, and is in the destructor of a result that nobody wants.
+    pub(super) drops_result: AtomicBool,
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]
@@ -116,6 +118,11 @@ impl Slot {
     #[inline]
     pub(crate) fn has_stack(&self) -> bool {
         !self.yielder.load(Relaxed).is_null()
+    }
+
+    /// Whether a running goroutine has finished, and has only the runtime's own code left to run.
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.state.progress() != Progress::Unfinished && !self.drops_result.load(Relaxed)
     }
 
     /// Starts loading the fields that serve a switch.

@@ -1,8 +1,9 @@
 //! Starting and stopping a scheduler and its threads.
 
+use crate::goroutine::{Kind, Slot};
 use crate::machine::ThreadState;
 use crate::poller::Poller;
-use crate::sched::{Scheduler, registry};
+use crate::sched::{Scheduler, context, registry};
 use crate::settings::{self, Settings};
 use crate::shim::{self, lock};
 use crate::{sysmon, worker};
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 const FIRST_THREAD_WAIT: Duration = Duration::from_millis(250);
 const POLL_EVERY: Duration = Duration::from_millis(1);
+const POLL_MACHINE_EVERY: Duration = Duration::from_micros(20);
 
 fn explain(what: &str, error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {what}: {error}"))
@@ -53,6 +55,7 @@ impl Scheduler {
     /// Stops scheduling, and abandons every goroutine that is not running. One that is running is
     /// abandoned by its M, at its next yield point.
     pub(crate) fn stop(&self) {
+        self.await_leaving();
         let settling = lock(&self.settling);
         registry::remove(self.id);
         self.stopping.store(true, SeqCst);
@@ -66,7 +69,7 @@ impl Scheduler {
         for machine in self.machines.iter() {
             machine.alert(u64::MAX);
             while machine.hot.lease.revoke(|| true).is_err() {
-                thread::sleep(Duration::from_micros(20));
+                thread::sleep(POLL_MACHINE_EVERY);
             }
         }
         self.abandon_all(settling);
@@ -78,6 +81,18 @@ impl Scheduler {
             _ = thread
                 .filter(|thread| thread.thread().id() != thread::current().id())
                 .map(thread::JoinHandle::join);
+        }
+    }
+
+    /// A virtual thread can be joined before its M has its control block back, whose thread-locals `stop` destroys.
+    fn await_leaving(&self) {
+        let own =
+            context::existing().and_then(|context| context.machine_of(self.id)).map(|(_, own)| own.index);
+        let is_leaving = |slot: &Slot| slot.kind() == Kind::Virtual && slot.is_leaving();
+        for machine in self.machines.iter().filter(|machine| Some(machine.index) != own) {
+            while machine.hot.current.load().is_some_and(is_leaving) {
+                thread::sleep(POLL_MACHINE_EVERY);
+            }
         }
     }
 }
