@@ -190,26 +190,31 @@ fn a_notification_against_a_wait() {
     });
 }
 
+/// The value lies beside its lock, because the stand-in for the lock's own cell takes each access for a write.
+type Guarded = Arc<(RwLock<()>, Witness)>;
+
+fn reader(guarded: &Guarded) -> impl FnOnce() -> u32 + use<> {
+    let guarded = Arc::clone(guarded);
+    move || guarded.0.read().map(|_reading| guarded.1.get()).unwrap()
+}
+
 #[test]
 fn a_writer_against_two_readers() {
     Model::bounded(2).check(|| {
-        let lock = Arc::new(RwLock::new(Witness::default()));
-        let theirs = Arc::clone(&lock);
-        let read = move || theirs.read().unwrap().get();
-        let readers = [read.clone(), read].map(spawn);
-        lock.write().unwrap().add(1);
+        let guarded = Guarded::default();
+        let readers = [reader(&guarded), reader(&guarded)].map(spawn);
+        guarded.0.write().map(|_writing| guarded.1.add(1)).unwrap();
         assert!(readers.into_iter().all(|reader| reader.join().unwrap() <= 1));
-        assert!(lock.try_write().is_ok());
+        assert!(guarded.0.try_write().is_ok());
     });
 }
 
 #[test]
 fn a_downgrade_against_a_reader() {
     Model::bounded(3).check(|| {
-        let lock = Arc::new(RwLock::new(Witness::default()));
-        let (writing, theirs) = (lock.write().unwrap(), Arc::clone(&lock));
-        let reader = spawn(move || theirs.read().unwrap().get());
-        writing.add(1);
+        let guarded = Guarded::default();
+        let (writing, reader) = (guarded.0.write().unwrap(), spawn(reader(&guarded)));
+        guarded.1.add(1);
         let _reading = RwLockWriteGuard::downgrade(writing);
         assert_eq!(reader.join().unwrap(), 1);
     });
