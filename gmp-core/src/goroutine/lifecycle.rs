@@ -197,7 +197,7 @@ impl Ticket {
 ///
 /// # Safety
 /// The caller has the right to the payload (invariant 3), which still holds the closure.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 unsafe fn run_or_fail<H: Host>(slot: &'static Slot, failure: Option<Panic>) {
     let runs = failure.is_none();
     // SAFETY: the caller's promise, and then `finish` says what is still ours (invariants 3, 4, 6).

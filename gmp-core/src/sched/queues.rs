@@ -9,7 +9,7 @@ use crossbeam_deque::Worker as Deque;
 
 impl Scheduler {
     /// Has `goroutine` run next on this P.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_next(&self, local: &Local, goroutine: Runnable) {
         if goroutine.slot().priority() != Priority::Normal {
             return self.inject(goroutine);

@@ -274,7 +274,8 @@ impl Worker<'_> {
         } else {
             local.queue.push(goroutine)
         }
-        if !alone {
+        // The fence is spared if older work keeps the queue from being empty: a P that goes idle now sees that.
+        if !alone && (local.queue.len() < 2 || scheduler.idle_counts.idle() > 0) {
             scheduler.announce_work();
         }
         if request == Request::Overrun || alone && !scheduler.global.is_empty() {
