@@ -37,8 +37,20 @@ impl Slot {
     ///
     /// # Safety
     /// The caller runs as this slot (invariant 6).
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn drop_locals(&self) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if (*self.locals.get()).is_some() {
+                self.drop_each_local();
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`drop_locals`](Self::drop_locals).
+    #[inline(never)]
+    unsafe fn drop_each_local(&self) {
         // SAFETY: the caller's promise. No borrow lasts across a destructor.
         let locals = || unsafe { &mut *self.locals.get() };
         let Some(count) = locals().as_ref().map(|locals| locals.0.len()) else { return };
