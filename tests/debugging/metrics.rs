@@ -85,7 +85,7 @@ fn a_publisher_goes_on_while_the_runtime_is_stalled() {
         gmp::Runtime::builder().procs(1).max_threads(1).install().unwrap();
         assert!(gmp::metrics::publish_every(Duration::ZERO).is_err());
         let _publisher = gmp::metrics::publish_every(Duration::from_millis(5)).unwrap();
-        gmp::spawn(|| gmp::blocking(std::thread::park));
+        gmp::spawn(|| gmp::blocking(|| std::thread::sleep(Duration::MAX)));
         eventually("the figure is published", || page.render().contains("\ngmp_goroutines 1\n"));
     });
 }

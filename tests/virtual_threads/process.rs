@@ -127,8 +127,8 @@ fn the_process_exits_from_one() {
 fn a_fork_beside_a_thousand_that_have_drawn_random_bytes() {
     let all = gmp::sync::Barrier::new(1000);
     together(1000, |_| {
-        // SAFETY: a buffer of that size.
-        assert_eq!(unsafe { libc::getrandom([0u8; 8].as_mut_ptr().cast(), 8, 0) }, 8);
+        // A thread's first one gets its keys from `getrandom`, where the C library has that.
+        std::hint::black_box(std::hash::RandomState::new());
         let status = all.wait().is_leader().then(|| {
             // SAFETY: the closure does nothing. Having one makes std fork.
             unsafe { Command::new("true").pre_exec(|| Ok(())).status() }
