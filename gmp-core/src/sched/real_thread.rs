@@ -19,7 +19,7 @@ use super::context;
 use super::state::Scheduler;
 use super::wake::SchedulerHost;
 use crate::clock::Nanos;
-use crate::goroutine::{Claim, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab};
+use crate::goroutine::{Claim, HookRef, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, Unintercepted, fence, lock};
@@ -135,7 +135,9 @@ pub(super) fn block(ticket: Ticket, deadline: Nanos) {
 #[inline(never)]
 pub(super) fn halt_if_stopped() {
     if let Some(context) = context::existing().filter(|context| context.is_stopped_real_thread()) {
-        block(Ticket::begin(context.waiter()), crate::clock::NEVER);
+        let ticket = Ticket::begin(context.waiter());
+        // The slot may still have the hook of a goroutine that used it earlier.
+        ticket.with_hook(HookRef::NONE, || block(ticket, crate::clock::NEVER));
     }
 }
 
