@@ -79,6 +79,7 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
 }
 
 fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>)) {
+    sys::signal_stack::unblock_faults();
     let context = context::current();
     let (id, stack) = (goroutine.slot().id(), context.thread_stack());
     lock(&scheduler.totals.real_thread_ids).insert(id, ThreadProbe::current().id());

@@ -9,6 +9,17 @@ const SIZE: usize = 128 << 10;
 /// A function may use this much below its stack pointer.
 const RED_ZONE: usize = 128;
 
+/// A new thread may have inherited a mask that blocks them, and a blocked fault kills without a report.
+pub(crate) fn unblock_faults() {
+    // SAFETY: a valid set.
+    unsafe {
+        let mut faults = mem::zeroed();
+        libc::sigaddset(&mut faults, libc::SIGSEGV);
+        libc::sigaddset(&mut faults, libc::SIGBUS);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &faults, ptr::null_mut());
+    }
+}
+
 /// Runs `body` with the far end of the thread's own stack as its signal stack. That has a guard below it, and costs
 /// no mapping. It is for a thread that spends its time on other stacks, and never goes deep on its own.
 pub(crate) fn cover(body: impl FnOnce()) {
@@ -19,13 +30,7 @@ pub(crate) fn cover(body: impl FnOnce()) {
             unsafe { libc::sigaltstack(&self.0, ptr::null_mut()) };
         }
     }
-    // SAFETY: a valid set. The thread may have inherited a mask that blocks them, and a blocked fault kills.
-    unsafe {
-        let mut faults = mem::zeroed();
-        libc::sigaddset(&mut faults, libc::SIGSEGV);
-        libc::sigaddset(&mut faults, libc::SIGBUS);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &faults, ptr::null_mut());
-    }
+    unblock_faults();
     let here = arch::stack_pointer();
     let bounds = os::stack_bounds().filter(|stack| (stack.start + 2 * SIZE..stack.end).contains(&here));
     let _restore = bounds.and_then(|stack| {
