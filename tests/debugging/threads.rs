@@ -66,9 +66,13 @@ fn a_blocked_goroutine_shows_its_call() {
         assert!(info.backtrace.len() < 16, "{:#?}", info.backtrace);
         shown(&runtime, "recv", move || gmp::blocking(|| drop(near.read(&mut [0; 20_000]))));
         shown(&runtime, "nanosleep", || gmp::grow(16 << 20, || std::thread::sleep(Duration::from_secs(600))));
-        let (parked, info) =
+        let (parked, _) =
             shown(&runtime, "park", || gmp::blocking(|| gmp::park_timeout(Duration::from_secs(600))));
-        assert!(info.reason == Some("park") && info.backtrace[0].function.contains("park"), "{info:#?}");
+        // A dump reads the state before the frames, so that one may have found it on its way into the wait.
+        let info = || runtime.dump().goroutines().find(|info| info.identity.id == parked.goroutine().id());
+        eventually("it waits", || info().is_some_and(|info| info.reason == Some("park")));
+        let frames = info().unwrap().backtrace;
+        assert!(frames[0].function.contains("park"), "{frames:#?}");
         parked.goroutine().unpark();
         drop(guard);
     });
