@@ -166,13 +166,13 @@ fn a_dropped_future_against_a_send() {
 #[test]
 fn a_mutex_excludes_and_wakes() {
     Model::bounded(2).check(|| {
-        let count = Arc::new(Mutex::new(0));
+        let count = Arc::new(Mutex::new(Witness::default()));
         let counter = Arc::clone(&count);
-        let add = move || *counter.lock().unwrap() += 1;
+        let add = move || counter.lock().unwrap().add(1);
         let threads = [add.clone(), add.clone()].map(spawn);
         add();
         threads.into_iter().for_each(|thread| thread.join().unwrap());
-        assert_eq!(*count.lock().unwrap(), 3);
+        assert_eq!(count.lock().unwrap().get(), 3);
     });
 }
 
@@ -190,31 +190,27 @@ fn a_notification_against_a_wait() {
     });
 }
 
-/// The value lies beside its lock, because the stand-in for the lock's own cell takes each access for a write.
-type Guarded = Arc<(RwLock<()>, Witness)>;
-
-fn reader(guarded: &Guarded) -> impl FnOnce() -> u32 + use<> {
-    let guarded = Arc::clone(guarded);
-    move || guarded.0.read().map(|_reading| guarded.1.get()).unwrap()
-}
-
 #[test]
 fn a_writer_against_two_readers() {
     Model::bounded(2).check(|| {
-        let guarded = Guarded::default();
-        let readers = [reader(&guarded), reader(&guarded)].map(spawn);
-        guarded.0.write().map(|_writing| guarded.1.add(1)).unwrap();
+        let lock = Arc::new(RwLock::new(Witness::default()));
+        let theirs = Arc::clone(&lock);
+        lock.read().unwrap().get(); // loom learns of the cell here, and counts that as a write
+        let read = move || theirs.read().unwrap().get();
+        let readers = [read.clone(), read].map(spawn);
+        lock.write().unwrap().add(1);
         assert!(readers.into_iter().all(|reader| reader.join().unwrap() <= 1));
-        assert!(guarded.0.try_write().is_ok());
+        assert!(lock.try_write().is_ok());
     });
 }
 
 #[test]
 fn a_downgrade_against_a_reader() {
     Model::bounded(3).check(|| {
-        let guarded = Guarded::default();
-        let (writing, reader) = (guarded.0.write().unwrap(), spawn(reader(&guarded)));
-        guarded.1.add(1);
+        let lock = Arc::new(RwLock::new(Witness::default()));
+        let (writing, theirs) = (lock.write().unwrap(), Arc::clone(&lock));
+        let reader = spawn(move || theirs.read().unwrap().get());
+        writing.add(1);
         let _reading = RwLockWriteGuard::downgrade(writing);
         assert_eq!(reader.join().unwrap(), 1);
     });

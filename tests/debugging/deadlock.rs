@@ -70,7 +70,11 @@ fn main() {
     let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
     let filters: Vec<_> =
         arguments.iter().filter(|word| !word.starts_with('-') && *word != "terse").collect();
-    let is_chosen = |name| filters.is_empty() || filters.iter().any(|filter| str::contains(name, *filter));
+    let skipped: Vec<_> = arguments.iter().filter_map(|word| word.strip_prefix("--skip=")).collect();
+    let is_chosen = |name: &str| {
+        (filters.is_empty() || filters.iter().any(|filter| name.contains(*filter)))
+            && !skipped.iter().any(|part| name.contains(part))
+    };
     let chosen: Vec<_> = CASES.iter().filter(|case| is_chosen(case.0) && !has("--ignored")).collect();
     if has("--list") {
         return chosen.iter().for_each(|case| println!("{}: test", case.0));

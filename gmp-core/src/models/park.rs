@@ -9,11 +9,15 @@ fn a_goroutine_against_its_waker_and_its_timer() {
     Model::EXHAUSTIVE.check(|| {
         let message = shared::<Witness>();
         let (goroutine, ticket, join) = parking_goroutine(message);
-        let timer = spawn(move || wake(ticket, UNCLAIMED));
+        let saved_registers = shared::<Witness>();
+        let resume = move |goroutine| (assert_eq!(saved_registers.get(), 1), run_to_end(goroutine));
+        let wake = move |token| ticket.claim(token).map(|claim| claim.settle().map(resume)).is_some();
+        let timer = spawn(move || wake(UNCLAIMED));
         let waker = spawn(move || {
             message.add(1);
-            wake(ticket, 0)
+            wake(0)
         });
+        saved_registers.add(1);
         commit(goroutine, ticket);
         let (woken, timed_out) = (waker.join().unwrap(), timer.join().unwrap());
         assert_ne!(woken, timed_out);
