@@ -232,6 +232,7 @@ fn behind_a_goroutine(finish: fn(&mut Option<RwLockReadGuard<'_, ()>>, gmp_core:
                 ..Default::default()
             };
             let runtime = config.start().unwrap();
+            runtime.keep_memory();
             runtime.spawn(move || drop(for_writer.write()));
             settle();
             runtime
@@ -240,6 +241,8 @@ fn behind_a_goroutine(finish: fn(&mut Option<RwLockReadGuard<'_, ()>>, gmp_core:
         finish(&mut reading, runtime);
         reader.join().unwrap();
         unexplored(settle);
+        drop(reading);
+        std::mem::forget(lock); // loom cannot see that its last drop comes after the goroutine's use
     });
 }
 

@@ -24,7 +24,7 @@ fn idle_runtime(procs: usize) -> Runtime {
             ..Config::default()
         };
         let runtime = config.start().unwrap();
-        keep(runtime.scheduler.share()); // loom cannot see how an `Arc` orders its last drop
+        runtime.keep_memory();
         if procs > 1 {
             meet(&runtime);
         }

@@ -71,6 +71,12 @@ impl RawRuntime {
     pub fn stats(&self) -> Stats {
         Stats::of(&self.scheduler)
     }
+
+    /// Keeps the scheduler's memory until the model's execution ends. loom cannot see how an `Arc` orders its last drop.
+    #[cfg(loom)]
+    pub fn keep_memory(&self) {
+        crate::shim::model::keep(self.scheduler.share());
+    }
 }
 
 impl Drop for RawRuntime {
