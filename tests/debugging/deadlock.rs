@@ -192,10 +192,10 @@ fn a_pinned_goroutine_is_shut_out() {
     support::runtime(1).run(|| {
         gmp::pinned(|| {
             loop {
-                let (parent, home) = (gmp::current(), thread::current().id());
+                let (parent, home) = (gmp::current(), support::kernel_thread());
                 gmp::spawn(move || {
                     parent.unpark();
-                    if thread::current().id() == home {
+                    if support::kernel_thread() == home {
                         gmp::blocking(wait_for_ever);
                     }
                 });
@@ -306,7 +306,7 @@ fn threads_hand_on_the_duty_to_send() {
 
 fn a_dropped_runtimes_thread_will_send() {
     await_message(|sender| {
-        let (runtime, (started, has_started)) = (support::runtime(1), mpsc::channel());
+        let (runtime, (started, has_started)) = (support::lean_runtime(1), mpsc::channel());
         runtime.spawn(move || (started.send(()), thread::sleep(A_WHILE), sender.try_send(())));
         has_started.recv().unwrap();
     });
