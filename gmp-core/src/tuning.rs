@@ -69,6 +69,12 @@ pub(crate) const SPIN: Nanos = 30 * MICRO;
 /// An M that was last busy for longer than this finds a successor before it leaves the poller. Any other expects to
 /// be back sooner than one could be woken.
 pub(crate) const LONG_BUSY_PERIOD: Nanos = 200 * MICRO;
+/// An M keeps its shard after so many shorter periods that began with its events. Starting and stopping each wake
+/// the poller's M, which costs as much as some ten of those periods save.
+pub(crate) const KEEP_SHARD_AFTER: u32 = 32;
+/// A keeper whose sleep was shorter than this found its events waiting. It then looks before it next goes idle.
+pub(crate) const BRIEF_SLEEP: Nanos = 10 * MICRO;
+pub(crate) const KSPIN: u32 = 0;
 /// How often a plain thread looks for its answer before it sleeps. One from another CPU often comes that soon.
 pub(crate) const THREAD_SPINS: u32 = 64;
 
@@ -113,6 +119,8 @@ pub(crate) const GATHER_OVERLOAD: Nanos = 4 * MILLI;
 pub(crate) const SYSMON_MIN_PAUSE: Nanos = 25 * MICRO;
 /// The longest pause. A thread that blocks without saying so holds its P for about two of these.
 pub(crate) const SYSMON_MAX_PAUSE: Nanos = 2 * MILLI;
+/// It looks sooner if a timer would be overdue before then, but pauses for this long. So timers at most double its looks.
+pub(crate) const SYSMON_TIMER_PAUSE: Nanos = MILLI;
 /// From this pause on, `blocking` wakes sysmon. Below it, the next look comes about as soon as a wake-up would.
 pub(crate) const SYSMON_BACKED_OFF: Nanos = 200 * MICRO;
 /// A `blocking` call loses its P after this long even if no work waits, so that the runtime can go to sleep.

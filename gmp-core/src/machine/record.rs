@@ -3,6 +3,7 @@
 use crate::clock::Nanos;
 use crate::goroutine::{Reason, Request, Slot};
 use crate::machine::recorder::{Event, EventBuffer, Label, Stop};
+use crate::poller::ShardSleeper;
 use crate::processor::Local;
 use crate::protocol::lease::{Inside, Lease};
 use crate::scan::{Inbox, ThreadLocals};
@@ -14,7 +15,7 @@ use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::JoinHandle;
 
 /// This M's stay in the runtime, with its P if it has one.
@@ -50,6 +51,11 @@ pub(crate) struct Machine {
     pub(crate) grants: Mailbox<Grant>,
     /// It is the idle M that sleeps in the poller. Written under the idle lock.
     pub(crate) polling: AtomicBool,
+    pub(crate) shard_sleeper: ShardSleeper,
+    /// The shard that it keeps, if it keeps any.
+    pub(crate) last_kept: AtomicUsize,
+    /// As a keeper, it sleeps in its shard, or has yet to queue the goroutines that it has woken there.
+    pub(crate) takes_events: AtomicBool,
     pub(crate) probe: AtomicCell<Option<ThreadProbe>>,
     pub(crate) thread: Mutex<Option<JoinHandle<()>>>,
     /// A thread is inside `Context::serve` as this M.
@@ -114,6 +120,9 @@ impl Machine {
             thread_locals: ThreadLocals::default(),
             grants: Mailbox::new(),
             polling: AtomicBool::new(false),
+            shard_sleeper: ShardSleeper::default(),
+            last_kept: AtomicUsize::new(0),
+            takes_events: AtomicBool::new(false),
             probe: AtomicCell::new(None),
             thread: Mutex::new(None),
             has_thread: AtomicCell::new(false),

@@ -7,20 +7,22 @@
 //! single set, every event would go to whichever P polled next. A P that runs dry polls the others
 //! too, and so does anybody who finds one neglected.
 //!
-//! One idle M sleeps on all the shards at once, and on a control set with its waker and its alarm.
-//! Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
+//! One idle M sleeps on all the shards that have no keeper (`sched::keeper`), and on a control set with its waker and
+//! its alarm. Only that M reads the control set, so nobody can eat a wake-up that was meant for it.
 //! Where a sandbox refuses the alarm, that M sleeps with a timeout, and is interrupted whenever that changes.
 
 mod members;
 pub(crate) mod one_shot;
 mod shard;
+mod sleeper;
 mod waiter;
 
 pub(crate) use members::Membership;
+pub(crate) use sleeper::ShardSleeper;
 pub(crate) use waiter::{OTHERS_WAIT, Record, Waiter, call_wakers, join_batch};
 
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{Claim, Runnable, Ticket};
+use crate::goroutine::{Claim, NOBODY, Runnable, Ticket};
 use crate::shim::{Mutex, lock};
 use crate::sys::fork::Process;
 use crate::sys::{self, Alarm};
@@ -132,7 +134,8 @@ impl Poller {
         let room = self.shards[own].len() * 9 / 8 + 2;
         let near = sys::incoming_cpu(fd).and_then(|cpu| {
             let is_near = |shard: &Shard| shard.cpu.load(Relaxed) == cpu && !is_neglected(shard, now);
-            self.shards.iter().position(|shard| is_near(shard) && shard.len() <= room)
+            let suits = |&index: &usize| is_near(&self.shards[index]) && self.shards[index].len() <= room;
+            std::iter::once(own).chain(0..self.shards.len()).find(suits)
         });
         let best = near.unwrap_or(own);
         // It joins the new shard first, so no event is lost. If it cannot, it stays.
@@ -152,12 +155,15 @@ impl Poller {
         }
     }
 
-    /// Polls one of the shards that are not `processor`'s, a different one for each `turn`.
+    /// Polls one of the shards that are not `processor`'s, a different one for each `turn`, unless it has a keeper.
     pub(crate) fn poll_other(&self, processor: usize, turn: usize, now: Nanos, woken: &mut Vec<Runnable>) {
         if self.is_in_use()
             && let Some(step) = turn.checked_rem(self.shards.len() - 1)
         {
-            self.shards[(processor + 1 + step) % self.shards.len()].poll(now, false, woken);
+            let shard = &self.shards[(processor + 1 + step) % self.shards.len()];
+            if !is_kept(shard) {
+                shard.poll(now, false, woken);
+            }
         }
     }
 
@@ -176,10 +182,13 @@ impl Poller {
     }
 
     /// Sleeps until there are events, the alarm rings or somebody interrupts. For one thread at a time.
-    pub(crate) fn sleep(&self, woken: &mut Vec<Runnable>) {
+    /// Returns the shards whose events have woken goroutines, a bit for each.
+    pub(crate) fn sleep(&self, woken: &mut Vec<Runnable>) -> u32 {
         let mut control = lock(&self.control);
         let mut fds = [control.poll.as_raw_fd(); tuning::MOST_SHARDS + 1];
-        fds.iter_mut().zip(&self.shards).for_each(|(fd, shard)| *fd = shard.fd);
+        for (fd, shard) in fds.iter_mut().zip(&self.shards) {
+            *fd = if is_kept(shard) { -1 } else { shard.fd }; // `poll` passes over a negative one
+        }
         let timeout =
             self.alarm_is_refused.load(SeqCst).then(|| time_until(*lock(&self.alarm_time))).flatten();
         let ready = match sys::poll::wait_readable(&fds, self.shards.len() + 1, timeout) {
@@ -193,8 +202,58 @@ impl Poller {
         if ready[self.shards.len()] {
             control.ready();
         }
-        for (shard, _) in self.shards.iter().zip(ready).filter(|&(_, ready)| ready) {
-            shard.poll(clock::now(), true, woken);
+        let mut fruitful = 0;
+        for index in (0..self.shards.len()).filter(|&index| ready[index]) {
+            let before = woken.len();
+            self.shards[index].poll(clock::now(), true, woken);
+            fruitful |= u32::from(woken.len() > before) << index;
+        }
+        fruitful
+    }
+
+    #[inline]
+    pub(crate) fn shard_of(&self, processor: usize) -> usize {
+        processor % self.shards.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_kept_by(&self, shard: usize, machine: u32) -> bool {
+        self.shards[shard].keeper.load(Relaxed) == machine
+    }
+
+    /// Whether there could be events that only [`sleep`](Self::sleep) would wait for.
+    pub(crate) fn needs_sleeper(&self) -> bool {
+        self.is_in_use() && !self.shards.iter().all(|shard| is_kept(shard))
+    }
+
+    /// Makes `machine` the shard's keeper, unless it has one.
+    pub(crate) fn keep(&self, shard: usize, machine: u32) {
+        self.change_keeper(shard, NOBODY, machine);
+    }
+
+    /// False unless `machine` was the shard's keeper.
+    pub(crate) fn release(&self, shard: usize, machine: u32) -> bool {
+        self.change_keeper(shard, machine, NOBODY)
+    }
+
+    fn change_keeper(&self, shard: usize, from: u32, to: u32) -> bool {
+        let has_changed = self.shards[shard].keeper.compare_exchange(from, to, SeqCst, Relaxed).is_ok();
+        if has_changed {
+            self.interrupt();
+        }
+        has_changed
+    }
+
+    /// For a keeper: sleeps until its shard has events, or until [`wake`](Self::wake). May return early.
+    pub(crate) fn sleep_in(&self, shard: usize, sleeper: &ShardSleeper, woken: &mut Vec<Runnable>) {
+        self.shards[shard].sleep(shard, sleeper, woken);
+        self.shards[shard].cpu.store(sys::current_cpu().unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Ends the current [`sleep_in`](Self::sleep_in) of `sleeper`, or its next.
+    pub(crate) fn wake(&self, sleeper: &ShardSleeper) {
+        if let Some(shard) = sleeper.wake() {
+            self.shards[shard].interrupt();
         }
     }
 
@@ -252,6 +311,10 @@ impl Poller {
 
 fn time_until(time: Nanos) -> Option<Duration> {
     (time != NEVER).then(|| clock::until(time))
+}
+
+fn is_kept(shard: &Shard) -> bool {
+    shard.keeper.load(SeqCst) != NOBODY
 }
 
 fn is_neglected(shard: &Shard, now: Nanos) -> bool {

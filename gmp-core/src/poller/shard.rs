@@ -2,20 +2,24 @@
 
 use super::members::{Members, Membership};
 use super::one_shot;
+use super::sleeper::ShardSleeper;
 use super::waiter::{self, Record};
-use crate::clock::Nanos;
-use crate::goroutine::Runnable;
-use crate::shim::{Mutex, lock, try_lock};
+use crate::clock::{self, Nanos};
+use crate::goroutine::{NOBODY, Runnable};
+use crate::shim::{self, Mutex, MutexGuard, lock, try_lock};
 use crate::sys::fault;
 use crate::sys::one_shot::OneShotSet;
-use mio::Interest;
 use mio::unix::SourceFd;
+use mio::{Interest, Registry, Token};
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+/// Neither a member's token nor that of the nested set.
+const WAKER: Token = Token(usize::MAX - 1);
 
 /// An epoll set or a kqueue, with room for its events.
 pub(super) struct Selector {
@@ -46,7 +50,14 @@ pub(super) fn broken(error: &io::Error) -> ! {
 
 pub(super) struct Shard {
     selector: Mutex<Selector>,
+    /// The same set, for changing it while somebody polls or sleeps in it.
+    registry: Registry,
+    waker: mio::Waker,
     pub fd: RawFd,
+    /// The M that sees to it in place of the poller's, or `NOBODY`.
+    pub keeper: AtomicU32,
+    /// Whoever has the selector may sleep for any time.
+    has_sleeper: AtomicBool,
     pub polled_at: AtomicU64,
     /// The CPU from which its own P last polled it.
     pub cpu: AtomicUsize,
@@ -60,8 +71,12 @@ impl Shard {
         let selector = Selector::new(128)?;
         let (fd, cpu) = (selector.poll.as_raw_fd(), AtomicUsize::new(usize::MAX));
         Ok(Self {
+            registry: selector.poll.registry().try_clone()?,
+            waker: mio::Waker::new(selector.poll.registry(), WAKER)?,
             selector: Mutex::new(selector),
             fd,
+            keeper: AtomicU32::new(NOBODY),
+            has_sleeper: AtomicBool::new(false),
             polled_at: AtomicU64::new(0),
             cpu,
             members: Arc::default(),
@@ -84,12 +99,11 @@ impl Shard {
         #[cfg(target_os = "linux")]
         let interest = interest | Interest::PRIORITY;
         let membership = self.members.insert(index, record);
-        let (selector, fd) = (lock(&self.selector), fd.as_raw_fd());
-        let fd = &mut SourceFd(&fd);
-        match selector.poll.registry().register(fd, membership.token, interest) {
+        let fd = &mut SourceFd(&fd.as_raw_fd());
+        match self.registry.register(fd, membership.token, interest) {
             // An earlier owner of this descriptor left it registered.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                selector.poll.registry().reregister(fd, membership.token, interest)
+                self.registry.reregister(fd, membership.token, interest)
             }
             result => result,
         }?;
@@ -101,42 +115,60 @@ impl Shard {
         if let Some(set) = self.one_shots.get() {
             return Ok(set);
         }
-        let (set, selector) = (OneShotSet::new()?, lock(&self.selector));
-        if self.one_shots.get().is_none() {
-            selector.poll.registry().register(
-                &mut SourceFd(&set.as_raw_fd()),
-                one_shot::TOKEN,
-                Interest::READABLE,
-            )?;
-        }
+        // One that loses the race to be the first is empty, and closing it ends its registration.
+        let set = OneShotSet::new()?;
+        self.registry.register(&mut SourceFd(&set.as_raw_fd()), one_shot::TOKEN, Interest::READABLE)?;
         Ok(self.one_shots.get_or_init(|| set))
     }
 
     pub(super) fn remove(&self, fd: BorrowedFd<'_>) {
-        _ = lock(&self.selector).poll.registry().deregister(&mut SourceFd(&fd.as_raw_fd()));
+        _ = self.registry.deregister(&mut SourceFd(&fd.as_raw_fd()));
     }
 
-    /// Collects what is ready. Unless it `insists`, it gives way to somebody who is using the set.
+    /// Collects what is ready. It gives way to a sleeper, and unless it `insists`, to anybody who is using the set.
     pub(super) fn poll(&self, now: Nanos, insists: bool, woken: &mut Vec<Runnable>) {
-        if let Some(mut selector) =
-            if insists { Some(lock(&self.selector)) } else { try_lock(&self.selector) }
+        let mut selector = loop {
+            match try_lock(&self.selector) {
+                Some(selector) => break selector,
+                None if insists && !self.has_sleeper.load(Relaxed) => shim::yield_thread(),
+                None => return,
+            }
+        };
+        self.polled_at.store(now, Relaxed);
+        selector.ready();
+        self.dispatch(selector, woken);
+    }
+
+    /// Sleeps until there are events, or until `sleeper` is woken. This is the shard with that `index`.
+    pub(super) fn sleep(&self, index: usize, sleeper: &ShardSleeper, woken: &mut Vec<Runnable>) {
+        let mut selector = lock(&self.selector);
+        selector.events.clear();
+        self.has_sleeper.store(true, Relaxed);
+        sleeper.sleep_in(index, || _ = selector.wait(None));
+        self.has_sleeper.store(false, Relaxed);
+        self.polled_at.store(clock::now(), Relaxed);
+        self.dispatch(selector, woken);
+    }
+
+    pub(super) fn interrupt(&self) {
+        self.waker.wake().unwrap_or_else(|error| broken(&error));
+    }
+
+    fn dispatch(&self, selector: MutexGuard<'_, Selector>, woken: &mut Vec<Runnable>) {
+        let events = &selector.events;
+        if events.is_empty() {
+            return;
+        }
+        if let Some(set) = self.one_shots.get()
+            && events.iter().any(|event| event.token() == one_shot::TOKEN)
         {
-            self.polled_at.store(now, Relaxed);
-            let events = selector.ready();
-            if events.is_empty() {
-                return;
-            }
-            if let Some(set) = self.one_shots.get()
-                && events.iter().any(|event| event.token() == one_shot::TOKEN)
-            {
-                one_shot::dispatch(set, woken);
-            }
-            let mut wakers = Vec::new();
-            self.members.dispatch(events, woken, &mut wakers);
-            drop(selector);
-            if !wakers.is_empty() {
-                waiter::call_wakers(wakers, woken);
-            }
+            one_shot::dispatch(set, woken);
+        }
+        let mut wakers = Vec::new();
+        self.members.dispatch(events, woken, &mut wakers);
+        drop(selector);
+        if !wakers.is_empty() {
+            waiter::call_wakers(wakers, woken);
         }
     }
 }

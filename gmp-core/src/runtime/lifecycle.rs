@@ -63,7 +63,7 @@ impl Scheduler {
         let sysmon = lock(&self.sysmon.thread).take();
         _ = sysmon.map(thread::JoinHandle::join);
         self.poller.interrupt();
-        self.machines.iter().for_each(|machine| machine.grants.wake());
+        self.machines.iter().for_each(|machine| self.wake_machine(machine));
         // Once an M has been seen outside the runtime, it sees `stopping` whenever it comes back in.
         // So it starts and parks nothing more, and without a P it queues nothing locally.
         for machine in self.machines.iter() {

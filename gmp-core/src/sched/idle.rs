@@ -4,7 +4,7 @@
 //!
 //! | place | it sleeps | until |
 //! |---|---|---|
-//! | `sleepers` | in its mailbox | it is granted a P, is made the poller, or is asked to end |
+//! | `sleepers` | in its mailbox, or as a [keeper](super::keeper) | it is granted a P, is made the poller, or is asked to end |
 //! | `poller` | in the poller | it is granted a P, or an event or timer wakes a goroutine |
 //! | `wanting` | in its mailbox | a P comes free for the goroutines in its inbox |
 //! | none | in user code | its goroutine reaches a yield point |
@@ -48,7 +48,7 @@ struct PendingWakes<'a> {
 impl Drop for PendingWakes<'_> {
     fn drop(&mut self) {
         if let Some(machine) = self.machine {
-            machine.grants.wake();
+            self.scheduler.wake_machine(machine);
         }
         if self.poller {
             self.scheduler.poller.interrupt();
@@ -69,13 +69,19 @@ impl Scheduler {
         }
     }
 
+    /// Ends the M's current or next sleep, unless that is the poller's.
+    pub(crate) fn wake_machine(&self, machine: &Machine) {
+        machine.grants.wake();
+        self.poller.wake(&machine.shard_sleeper);
+    }
+
     /// Starts the spinner that `IdleCounts::try_add_spinner` has counted.
     #[cold]
     #[inline(never)]
     pub(crate) fn start_spinner(&self) {
         let mut idle = self.lock_idle();
         if idle.has_machine()
-            && let Some(local) = idle.take_processor()
+            && let Some(local) = idle.take_processor_for_next_machine()
         {
             idle.start_machine(Grant { local, spinning: true });
         } else {
@@ -130,6 +136,18 @@ impl<'a> IdleGuard<'a> {
         }
     }
 
+    /// A keeper that got another P would have to let go of its shard.
+    fn take_processor_for_next_machine(&mut self) -> Option<Box<Local>> {
+        match self.lists.sleepers.last().filter(|&&machine| self.is_keeper(machine)) {
+            Some(&keeper) => self.take_processor_for(keeper),
+            None => self.take_processor(),
+        }
+    }
+
+    fn is_keeper(&self, machine: u32) -> bool {
+        self.scheduler.kept_shard(&self.scheduler.machines[machine as usize]).is_some()
+    }
+
     /// Gives an idle P back to the M that had it last. False if that is busy, or is the `caller`.
     pub(crate) fn return_to_last_owner(&mut self, processor: usize, caller: &Machine) -> bool {
         let position = self.lists.processors.iter().position(|local| local.shared.index == processor);
@@ -147,7 +165,7 @@ impl<'a> IdleGuard<'a> {
     }
 
     /// Takes an M off the list of sleepers. False if it is not there.
-    fn remove_sleeper(&mut self, machine: u32) -> bool {
+    pub(crate) fn remove_sleeper(&mut self, machine: u32) -> bool {
         let position = self.lists.sleepers.iter().rposition(|&sleeper| sleeper == machine);
         position.map(|position| self.lists.sleepers.remove(position)).is_some()
     }
@@ -191,11 +209,16 @@ impl<'a> IdleGuard<'a> {
 
     /// Lists an M that has no P. The caller must `recheck_work` afterwards.
     pub(crate) fn add_idle_machine(&mut self, machine: &Machine) {
-        self.lists.poller_ordered = false;
-        self.lists.sleepers.push(machine.index);
+        let is_keeper = self.is_keeper(machine.index);
+        self.lists.poller_ordered &= is_keeper;
+        // A keeper is the last to be called away.
+        let position = if is_keeper { 0 } else { self.lists.sleepers.len() };
+        self.lists.sleepers.insert(position, machine.index);
         machine.inbox.away.store(true, SeqCst);
         if machine.inbox.has_mail() {
             self.wake_for_inbox(machine.index);
+        } else if is_keeper {
+            self.ensure_poller(true);
         } else if self.lists.poller.is_none() && !self.lists.processors.is_empty() {
             self.lists.sleepers.pop();
             self.appoint_poller(machine);
@@ -249,11 +272,14 @@ impl<'a> IdleGuard<'a> {
         {
             return;
         }
-        let has_events = scheduler.poller.is_in_use() || scheduler.wants_quiescence();
+        let has_events = scheduler.poller.needs_sleeper() || scheduler.wants_quiescence();
         if !(for_events && has_events) && scheduler.unattended_wake_time() == NEVER {
             return;
         }
-        if let Some(index) = self.lists.sleepers.pop() {
+        let thread_can_come = self.lists.poller_ordered || self.may_add_thread();
+        let is_spared = |&index: &u32| thread_can_come && self.is_keeper(index);
+        if let Some(position) = self.lists.sleepers.iter().rposition(|index| !is_spared(index)) {
+            let index = self.lists.sleepers.remove(position);
             let machine = &scheduler.machines[index as usize];
             self.appoint_poller(machine);
             self.wake(machine);
@@ -313,7 +339,7 @@ impl<'a> IdleGuard<'a> {
 
     fn wake(&mut self, machine: &'a Machine) {
         if let Some(earlier) = self.wakes.machine.replace(machine) {
-            earlier.grants.wake();
+            self.scheduler.wake_machine(earlier);
         }
     }
 }

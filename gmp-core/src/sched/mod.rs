@@ -7,7 +7,7 @@
 //! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
 //! | `virtual_threads` | choosing a goroutine's kind |
 //! | `observe` | what traces get to see |
-//! | `idle` | pairing idle Ps with idle Ms |
+//! | `idle`, `keeper` | pairing idle Ps with idle Ms; the Ms that sleep in a shard of the poller |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `spinning` | waking a P for new work |
 //! | `priority`, `queues` | putting a goroutine in a run queue |
@@ -25,6 +25,7 @@ pub(crate) mod context;
 mod deferred;
 pub(crate) mod fake_time;
 mod idle;
+mod keeper;
 mod observe;
 pub(crate) mod panics;
 mod park;
@@ -45,7 +46,7 @@ mod virtual_threads;
 mod wake;
 
 pub(crate) use blocking::announced;
-pub(crate) use idle::IdleSnapshot;
+pub(crate) use idle::{IdleGuard, IdleSnapshot};
 pub(crate) use park::{
     can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index, yield_now, yield_point,
     yield_point_with_id,

@@ -19,7 +19,7 @@ use crossbeam_deque::Injector;
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -136,7 +136,14 @@ impl Scheduler {
     /// Whether anything is to happen once every goroutine waits.
     #[inline]
     pub(crate) fn wants_quiescence(&self) -> bool {
-        self.quiescence.wanted.load(Acquire)
+        self.quiescence.wanted.load(SeqCst)
+    }
+
+    /// The shard of which `machine` is the keeper.
+    #[inline]
+    pub(crate) fn kept_shard(&self, machine: &Machine) -> Option<usize> {
+        let shard = machine.last_kept.load(Relaxed);
+        self.poller.is_kept_by(shard, machine.index).then_some(shard)
     }
 
     pub(crate) fn share(&self) -> Arc<Self> {

@@ -129,8 +129,12 @@ impl<'a> Sysmon<'a> {
             {
                 self.look_by(now + 2 * tuning::SYSMON_MIN_PAUSE);
             }
+            // By the next deadline, the thread that would see to it may be blocked.
+            let overdue = processor.timers.wake_time().saturating_add(tuning::TIMER_OVERDUE);
+            self.look_by(overdue.max(now + tuning::SYSMON_TIMER_PAUSE));
             if let Some(machine) = stuck {
                 self.look_by(processor.timers.wake_time().max(now + tuning::SYSMON_MIN_PAUSE));
+                scheduler.revoke_shard(machine);
                 machine.inbox.evict(self.watches[processor.index].run.1, &mut self.woken);
                 if !std::mem::replace(&mut polled, true) {
                     scheduler.poller.poll_neglected(now, &mut self.woken);

@@ -32,6 +32,9 @@ impl Worker<'_> {
         if fake.is_none() && lock(&scheduler.quiescence.state).settlers.is_empty() {
             return NEVER;
         }
+        if scheduler.recall_keepers() {
+            return NEVER;
+        }
         let Some(before) = scheduler.quiescent() else { return NEVER };
         if let Some(later) = self.expected_from_outside(&before) {
             return later;

@@ -28,6 +28,7 @@ impl Worker<'_> {
             local.surrender_stacks();
         }
         let now = local.pace.now;
+        self.release_if_long_busy(now);
         self.context.sampler.renew(now);
         if local.shared.timers.earliest() <= now {
             local.timers_fired += local.shared.timers.fire(now, &mut self.woken);

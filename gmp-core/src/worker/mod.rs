@@ -3,6 +3,7 @@
 //! | file | job |
 //! |---|---|
 //! | `state` | what an M keeps to itself |
+//! | `keeper` | when to sleep in its own shard of the poller |
 //! | `housekeeping` | what a busy P does now and then, so that nothing starves |
 //! | `steal` | when to take goroutines from another P |
 //! | `search` | finding the next goroutine: in its own queues, the shared ones, or by stealing |
@@ -15,6 +16,7 @@
 
 mod advance;
 mod housekeeping;
+mod keeper;
 mod mappings;
 mod run;
 mod search;

@@ -77,10 +77,15 @@ impl Worker<'_> {
         let scheduler = self.scheduler;
         local.measure_timer_density();
         let mut now = clock::now();
-        let (mut give_up, mut nap) = (now + tuning::SPIN, tuning::FIRST_NAP);
+        self.end_busy_period(local, now);
+        // A keeper waits for events in its sleep.
+        let is_keeper = self.is_keeper();
+        let (mut give_up, mut nap) = (if is_keeper && tuning::KSPIN == 0 { now } else { now + tuning::SPIN }, tuning::FIRST_NAP);
+        self.expects_no_events &= is_keeper;
         loop {
             local.pace.restart(now);
-            if let Some(goroutine) = self.collect(local, now).or_else(|| self.pick_deferred(local, now)) {
+            self.busy_since = now;
+            if let Some(goroutine) = self.collect(local, now, is_keeper).or_else(|| self.pick_deferred(local, now)) {
                 return Some(goroutine);
             }
             if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
@@ -91,9 +96,10 @@ impl Worker<'_> {
             match outcome {
                 StealOutcome::Taken(goroutine) => return Some(goroutine),
                 StealOutcome::OwnerKeepsUp => {
+                    scheduler.release_shard(self.machine);
                     self.nap((now + nap).min(local.shared.timers.wake_time()));
                     (now, nap) = (clock::now(), (nap * 2).min(tuning::LONGEST_NAP));
-                    give_up = now;
+                    (give_up, self.expects_no_events) = (now, false);
                 }
                 StealOutcome::Nothing
                     if now >= give_up || scheduler.cpus.load() == 1 || self.others_running() == 0 =>
@@ -133,7 +139,7 @@ impl Worker<'_> {
     }
 
     /// Takes work that needs no stealing: from the global queue, due timers and the poller.
-    fn collect(&mut self, local: &mut Local, now: Nanos) -> Option<Runnable> {
+    fn collect(&mut self, local: &mut Local, now: Nanos, is_keeper: bool) -> Option<Runnable> {
         let scheduler = self.scheduler;
         if local.shared.timers.wake_time() <= now {
             local.timers_fired += local.shared.timers.fire(now, &mut self.woken);
@@ -142,11 +148,13 @@ impl Worker<'_> {
             local.timers_fired += scheduler.serve_unattended(self.machine, now, &mut self.woken);
         }
         let global = scheduler.pull_global(local);
-        if self.woken.is_empty() && global.is_none() || local.pace.is_poll_overdue() {
+        if self.woken.is_empty() && global.is_none() && !self.expects_no_events || local.pace.is_poll_overdue() {
+            let before = self.woken.len();
             local.pace.note_poll(now);
             scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);
+            self.busy_with_own_events = self.woken.len() > before;
         }
-        if self.woken.is_empty() && global.is_none() && self.spinning {
+        if self.woken.is_empty() && global.is_none() && self.spinning && !is_keeper {
             scheduler.poller.poll_other(
                 local.shared.index,
                 self.context.random(u32::MAX) as usize,

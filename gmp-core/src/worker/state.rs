@@ -19,6 +19,13 @@ pub(super) struct Worker<'a> {
     pub acquired_at: Nanos,
     /// It was busy for long before it last slept, so it may be again.
     pub was_long_busy: bool,
+    /// When it last found work after its P had run dry, and whether that came from its own shard.
+    pub busy_since: Nanos,
+    pub busy_with_own_events: bool,
+    /// How many such periods there have been since a long one.
+    pub short_periods: u32,
+    /// As a keeper, it had to wait for its last events.
+    pub expects_no_events: bool,
     /// Goroutines that this M has woken and has yet to queue.
     pub woken: Vec<Runnable>,
     /// The goroutine that it has just found came from the deferred queue.
@@ -33,6 +40,11 @@ impl Worker<'_> {
         let Grant { mut local, spinning } = grant;
         self.spinning = spinning;
         self.acquired_at = clock::now();
+        self.busy_since = self.acquired_at;
+        let shard = self.scheduler.poller.shard_of(local.shared.index);
+        if self.scheduler.kept_shard(self.machine).is_some_and(|kept| kept != shard) {
+            self.scheduler.release_shard(self.machine);
+        }
         self.machine.inbox.away.store(false, Relaxed);
         local.shared.owner.store(self.machine.index, Release);
         local.last_owner = self.machine.index;
