@@ -22,6 +22,9 @@ pub(crate) const SPILL_AT: usize = 256;
 pub(crate) const STEAL_BATCH: usize = SPILL_AT / 2;
 /// From this length of the queue on, new goroutines go to the spawn queue. A few therefore still start in order.
 pub(crate) const SPAWN_QUEUE_FROM: usize = 32;
+/// A push behind this many goroutines needs no fence of its own: thieves take half at a time, and cannot empty such a
+/// queue before the push shows.
+pub(crate) const UNFENCED_FROM: usize = 8;
 /// A waiting priority gets a turn after this many picks of higher ones, which costs those under 1%.
 pub(crate) const PRIORITY_MAX_PASSES: u32 = 128;
 /// It also gets one after this long, for when the higher ones' runs are long.

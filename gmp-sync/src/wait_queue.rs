@@ -221,25 +221,33 @@ impl<S, P> DerefMut for QueueGuard<'_, S, P> {
 
 /// Wake-ups that are held back until a lock is released; dropping this delivers them. The first needs
 /// no allocation.
-pub(crate) struct DeferredWakeups<W = Woken>(ManuallyDrop<Option<(W, Vec<W>)>>);
+pub(crate) struct DeferredWakeups<W = Woken> {
+    first: ManuallyDrop<Option<W>>,
+    rest: ManuallyDrop<Option<Vec<W>>>,
+}
 
 impl<W> DeferredWakeups<W> {
     #[inline]
     pub(crate) const fn new() -> Self {
-        Self(ManuallyDrop::new(None))
+        Self { first: ManuallyDrop::new(None), rest: ManuallyDrop::new(None) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, wakeup: W) {
-        match &mut *self.0 {
-            none @ None => *none = Some((wakeup, Vec::new())),
-            Some((_, rest)) => rest.push(wakeup),
+        match &mut *self.first {
+            none @ None => *none = Some(wakeup),
+            Some(_) => self.push_another(wakeup),
         }
     }
 
     #[inline(never)]
-    fn deliver(&mut self) {
-        *self.0 = None;
+    fn push_another(&mut self, wakeup: W) {
+        self.rest.get_or_insert_default().push(wakeup);
+    }
+
+    #[inline(never)]
+    fn deliver_all(&mut self) {
+        drop((self.first.take(), self.rest.take()));
     }
 }
 
@@ -247,8 +255,8 @@ impl<W> DeferredWakeups<W> {
 impl<W> Drop for DeferredWakeups<W> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.0.is_some() {
-            self.deliver();
+        if self.first.is_some() {
+            if self.rest.is_some() { self.deliver_all() } else { drop(self.first.take()) }
         }
     }
 }

@@ -121,8 +121,7 @@ impl Runnable {
 
 /// Leaves the goroutine's stack, until the scheduler resumes it, perhaps on another thread.
 ///
-/// The processor predicts returns from a stack of calls. A switch keeps that in step only if it is made
-/// from the very frame that goes on afterwards, so the hot callers inline it all the way.
+/// After a switch the processor may mispredict the return from every frame, so the hot callers inline it all the way.
 ///
 /// # Safety
 /// The caller is the goroutine in `slot`, and is not a lean one that is unwinding.

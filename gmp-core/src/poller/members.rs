@@ -7,6 +7,7 @@ use super::waiter::{Record, Waiter};
 use crate::goroutine::{Claim, Runnable};
 use crate::protocol::readiness::Event;
 use crate::shim::{Mutex, lock};
+use crate::sys::arch;
 use mio::Token;
 use slab::Slab;
 use std::sync::Arc;
@@ -45,12 +46,15 @@ impl Members {
     /// Counts each event on its record, and collects those that it wakes.
     pub(super) fn dispatch(&self, events: &mio::Events, woken: &mut Vec<Runnable>, wakers: &mut Vec<Waker>) {
         let table = lock(&self.0);
-        for event in events {
+        let record_of = |event: &mio::event::Event| {
             let Token(token) = event.token();
-            let member = table.records.get(token as u32 as usize);
-            let Some((_, record)) = member.filter(|(serial, _)| *serial == (token >> 32) as u32) else {
-                continue;
-            };
+            let (serial, record) = table.records.get(token as u32 as usize)?;
+            (*serial == (token >> 32) as u32).then_some(record)
+        };
+        // Each record's lock would wait for its cache miss in turn.
+        events.iter().filter_map(record_of).for_each(|record| arch::prefetch(Arc::as_ptr(record).addr(), 2));
+        for event in events {
+            let Some(record) = record_of(event) else { continue };
             let broken = event.is_error() || event.is_write_closed();
             let exceptional = broken || event.is_read_closed() || event.is_priority();
             let directions = [exceptional || event.is_readable(), broken || event.is_writable()];

@@ -8,29 +8,41 @@ use crate::tuning;
 use crossbeam_deque::Worker as Deque;
 
 impl Scheduler {
-    /// Has `goroutine` run next on this P.
+    /// Has `goroutine` run next on this P. If another has to make way, returns how long the queue was.
     #[inline(always)]
-    pub(crate) fn push_next(&self, local: &Local, goroutine: Runnable) {
+    pub(crate) fn push_next(&self, local: &Local, goroutine: Runnable) -> usize {
         if goroutine.slot().priority() != Priority::Normal {
-            return self.inject(goroutine);
+            self.inject(goroutine);
+            return 0;
         }
-        let added_spinner = match local.shared.hot.next.replace(goroutine) {
-            None => self.idle_counts.try_add_spinner_after_swap(),
-            Some(displaced) => {
-                if !displaced.has_started()
-                    && !displaced.slot().is_between_polls()
-                    && (!local.spawn_queue.is_empty() || local.queue.len() >= tuning::SPAWN_QUEUE_FROM)
-                {
-                    push(&local.spawn_queue, displaced);
-                } else {
-                    self.append(local, displaced);
-                }
-                self.idle_counts.try_add_spinner()
+        match local.shared.hot.next.replace(goroutine) {
+            Some(displaced) => self.push_displaced(local, displaced),
+            None => {
+                self.announce_work_after_swap();
+                0
             }
-        };
-        if added_spinner {
-            self.start_spinner();
         }
+    }
+
+    #[inline(never)]
+    fn push_displaced(&self, local: &Local, goroutine: Runnable) -> usize {
+        let queued = local.queue.len();
+        if !goroutine.has_started()
+            && !goroutine.slot().is_between_polls()
+            && (queued >= tuning::SPAWN_QUEUE_FROM || !local.spawn_queue.is_empty())
+        {
+            push(&local.spawn_queue, local.spawn_queue.len(), goroutine);
+        } else if queued == tuning::SPILL_AT {
+            // Only as it passes this length. Yields and batches can make it longer, and spilling such a queue
+            // at every push would send all those goroutines through the global queue at every turn.
+            self.spill(local);
+            push(&local.queue, local.queue.len(), goroutine);
+        } else {
+            push(&local.queue, queued, goroutine);
+        }
+        // The swap has announced `next` and the older ones. Only if thieves take all those could this one go unseen.
+        if queued >= tuning::UNFENCED_FROM && queued != tuning::SPILL_AT { self.announce_work_after_swap() } else { self.announce_work() }
+        queued
     }
 
     /// Queues a goroutine for any P.
@@ -44,16 +56,6 @@ impl Scheduler {
             Priority::Normal => self.global.push(goroutine),
             _ => self.push_by_priority(goroutine),
         }
-    }
-
-    #[inline]
-    fn append(&self, local: &Local, goroutine: Runnable) {
-        // Only as it passes this length. Yields and batches can make it longer, and spilling such a queue
-        // at every push would send all those goroutines through the global queue at every turn.
-        if local.queue.len() == tuning::SPILL_AT {
-            self.spill(local);
-        }
-        push(&local.queue, goroutine);
     }
 
     #[cold]
@@ -88,12 +90,12 @@ impl Scheduler {
 
 /// A queue that is resized registers the thread with crossbeam-epoch, whose work grows with their number. So that
 /// must be the M, never a virtual thread. A queue grows only at a length that is a power of two, from 64 on.
+/// `len` is its length lately.
 #[inline]
-fn push(queue: &Deque<Runnable>, goroutine: Runnable) {
+fn push(queue: &Deque<Runnable>, len: usize, goroutine: Runnable) {
     #[cold]
     fn push_and_grow(queue: &Deque<Runnable>, goroutine: Runnable) {
         on_host_thread(|| queue.push(goroutine));
     }
-    let len = queue.len();
     if len >= 64 && len.is_power_of_two() { push_and_grow(queue, goroutine) } else { queue.push(goroutine) }
 }

@@ -14,6 +14,14 @@ impl Scheduler {
         }
     }
 
+    /// The same, where a `SeqCst` swap has queued the work.
+    #[inline(always)]
+    pub(super) fn announce_work_after_swap(&self) {
+        if self.idle_counts.try_add_spinner_after_swap() {
+            self.start_spinner();
+        }
+    }
+
     /// [`announce_work`](Self::announce_work) for the deferred queue, which is no work while it is paused.
     pub(crate) fn announce_deferred(&self) {
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst); // with the one that follows the end of a pause

@@ -38,10 +38,11 @@ pub(crate) fn schedule(goroutine: Runnable) {
     {
         scheduler.note_ready(&goroutine);
         context.sample_latency(goroutine.slot());
-        if local.queue.len() >= tuning::WAKE_CREDIT_FROM && goroutine.has_started() {
+        let has_started = goroutine.has_started();
+        if scheduler.push_next(local, goroutine) >= tuning::WAKE_CREDIT_FROM && has_started {
             context.credit_wake();
         }
-        return scheduler.push_next(local, goroutine);
+        return;
     }
     schedule_from_outside(goroutine);
 }

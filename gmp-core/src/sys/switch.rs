@@ -2,7 +2,7 @@
 //!
 //! A profiler's signal may arrive in the middle of a switch, and its handler unwinds from there. Inline assembly
 //! cannot describe what it does to the stack pointer, since the compiler writes the surrounding function's unwind
-//! information. So the inline parts only call or jump, and the pushes are in functions of their own.
+//! information. So the inline parts only jump, and the pushes are in functions of their own.
 //!
 //! Whichever side is not running has the same record at its stack pointer. One description therefore holds
 //! both before and after the instruction that changes stacks.
@@ -15,8 +15,8 @@
 //!
 //! The other callee-saved registers are declared as overwritten, so the compiler saves only those in use.
 //!
-//! The processor predicts returns from a stack of calls. [`enter`] is a call and [`leave`] its return, and the
-//! steps between them are jumps, so a switch leaves that stack in step.
+//! The processor predicts returns from a stack of calls. A switch is all jumps, so a goroutine finds there the calls
+//! with which the last one came to its wait. If both run the same code, its returns are predicted too.
 
 pub(crate) use imp::{call_on, enter, leave, prepare};
 
@@ -70,7 +70,7 @@ mod imp {
         let (returned, is_final, left_at): (usize, usize, usize);
         // SAFETY: the caller's promise. Every register that `leave` does not restore is declared.
         unsafe {
-            asm!("call {}", sym switch_in, inlateout("rdi") value => returned, inlateout("rsi") link => left_at,
+            asm!("lea rax, [rip + 2f]", "jmp {}", "2:", sym switch_in, inlateout("rdi") value => returned, inlateout("rsi") link => left_at,
                 in("rdx") stack_pointer, lateout("rcx") is_final,
                 lateout("r12") _, lateout("r13") _, lateout("r14") _, lateout("r15") _, clobber_abi("sysv64"));
         }
@@ -96,7 +96,8 @@ mod imp {
     #[unsafe(naked)]
     unsafe extern "C" fn switch_in() {
         naked_asm!(
-            ".cfi_startproc",
+            ".cfi_startproc; .cfi_def_cfa_offset 0; .cfi_register rip, rax",
+            "push rax; .cfi_def_cfa_offset 8; .cfi_offset rip, -8",
             "push rbp; .cfi_def_cfa_offset 16; .cfi_offset rbp, -16",
             "push rbx; .cfi_def_cfa_offset 24; .cfi_offset rbx, -24",
             "mov [rsi], rsp",
@@ -120,7 +121,8 @@ mod imp {
             "mov rsp, [rdx]",
             "pop rbx; .cfi_def_cfa_offset 16; .cfi_same_value rbx",
             "pop rbp; .cfi_def_cfa_offset 8; .cfi_same_value rbp",
-            "ret",
+            "pop rax; .cfi_def_cfa_offset 0; .cfi_register rip, rax",
+            "jmp rax",
             ".cfi_endproc",
         )
     }
@@ -195,7 +197,7 @@ mod imp {
         let (returned, is_final, left_at): (usize, usize, usize);
         // SAFETY: the caller's promise. Every register that `leave` does not restore is declared.
         unsafe {
-            asm!("bl {}", sym switch_in, inlateout("x0") value => returned, inlateout("x1") link => left_at,
+            asm!("adr x30, 2f", "b {}", "2:", landing_pad!(), sym switch_in, inlateout("x0") value => returned, inlateout("x1") link => left_at,
                 in("x2") stack_pointer, lateout("x3") is_final,
                 lateout("x20") _, lateout("x21") _, lateout("x22") _, lateout("x23") _, lateout("x24") _,
                 lateout("x25") _, lateout("x26") _, lateout("x27") _, lateout("x28") _, clobber_abi("C"));
@@ -262,7 +264,7 @@ mod imp {
             "ldr x2, [x2]",
             "mov sp, x2",
             pop_record!(),
-            "ret",
+            "br x30",
             ".cfi_endproc",
         )
     }

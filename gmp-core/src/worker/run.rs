@@ -242,7 +242,7 @@ impl Worker<'_> {
         }
         let woken = goroutine.commit(ticket.round)?;
         match local {
-            Some(local) => self.scheduler.push_next(local, woken),
+            Some(local) => _ = self.scheduler.push_next(local, woken),
             None => self.scheduler.inject(woken),
         }
         None

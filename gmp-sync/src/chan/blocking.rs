@@ -15,8 +15,9 @@ impl<T> Channel<T> {
         loop {
             let limit = &mut limit;
             match self.attempt_or_park_sender(
+                message,
                 #[inline(always)]
-                move |guard| attempt_send(guard, message, limit),
+                move |guard, message| attempt_send(guard, message, limit),
             ) {
                 Break(result) => return result,
                 Continue(None) => return Ok(()),

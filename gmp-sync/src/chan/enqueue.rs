@@ -19,17 +19,20 @@ const AWAITING_VALUE: &str = "chan receive (a select is computing the value)";
 // After a switch the processor mispredicts the return from every frame, and moving a guard to another frame stalls
 // on the stores just made to it.
 impl<T> Channel<T> {
-    /// Calls `attempt` under the lock. Unless that breaks, parks as a sender with the message and until the deadline
+    /// Buffers `message`, or else calls `attempt` with it under the lock. Unless that breaks, parks as a sender with the message and until the deadline
     /// that it gives, and then continues with the message if nobody has taken it.
     #[inline(always)]
     pub(super) fn attempt_or_park_sender<R>(
         &self,
-        attempt: impl FnOnce(&mut ChannelGuard<'_, T>) -> ControlFlow<R, (T, Option<Instant>)>,
+        message: T,
+        attempt: impl FnOnce(&mut ChannelGuard<'_, T>, T) -> ControlFlow<R, (T, Option<Instant>)>,
     ) -> ControlFlow<R, Option<T>> {
         let (mut slot, node, linked, wait, deadline);
         {
-            let mut guard = self.lock();
-            match attempt(&mut guard) {
+            let mut plain = self.lock_plainly();
+            let Err(message) = plain.put(message) else { return Continue(None) };
+            let mut guard = plain.into_guard();
+            match attempt(&mut guard, message) {
                 Break(result) => return Break(result),
                 Continue((message, until)) => (slot, deadline) = (Some(message), until),
             }
@@ -49,7 +52,7 @@ impl<T> Channel<T> {
         Continue(slot)
     }
 
-    /// Calls `attempt` under the lock. Unless that breaks, parks as a receiver with the pairing, if any, and until the
+    /// Takes a buffered message, or else calls `attempt` under the lock. Unless that breaks, parks as a receiver with the pairing, if any, and until the
     /// deadline that it gives, and then continues with the message if one has come.
     #[inline(always)]
     pub(super) fn attempt_or_park_receiver<R>(
@@ -58,7 +61,11 @@ impl<T> Channel<T> {
     ) -> ControlFlow<R, Option<T>> {
         let (mut slot, receiving, linked, wait, pairing, deadline);
         {
-            let mut guard = self.lock();
+            let mut plain = self.lock_plainly();
+            if let message @ Some(_) = plain.take() {
+                return Continue(message);
+            }
+            let mut guard = plain.into_guard();
             match attempt(&mut guard) {
                 Break(result) => return Break(result),
                 Continue(how) => (pairing, deadline) = how,

@@ -20,8 +20,13 @@ pub enum WaitLimit {
 
 impl WaitLimit {
     /// The deadline for the next wait, or `None` if the time is up.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remaining(&mut self) -> Option<Option<Instant>> {
+        if matches!(self, Self::Never) { Some(None) } else { self.remaining_by_clock() }
+    }
+
+    #[inline]
+    fn remaining_by_clock(&mut self) -> Option<Option<Instant>> {
         match *self {
             Self::Never => Some(None),
             Self::Now | Self::After(Duration::ZERO) => None,

@@ -86,7 +86,12 @@ impl<T> Channel<T> {
 
     #[inline]
     pub(super) fn lock(&self) -> ChannelGuard<'_, T> {
-        ChannelGuard { state: self.state.lock(), wakeups: DeferredWakeups::new(), channel: self }
+        self.lock_plainly().into_guard()
+    }
+
+    #[inline(always)]
+    pub(super) fn lock_plainly(&self) -> PlainGuard<'_, T> {
+        PlainGuard { state: self.state.lock(), channel: self }
     }
 
     /// True only if a receiver would find the channel empty and open.
@@ -98,6 +103,56 @@ impl<T> Channel<T> {
     #[inline]
     fn has_expired(&self) -> bool {
         self.closes_at.is_some_and(|at| at <= parking::now())
+    }
+}
+
+impl<T> ChannelState<T> {
+    #[inline(always)]
+    fn is_quiet(&self) -> bool {
+        self.buffer.len() | self.promised == 0
+            && self.queues.is_empty(QueueKind::Senders)
+            && !self.closed
+            && self.clock.is_none()
+    }
+}
+
+/// A locked channel, for the steps that only move a message to or from the buffer. Those are most steps of a busy
+/// channel. Unlike a [`ChannelGuard`], this stays in registers.
+pub(super) struct PlainGuard<'a, T> {
+    state: ShortLockGuard<'a, ChannelState<T>>,
+    channel: &'a Channel<T>,
+}
+
+impl<'a, T> PlainGuard<'a, T> {
+    /// Sends, if there is room and that concerns nobody else.
+    #[inline(always)]
+    pub(super) fn put(&mut self, message: T) -> Result<(), T> {
+        let state = &mut *self.state;
+        if state.buffer.len() + state.promised >= self.channel.capacity
+            || state.closed | state.counts_readiness | state.queues.has_audience(QueueKind::Receivers)
+        {
+            return Err(message);
+        }
+        state.buffer.push_back(message);
+        self.channel.quiet.store(false, Ordering::Release);
+        Ok(())
+    }
+
+    /// Receives, if a message is buffered and that concerns nobody else.
+    #[inline(always)]
+    pub(super) fn take(&mut self) -> Option<T> {
+        let state = &mut *self.state;
+        if state.buffer.len() == 0 || state.counts_readiness | state.queues.has_audience(QueueKind::Senders) {
+            return None;
+        }
+        let message = state.buffer.pop_front();
+        self.channel.quiet.store(state.is_quiet(), Ordering::Release);
+        message
+    }
+
+    #[inline(always)]
+    pub(super) fn into_guard(self) -> ChannelGuard<'a, T> {
+        ChannelGuard { state: self.state, wakeups: DeferredWakeups::new(), channel: self.channel }
     }
 }
 
@@ -113,11 +168,7 @@ impl<T> Drop for ChannelGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         let state = &*self.state;
-        let quiet = state.buffer.len() | state.promised == 0
-            && state.queues.is_empty(QueueKind::Senders)
-            && !state.closed
-            && state.clock.is_none();
-        self.channel.quiet.store(quiet, Ordering::Release);
+        self.channel.quiet.store(state.is_quiet(), Ordering::Release);
         if state.counts_readiness {
             self.count_readiness();
         }

@@ -126,6 +126,7 @@ pub(super) enum ChannelWakeup {
 pub(super) struct WakeOnDrop(Option<Waker>);
 
 impl Drop for WakeOnDrop {
+    #[inline(never)]
     fn drop(&mut self) {
         if let Some(waker) = self.0.take() {
             waker.wake();
@@ -138,7 +139,7 @@ impl Drop for WakeOnDrop {
 /// # Safety
 /// The caller took `node` from its queue under the lock that it still holds, and on `true` does not use
 /// it again, unless the outcome is `Matched`: then the waiter will not leave without the lock.
-#[inline]
+#[inline(always)]
 unsafe fn wake(node: WaiterPtr, outcome: WakeReason, wakeups: &mut DeferredWakeups<ChannelWakeup>) -> bool {
     // SAFETY: it is ours until it is woken (invariant 6), and this borrow ends before that.
     let (notify, arm) = unsafe { (node.as_ref().value.notify.get(), node.as_ref().value.arm) };
@@ -153,10 +154,15 @@ unsafe fn wake(node: WaiterPtr, outcome: WakeReason, wakeups: &mut DeferredWakeu
         Notify::Task(waker) => {
             // SAFETY: a future's waker is ours while we hold the lock (invariant 6).
             let waker = unsafe { waker.as_ref() }.take();
-            wakeups.push(ChannelWakeup::Task { _waker: WakeOnDrop(waker) });
+            wake_task(waker, wakeups);
         }
     }
     true
+}
+
+#[inline(never)]
+fn wake_task(waker: Option<Waker>, wakeups: &mut DeferredWakeups<ChannelWakeup>) {
+    wakeups.push(ChannelWakeup::Task { _waker: WakeOnDrop(waker) });
 }
 
 /// Wakes `receiver` with `message`, or gives that back if its wait is over.
@@ -204,6 +210,12 @@ impl<T> WaiterQueues<T> {
     #[inline]
     pub(super) fn is_empty(&self, queue: QueueKind) -> bool {
         self.lists[queue as usize].is_empty()
+    }
+
+    /// Whether a step that serves `peers` could have somebody to wake.
+    #[inline]
+    pub(super) fn has_audience(&self, peers: QueueKind) -> bool {
+        !self.is_empty(peers) | !self.is_empty(QueueKind::Watchers)
     }
 
     /// A promise unlike any other of this channel.
