@@ -94,13 +94,13 @@ pub(crate) const REBALANCE_EVERY: u32 = 16;
 pub(crate) const PREFETCH_WINDOW: usize = 96;
 /// A goroutine that yields to a queue this long is prefetched too, since their stacks outgrow the TLB.
 pub(crate) const PREFETCH_YIELDS_FROM: usize = 1024;
-/// How many cache lines a resumed goroutine is expected to touch.
-pub(crate) const PREFETCH_LINES: usize = 10;
-/// How many of those lie below its innermost frame.
-pub(crate) const PREFETCH_LINES_BELOW: usize = 4;
+/// How many cache lines of its frames a resumed goroutine is expected to touch, if it has so many.
+pub(crate) const PREFETCH_LINES_ABOVE: usize = 8;
+/// How many it is expected to touch below those, in its next calls.
+pub(crate) const PREFETCH_LINES_BELOW: usize = 3;
 /// How many due timers' slots are prefetched before their waits are ended: about as many misses as a CPU overlaps.
 pub(crate) const PREFETCH_TIMERS: usize = 16;
-/// How many turns ahead in a chain a slot is prefetched. Its frames follow half way, once the slot has arrived.
+/// How many turns ahead in a chain a slot is prefetched. Frames follow half as many at a time, once their slots have arrived.
 pub(crate) const CHAIN_LEAD: usize = 8;
 /// A goroutine in a chain that was parked for less than this is still in the caches.
 pub(crate) const CHAIN_COLD_AFTER: Nanos = 50 * MICRO;

@@ -32,7 +32,7 @@ unsafe fn resume_point(slot: &Slot) -> ResumePoint {
     let closure = unsafe { (*slot.payload.get()).operations }.map_or(0, |table| ptr::from_ref(table).addr());
     let site = slot.site().map_or(0, |site| ptr::from_ref(site).addr());
     let top = slot.yielder.load(Relaxed).addr();
-    let depth = slot.innermost_frame().map_or(0, |frame| top.wrapping_sub(frame.get()));
+    let depth = slot.frames_hint().map_or(0, |(frame, _)| top.wrapping_sub(frame.get()));
     let mix =
         |hash: u64, word: usize| (hash.rotate_left(23) ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     ResumePoint([closure, site, depth].into_iter().fold(0, mix))

@@ -131,10 +131,11 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
-    /// Roughly where it will resume, if it is suspended.
+    /// Roughly where its frames are, if it is suspended: the innermost, and the top of its stack.
     #[inline]
-    pub(crate) fn innermost_frame(&self) -> Option<NonZeroUsize> {
-        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).filter(|_| self.has_stack())
+    pub(crate) fn frames_hint(&self) -> Option<(NonZeroUsize, usize)> {
+        let top = Some(self.yielder.load(Relaxed).addr()).filter(|&top| top != 0);
+        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).zip(top)
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -16,10 +16,12 @@ use std::collections::VecDeque;
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+type Frames = Option<(NonZeroUsize, usize)>;
+
 #[derive(Default)]
 pub(crate) struct Lookahead {
-    /// The slot and the innermost frame of each goroutine that has yet to be warmed, in the queue's order.
-    queued: VecDeque<(&'static Slot, Option<NonZeroUsize>)>,
+    /// The slot and the frames of each goroutine that has yet to be warmed, in the queue's order.
+    queued: VecDeque<(&'static Slot, Frames)>,
     /// The latest cold goroutines that were woken to run next, and who was expected to follow each.
     chain: [(Option<&'static Slot>, Option<&'static Slot>); tuning::CHAIN_LEAD],
     turn: usize,
@@ -29,17 +31,18 @@ impl Lookahead {
     /// For a goroutine that joins the back of the queue.
     #[inline]
     pub(crate) fn note(&mut self, goroutine: &Runnable) {
-        self.queued.push_back((goroutine.slot(), goroutine.slot().innermost_frame()));
+        self.queued.push_back((goroutine.slot(), goroutine.slot().frames_hint()));
     }
 
     /// Warms those that have come near the front of a queue of this length.
     pub(crate) fn warm(&mut self, length: usize) {
         let gone = self.queued.len().saturating_sub(length);
         let near = self.queued.len().saturating_sub(length.saturating_sub(tuning::PREFETCH_WINDOW));
-        for (slot, frame) in self.queued.drain(..near).skip(gone) {
-            slot.prefetch();
-            warm_frames(frame);
+        if gone < near {
+            warm_frames(self.queued.range(gone..near).map(|&(_, frames)| frames));
+            self.queued.range(gone..near).for_each(|(slot, _)| slot.prefetch());
         }
+        self.queued.drain(..near);
     }
 
     /// Gives back the room that a long queue has left.
@@ -65,17 +68,23 @@ impl Lookahead {
         if let (Some(earlier), _) = std::mem::replace(&mut self.chain[self.turn], (Some(slot), expected)) {
             earlier.follower.store(Some(slot));
         }
-        warm_frames(
-            self.chain[(self.turn + tuning::CHAIN_LEAD / 2) % tuning::CHAIN_LEAD]
-                .1
-                .and_then(Slot::innermost_frame),
-        );
+        // The slots of the other half have arrived by now.
+        let half = tuning::CHAIN_LEAD / 2;
+        if self.turn.is_multiple_of(half) {
+            let coming = &self.chain[half - self.turn..][..half];
+            warm_frames(coming.iter().map(|(_, expected)| expected.and_then(Slot::frames_hint)));
+        }
     }
 }
 
+/// A prefetch waits for its page's translation, and a CPU can make several of those at once. So the first pass asks
+/// for one line of each stack.
 #[inline]
-fn warm_frames(innermost: Option<NonZeroUsize>) {
-    if let Some(frame) = innermost {
-        arch::prefetch(frame.get() - tuning::PREFETCH_LINES_BELOW * arch::CACHE_LINE, tuning::PREFETCH_LINES);
+fn warm_frames(stacks: impl Iterator<Item = Frames> + Clone) {
+    stacks.clone().flatten().for_each(|(_, top)| arch::prefetch(top, 1));
+    for (innermost, top) in stacks.flatten() {
+        let above = (top.wrapping_sub(innermost.get()) / arch::CACHE_LINE).min(tuning::PREFETCH_LINES_ABOVE);
+        let below = tuning::PREFETCH_LINES_BELOW;
+        arch::prefetch(innermost.get() - below * arch::CACHE_LINE, below + 1 + above);
     }
 }

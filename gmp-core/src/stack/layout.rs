@@ -15,7 +15,9 @@ const COLOUR_STEP: usize = if cfg!(debug_assertions) { 0 } else { 64 };
 pub(crate) const SIZE_UNIT: usize = 64 << 10;
 const SCRUBBED_PAGES: usize = 8;
 
+/// Two bytes, so that a [`Stack`] has no padding, and is copied as two words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
 pub(super) enum Guard {
     Missing,
     Marker,
