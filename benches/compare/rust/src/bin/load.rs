@@ -6,6 +6,7 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -85,6 +86,15 @@ impl Client {
         self.events.iter().map(|event| event.token().0).filter(has_reply).collect()
     }
 
+    /// Sleeps until there is a reply, or for `seconds`. Spinning would keep one of the server's two CPUs from it, and
+    /// a tail would then only show the kernel's time slice.
+    fn sleep(&self, seconds: f64) {
+        let mut set = libc::pollfd { fd: self.poll.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        let timeout = libc::timespec { tv_sec: 0, tv_nsec: (seconds.min(0.5) * 1e9) as i64 };
+        // SAFETY: one valid entry and a valid time.
+        assert!(unsafe { libc::ppoll(&mut set, 1, &timeout, std::ptr::null()) } >= 0);
+    }
+
     /// With `count` connections, each of which has had a reply.
     fn connected(server: &Server, count: usize) -> Self {
         let mut client = Self::new(server);
@@ -130,15 +140,17 @@ fn paced(server: &Server) -> f64 {
     })
 }
 
-/// Opens connections for one request each, when `is_due` says so, given the time, how many have been opened, and
-/// how many have been answered. Returns when each was answered.
-fn short_connections(server: &Server, is_due: impl Fn(f64, usize, usize) -> bool) -> Vec<f64> {
+/// Opens connections for one request each, at the time that `due` gives from how many have been opened, and how
+/// many have been answered. Returns when each was answered.
+fn short_connections(server: &Server, due: impl Fn(usize, usize) -> f64) -> Vec<f64> {
     let (mut client, mut ends, mut answered) = (Client::new(server), vec![0.0; SHORT_CONNECTIONS], 0);
     let start = Instant::now();
     while answered < SHORT_CONNECTIONS {
         let opened = client.connections.len();
-        if opened < SHORT_CONNECTIONS && is_due(start.elapsed().as_secs_f64(), opened, answered) {
-            client.open();
+        let next = if opened < SHORT_CONNECTIONS { due(opened, answered) } else { f64::INFINITY };
+        match next - start.elapsed().as_secs_f64() {
+            ..=0.0 => client.open(),
+            early => client.sleep(early),
         }
         for index in client.replies(Some(Duration::ZERO)) {
             ends[index] = start.elapsed().as_secs_f64();
@@ -151,14 +163,14 @@ fn short_connections(server: &Server, is_due: impl Fn(f64, usize, usize) -> bool
 
 /// Short connections for each second, with 20 under way.
 fn capacity(server: &Server) -> f64 {
-    let ends = short_connections(server, |_, opened, answered| opened < answered + 20);
+    let ends = short_connections(server, |opened, answered| if opened < answered + 20 { 0.0 } else { f64::INFINITY });
     SHORT_CONNECTIONS as f64 / ends.into_iter().fold(0.0, f64::max)
 }
 
 /// In microseconds, counted from when each connection was due, however late the earlier ones are.
 fn tail(server: &Server, rate: f64, quantile: f64) -> f64 {
     let due = |index: usize| index as f64 / rate;
-    let ends = short_connections(server, |now, opened, _| now >= due(opened));
+    let ends = short_connections(server, |opened, _| due(opened));
     let mut times: Vec<_> = ends.into_iter().enumerate().map(|(index, end)| end - due(index)).collect();
     times.sort_by(f64::total_cmp);
     times[(quantile * SHORT_CONNECTIONS as f64) as usize] * 1e6
