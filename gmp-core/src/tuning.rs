@@ -77,7 +77,6 @@ pub(crate) const LONG_BUSY_PERIOD: Nanos = 200 * MICRO;
 pub(crate) const KEEP_SHARD_AFTER: u32 = 32;
 /// A keeper whose sleep was shorter than this found its events waiting. It then looks before it next goes idle.
 pub(crate) const BRIEF_SLEEP: Nanos = 10 * MICRO;
-pub(crate) const KSPIN: u32 = 0;
 /// How often a plain thread looks for its answer before it sleeps. One from another CPU often comes that soon.
 pub(crate) const THREAD_SPINS: u32 = 64;
 

@@ -17,6 +17,8 @@ mod neighbours;
 mod parity;
 mod pitfalls;
 mod pollable;
+#[cfg(target_os = "linux")]
+mod quick_server;
 mod resources;
 mod sharing;
 mod signal;

@@ -182,3 +182,25 @@ fn a_higher_level_gets_most_of_the_turns() {
         assert!(turns[1].get() * 10 < turns[0].get(), "{pair:?}: {:?}", turns.each_ref().map(Count::get));
     }
 }
+
+#[test]
+fn a_level_is_served_when_its_own_processor_is_stuck_and_the_others_have_enough_of_it() {
+    for level in [Low, High, Max] {
+        let (runtime, met, has_run) = (unaided(2), Count::default(), Flag::default());
+        let (busy_met, busy_until) = (met.clone(), has_run.clone());
+        let busy = move || {
+            busy_met.meet(2);
+            busy_until.repeat(gmp::yield_now);
+        };
+        let busy = runtime.run(|| at(level, busy));
+        watchdog(|| {
+            runtime.run(|| {
+                met.meet(2);
+                let raised = has_run.clone();
+                at(level, move || raised.raise());
+                has_run.spin();
+            })
+        });
+        busy.join().unwrap();
+    }
+}

@@ -73,6 +73,7 @@ fn prepare_thread<T: Send>(
     let stack_size = if goroutine::in_goroutine() { caller.0.slot().stack_size() } else { DEFAULT_STACK };
     let counted = scheduler.as_ref().map(|scheduler| scheduler.count_other_thread());
     let body = move || {
+        crate::sys::signal_stack::unblock_faults();
         let context = context::current();
         context.act_for(caller.0);
         match scheduler {

@@ -26,7 +26,8 @@ pub(crate) struct Processor {
 /// What the owner writes at every switch.
 #[derive(Default)]
 pub(crate) struct Hot {
-    pub(crate) next: RunnableCell,
+    /// Apart from the rest, since a P that runs `Low` goroutines reads every other's at each pick.
+    pub(crate) next: CachePadded<RunnableCell>,
     pub runs: Counter,
     pub steals: Counter,
     /// While it gathers timers: the length of queue that it can work off soon enough. Thieves leave it that many.

@@ -17,7 +17,7 @@ impl Scheduler {
         for goroutine in batch.drain(..) {
             match goroutine.slot().priority() {
                 Priority::Normal => local.push_cold(goroutine),
-                _ => self.inject(goroutine),
+                _ => self.inject_near(local, goroutine),
             }
         }
         local.warm();

@@ -3,7 +3,7 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `sysmon_link`, `deferred`, `test_state`, `state` | the shared data |
+//! | `sysmon_link`, `deferred`, `priority_queues`, `test_state`, `state` | the shared data |
 //! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
 //! | `virtual_threads` | choosing a goroutine's kind |
 //! | `observe` | what traces get to see |
@@ -30,6 +30,7 @@ mod observe;
 pub(crate) mod panics;
 mod park;
 mod priority;
+mod priority_queues;
 mod queues;
 mod quiescence;
 mod real_thread;

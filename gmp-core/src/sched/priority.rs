@@ -1,23 +1,18 @@
-//! Priorities. Each level other than `Normal` has one queue that all Ps share, so that the order holds
+//! Priorities. Each level other than `Normal` has queues that all Ps serve, so that the order holds
 //! across Ps. Until one of them is used, the scheduler pays a single test of a flag that never changes.
 
 use super::state::Scheduler;
 use crate::goroutine::{Priority, Runnable};
 use crate::processor::Local;
 use crate::tuning;
-use crate::util::steal::retry_steal;
-use std::sync::atomic::Ordering::Relaxed;
 
 const NORMAL: usize = Priority::Normal as usize;
 
 impl Scheduler {
     #[cold]
-    pub(crate) fn push_by_priority(&self, goroutine: Runnable) {
+    pub(crate) fn push_by_priority(&self, processor: usize, goroutine: Runnable) {
         let priority = goroutine.slot().priority();
-        if !self.by_priority.is_used() {
-            self.by_priority.used.store(true, Relaxed);
-        }
-        self.by_priority.levels[priority as usize].push(goroutine);
+        self.by_priority.push(processor, goroutine);
         if priority > Priority::Normal && self.idle_counts.idle() + self.idle_counts.spinning() == 0 {
             self.make_room(priority);
         }
@@ -35,10 +30,20 @@ impl Scheduler {
         }
     }
 
+    /// A busy P's share of the balancing, for each level.
+    pub(crate) fn balance_priorities(&self, local: &Local, random: usize) {
+        self.by_priority
+            .levels
+            .iter()
+            .for_each(|level| level.balance(local.shared.index, random, local.pace.now));
+        self.announce_work(); // those that moved were in no queue for a moment
+    }
+
     /// The goroutine to run, or `None` if it is `Normal`'s turn. `has_mail` is about the M's inbox.
     pub(crate) fn pick_by_priority(&self, local: &mut Local, has_mail: bool) -> Option<Runnable> {
         loop {
-            let mut waiting = self.by_priority.levels.each_ref().map(|queue| !queue.is_empty());
+            let mut waiting =
+                self.by_priority.levels.each_ref().map(|level| level.has_work(local.shared.index));
             waiting[NORMAL] = has_mail
                 || local.has_work()
                 || !self.global.is_empty()
@@ -61,7 +66,7 @@ impl Scheduler {
             if chosen == NORMAL {
                 return None;
             }
-            if let Some(goroutine) = retry_steal(|| self.by_priority.levels[chosen].steal()) {
+            if let Some(goroutine) = self.by_priority.levels[chosen].pop(local.shared.index, now) {
                 // What this P would otherwise have run now waits.
                 if local.has_work() {
                     self.announce_work();

@@ -12,7 +12,7 @@ impl Scheduler {
     #[inline(always)]
     pub(crate) fn push_next(&self, local: &Local, goroutine: Runnable) -> usize {
         if goroutine.slot().priority() != Priority::Normal {
-            self.inject(goroutine);
+            self.inject_near(local, goroutine);
             return 0;
         }
         match local.shared.hot.next.replace(goroutine) {
@@ -41,7 +41,11 @@ impl Scheduler {
             push(&local.queue, queued, goroutine);
         }
         // The swap has announced `next` and the older ones. Only if thieves take all those could this one go unseen.
-        if queued >= tuning::UNFENCED_FROM && queued != tuning::SPILL_AT { self.announce_work_after_swap() } else { self.announce_work() }
+        if queued >= tuning::UNFENCED_FROM && queued != tuning::SPILL_AT {
+            self.announce_work_after_swap()
+        } else {
+            self.announce_work()
+        }
         queued
     }
 
@@ -51,10 +55,19 @@ impl Scheduler {
         self.announce_work();
     }
 
+    /// The same, but one with a priority stays with this P unless another has nothing as urgent.
+    pub(crate) fn inject_near(&self, local: &Local, goroutine: Runnable) {
+        match goroutine.slot().priority() {
+            Priority::Normal => self.global.push(goroutine),
+            _ => self.push_by_priority(local.shared.index, goroutine),
+        }
+        self.announce_work();
+    }
+
     pub(super) fn push_shared(&self, goroutine: Runnable) {
         match goroutine.slot().priority() {
             Priority::Normal => self.global.push(goroutine),
-            _ => self.push_by_priority(goroutine),
+            _ => self.push_by_priority(0, goroutine),
         }
     }
 

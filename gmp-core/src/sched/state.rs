@@ -1,10 +1,11 @@
 //! What the threads of one runtime share. The files that follow this one give it its behaviour.
 
 use super::deferred::Deferred;
+use super::priority_queues::PriorityQueues;
 use super::sysmon_link::SysmonLink;
 use super::test_state::{FakeClock, Quiescence, Schedule, TestState};
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{Priority, Runnable};
+use crate::goroutine::Runnable;
 use crate::machine::Machine;
 use crate::machine::recorder::EventBuffer;
 use crate::poller::Poller;
@@ -12,7 +13,6 @@ use crate::processor::{Local, Processor};
 use crate::protocol::spinning::IdleCounts;
 use crate::scan::Scan;
 use crate::settings::Settings;
-use crate::util::steal::retry_steal;
 use crate::util::table::Table;
 use crate::virtual_thread::BlockPool;
 use crossbeam_deque::Injector;
@@ -105,7 +105,7 @@ impl Scheduler {
             poller,
             this: this.clone(),
             global: Default::default(),
-            by_priority: Default::default(),
+            by_priority: PriorityQueues::new(cpus),
             deferred: Default::default(),
             idle_counts: Default::default(),
             idle: Default::default(),
@@ -196,31 +196,4 @@ pub(crate) struct IdleLists {
     /// An M has been ordered just to poll, and has not arrived.
     pub poller_ordered: bool,
     pub sysmon_asleep: bool,
-}
-
-/// A run queue for each priority but `Normal`. See `priority`.
-#[derive(Default)]
-pub(crate) struct PriorityQueues {
-    pub used: AtomicBool,
-    /// By level; `Normal`'s stays empty.
-    pub levels: [Injector<Runnable>; Priority::LEVELS],
-}
-
-impl PriorityQueues {
-    #[inline]
-    pub(crate) fn is_used(&self) -> bool {
-        self.used.load(Relaxed)
-    }
-
-    pub(crate) fn has_work(&self) -> bool {
-        self.is_used() && self.levels.iter().any(|queue| !queue.is_empty())
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.levels.iter().map(Injector::len).sum()
-    }
-
-    pub(crate) fn pop_any(&self) -> Option<Runnable> {
-        self.levels.iter().find_map(|queue| retry_steal(|| queue.steal()))
-    }
 }

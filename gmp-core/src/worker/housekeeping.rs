@@ -87,6 +87,9 @@ impl Worker<'_> {
     /// Evens out this P's queue with another's. `steal` does nothing while every P is busy, and
     /// a goroutine's share of time would then depend on which queue it happened to land in.
     fn balance(&self, local: &mut Local) {
+        if self.scheduler.by_priority.is_used() {
+            self.scheduler.balance_priorities(local, self.context.random(u32::MAX) as usize);
+        }
         let processors = &self.scheduler.processors;
         let other = &processors[self.context.random(processors.len() as u32) as usize];
         let (ours, theirs) = (local.shared.queued(), other.queued());

@@ -296,7 +296,8 @@ impl Worker<'_> {
                 local.queue.push(goroutine);
                 self.scheduler.announce_work();
             }
-            _ => self.scheduler.inject(goroutine),
+            Some(local) => self.scheduler.inject_near(local, goroutine),
+            None => self.scheduler.inject(goroutine),
         }
         if let Some(local) = held.as_deref_mut() {
             local.pace.expire();

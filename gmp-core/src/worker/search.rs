@@ -80,12 +80,14 @@ impl Worker<'_> {
         self.end_busy_period(local, now);
         // A keeper waits for events in its sleep.
         let is_keeper = self.is_keeper();
-        let (mut give_up, mut nap) = (if is_keeper && tuning::KSPIN == 0 { now } else { now + tuning::SPIN }, tuning::FIRST_NAP);
+        let (mut give_up, mut nap) = (if is_keeper { now } else { now + tuning::SPIN }, tuning::FIRST_NAP);
         self.expects_no_events &= is_keeper;
         loop {
             local.pace.restart(now);
             self.busy_since = now;
-            if let Some(goroutine) = self.collect(local, now, is_keeper).or_else(|| self.pick_deferred(local, now)) {
+            if let Some(goroutine) =
+                self.collect(local, now, is_keeper).or_else(|| self.pick_deferred(local, now))
+            {
                 return Some(goroutine);
             }
             if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
@@ -148,7 +150,9 @@ impl Worker<'_> {
             local.timers_fired += scheduler.serve_unattended(self.machine, now, &mut self.woken);
         }
         let global = scheduler.pull_global(local);
-        if self.woken.is_empty() && global.is_none() && !self.expects_no_events || local.pace.is_poll_overdue() {
+        if self.woken.is_empty() && global.is_none() && !self.expects_no_events
+            || local.pace.is_poll_overdue()
+        {
             let before = self.woken.len();
             local.pace.note_poll(now);
             scheduler.poller.poll_own(local.shared.index, now, &mut self.woken);

@@ -142,7 +142,8 @@ impl Worker<'_> {
         if causes.shards != 0 {
             local.pace.note_poll(self.acquired_at); // this M has just polled
         }
-        self.busy_with_own_events = causes.shards >> self.scheduler.poller.shard_of(local.shared.index) & 1 == 1;
+        self.busy_with_own_events =
+            causes.shards >> self.scheduler.poller.shard_of(local.shared.index) & 1 == 1;
         self.scheduler.push_batch(&mut local, &mut self.woken);
         local
     }

@@ -163,7 +163,10 @@ fn short_connections(server: &Server, due: impl Fn(usize, usize) -> f64) -> Vec<
 
 /// Short connections for each second, with 20 under way.
 fn capacity(server: &Server) -> f64 {
-    let ends = short_connections(server, |opened, answered| if opened < answered + 20 { 0.0 } else { f64::INFINITY });
+    let ends = short_connections(
+        server,
+        |opened, answered| if opened < answered + 20 { 0.0 } else { f64::INFINITY },
+    );
     SHORT_CONNECTIONS as f64 / ends.into_iter().fold(0.0, f64::max)
 }
 
