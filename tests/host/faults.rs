@@ -150,15 +150,20 @@ fn without_sa_onstack_it_has_a_plain_threads_whole_stack() {
 
 #[test]
 fn an_overflow_is_reported_although_the_runtimes_starter_blocks_every_signal() {
-    let output = in_child(&[], || {
-        // SAFETY: a valid set.
-        unsafe {
-            let mut all = std::mem::zeroed();
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
-        }
-        runtime(1).run(|| descend(9 * MIB, || ()));
-    });
-    assert_killed_by(&output, libc::SIGABRT);
-    assert_mentions(stderr(&output), &["stack overflow"]);
+    for place in ["goroutine", "locked thread"] {
+        let output = in_child(&[("PLACE", place)], || {
+            // SAFETY: a valid set.
+            unsafe {
+                let mut all = std::mem::zeroed();
+                libc::sigfillset(&mut all);
+                libc::pthread_sigmask(libc::SIG_SETMASK, &all, std::ptr::null_mut());
+            }
+            match std::env::var("PLACE").unwrap().as_str() {
+                "goroutine" => runtime(1).run(|| descend(9 * MIB, || ())),
+                _ => gmp::lock_os_thread(|| descend(9 * MIB, || ())),
+            }
+        });
+        assert_killed_by(&output, libc::SIGABRT);
+        assert_mentions(stderr(&output), &["stack overflow"]);
+    }
 }

@@ -88,10 +88,18 @@ fn warm_up(conn: &TcpStream) {
     });
 }
 
+fn cannot_see_threads() -> bool {
+    let cannot = support::on_real_threads() || std::env::var_os("GMP_TEST_RUNNER").is_some();
+    if cannot {
+        skip("this needs to see gmp's own threads in the kernel");
+    }
+    cannot
+}
+
 /// Calls `test` for each number of Ps and of threads beyond those, with a connection that has been warmed up.
 fn with_servers(spare_threads: &[usize], test: impl Fn(Server, TcpStream)) {
-    if support::on_real_threads() || std::env::var_os("GMP_TEST_RUNNER").is_some() {
-        return skip("this needs to see gmp's own threads in the kernel");
+    if cannot_see_threads() {
+        return;
     }
     for (procs, spare) in
         [1, 2, 4].into_iter().flat_map(|procs| spare_threads.iter().map(move |n| (procs, n)))
@@ -119,6 +127,21 @@ fn spawns_timers_and_new_connections_are_seen_to() {
 }
 
 #[test]
+fn a_timer_that_a_plain_thread_sets_fires() {
+    if cannot_see_threads() {
+        return;
+    }
+    support::passes_in_child(&[("GMP_PROCS", "1")], || {
+        let (listener, address) = listen();
+        gmp::spawn(move || serve(listener.accept().unwrap().0, &OnceLock::new()));
+        let conn = TcpStream::connect(address).unwrap();
+        warm_up(&conn);
+        std::thread::sleep(MOMENT); // for sysmon to go to sleep too
+        watchdog(|| gmp::block_on(gmp::sleep_async(MOMENT)));
+    });
+}
+
+#[test]
 fn a_slow_request_holds_up_no_other_connection() {
     for slow in [BLOCK, COMPUTE] {
         with_servers(&[100], |server, mut conn| {
@@ -139,7 +162,7 @@ fn the_runtime_settles_resizes_and_stops() {
         ask(&conn, SETTLE);
         for procs in [1, 3] {
             warm_up(&conn);
-            server.runtime.run(|| gmp::set_procs(procs));
+            server.runtime.set_procs(procs).unwrap();
         }
         warm_up(&conn);
         server.runtime.run(gmp::settle);

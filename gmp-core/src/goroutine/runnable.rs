@@ -6,7 +6,7 @@ use super::slot::{Callback, Coroutine, Request, Slot};
 use super::undo::HookRef;
 use crate::protocol::park::Round;
 use crate::stack::{self, Stack};
-use crate::sys::control_block::ControlBlock;
+use crate::sys::control_block::{BlockHint, ControlBlock};
 use crate::sys::{arch, fault};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicPtr;
@@ -42,6 +42,12 @@ impl Runnable {
     pub(crate) fn block(&mut self) -> &mut Option<ControlBlock> {
         // SAFETY: invariant 2.
         unsafe { &mut *self.0.block.get() }
+    }
+
+    #[inline]
+    pub(crate) fn block_hint(&self) -> Option<BlockHint> {
+        // SAFETY: invariant 2.
+        unsafe { (*self.0.block.get()).as_ref().map(ControlBlock::hint) }
     }
 
     #[inline]

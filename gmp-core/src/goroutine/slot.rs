@@ -66,6 +66,8 @@ pub(crate) struct Slot {
     pub follower: AtomicCell<Option<&'static Slot>>,
     /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
     pub(super) undo_hook: AtomicPtr<UndoFn>,
+    /// A virtual thread's, from its first run to its end.
+    pub(super) block: UnsafeCell<Option<ControlBlock>>,
 
     pub(super) segment: AtomicPtr<Segment>,
     pub(super) state: JoinState,
@@ -77,8 +79,6 @@ pub(crate) struct Slot {
     /// Boxed twice, to take one word.
     pub(super) name: UnsafeCell<Option<Box<Box<str>>>>,
 
-    /// A virtual thread's, from its first run to its end.
-    pub(super) block: UnsafeCell<Option<ControlBlock>>,
     pub(super) payload: UnsafeCell<Payload>,
 
     pub park_token: ParkToken,

@@ -6,7 +6,7 @@ use super::sleeper::ShardSleeper;
 use super::waiter::{self, Record};
 use crate::clock::{self, Nanos};
 use crate::goroutine::{NOBODY, Runnable};
-use crate::shim::{self, Mutex, MutexGuard, lock, try_lock};
+use crate::shim::{self, Mutex, MutexGuard, try_lock};
 use crate::sys::fault;
 use crate::sys::one_shot::OneShotSet;
 use mio::unix::SourceFd;
@@ -140,8 +140,11 @@ impl Shard {
     }
 
     /// Sleeps until there are events, or until `sleeper` is woken. This is the shard with that `index`.
+    ///
+    /// It returns if the set is in use, and the caller must look again whether it is the keeper: a later one may be
+    /// asleep here, and nothing could end a wait for the lock.
     pub(super) fn sleep(&self, index: usize, sleeper: &ShardSleeper, woken: &mut Vec<Runnable>) {
-        let mut selector = lock(&self.selector);
+        let Some(mut selector) = try_lock(&self.selector) else { return shim::yield_thread() };
         selector.events.clear();
         self.has_sleeper.store(true, Relaxed);
         sleeper.sleep_in(index, || _ = selector.wait(None));

@@ -11,6 +11,7 @@
 use crate::clock::Nanos;
 use crate::goroutine::{Runnable, Slot};
 use crate::sys::arch;
+use crate::sys::control_block::BlockHint;
 use crate::tuning;
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -20,8 +21,8 @@ type Frames = Option<(NonZeroUsize, usize)>;
 
 #[derive(Default)]
 pub(crate) struct Lookahead {
-    /// The slot and the frames of each goroutine that has yet to be warmed, in the queue's order.
-    queued: VecDeque<(&'static Slot, Frames)>,
+    /// The slot, frames and control block of each goroutine that has yet to be warmed, in the queue's order.
+    queued: VecDeque<(&'static Slot, Frames, Option<BlockHint>)>,
     /// The latest cold goroutines that were woken to run next, and who was expected to follow each.
     chain: [(Option<&'static Slot>, Option<&'static Slot>); tuning::CHAIN_LEAD],
     turn: usize,
@@ -31,7 +32,7 @@ impl Lookahead {
     /// For a goroutine that joins the back of the queue.
     #[inline]
     pub(crate) fn note(&mut self, goroutine: &Runnable) {
-        self.queued.push_back((goroutine.slot(), goroutine.slot().frames_hint()));
+        self.queued.push_back((goroutine.slot(), goroutine.slot().frames_hint(), goroutine.block_hint()));
     }
 
     /// Warms those that have come near the front of a queue of this length.
@@ -39,8 +40,11 @@ impl Lookahead {
         let gone = self.queued.len().saturating_sub(length);
         let near = self.queued.len().saturating_sub(length.saturating_sub(tuning::PREFETCH_WINDOW));
         if gone < near {
-            warm_frames(self.queued.range(gone..near).map(|&(_, frames)| frames));
-            self.queued.range(gone..near).for_each(|(slot, _)| slot.prefetch());
+            warm_frames(self.queued.range(gone..near).map(|&(_, frames, _)| frames));
+            for (slot, _, block) in self.queued.range(gone..near) {
+                slot.prefetch();
+                block.inspect(|block| block.prefetch());
+            }
         }
         self.queued.drain(..near);
     }

@@ -32,11 +32,11 @@ impl Scheduler {
 
     /// A busy P's share of the balancing, for each level.
     pub(crate) fn balance_priorities(&self, local: &Local, random: usize) {
-        self.by_priority
-            .levels
-            .iter()
-            .for_each(|level| level.balance(local.shared.index, random, local.pace.now));
-        self.announce_work(); // those that moved were in no queue for a moment
+        for level in &self.by_priority.levels {
+            if level.balance(local.shared.index, random, local.pace.now) > 0 {
+                self.announce_work(); // those that moved were in no queue for a moment
+            }
+        }
     }
 
     /// The goroutine to run, or `None` if it is `Normal`'s turn. `has_mail` is about the M's inbox.

@@ -122,16 +122,15 @@ impl Level {
     }
 
     /// For a P that has work of this level: evens out its queue with another, and serves one that its own P does not.
-    pub(super) fn balance(&self, processor: usize, random: usize, now: Nanos) {
-        let Some(own) = processor.checked_rem(self.queues.len()) else { return };
+    /// Returns how many goroutines it has taken.
+    pub(super) fn balance(&self, processor: usize, random: usize, now: Nanos) -> usize {
+        let Some(own) = processor.checked_rem(self.queues.len()) else { return 0 };
         let ours = self.queues[own].goroutines.len();
-        if ours > 0
-            && let Some(other) = self.other(own, random % self.queues.len())
-        {
-            let is_neglected = now.saturating_sub(other.served_at.load(Relaxed)) > tuning::BALANCE_EVERY;
-            let share = (other.goroutines.len().saturating_sub(ours) / 2).max(usize::from(is_neglected));
-            let taken = std::iter::from_fn(|| retry_steal(|| other.goroutines.steal()));
-            taken.take(share.min(tuning::BALANCE_BATCH)).for_each(|goroutine| self.push(own, goroutine));
-        }
+        let other = (ours > 0).then(|| self.other(own, random % self.queues.len()));
+        let Some(other) = other.flatten() else { return 0 };
+        let is_neglected = now.saturating_sub(other.served_at.load(Relaxed)) > tuning::BALANCE_EVERY;
+        let share = (other.goroutines.len().saturating_sub(ours) / 2).max(usize::from(is_neglected));
+        let taken = std::iter::from_fn(|| retry_steal(|| other.goroutines.steal()));
+        taken.take(share.min(tuning::BALANCE_BATCH)).map(|goroutine| self.push(own, goroutine)).count()
     }
 }

@@ -41,7 +41,7 @@ impl Scheduler {
             push(&local.queue, queued, goroutine);
         }
         // The swap has announced `next` and the older ones. Only if thieves take all those could this one go unseen.
-        if queued >= tuning::UNFENCED_FROM && queued != tuning::SPILL_AT {
+        if local.queue.len() > tuning::UNFENCED_FROM && queued != tuning::SPILL_AT {
             self.announce_work_after_swap()
         } else {
             self.announce_work()

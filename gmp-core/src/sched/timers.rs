@@ -24,6 +24,7 @@ impl Scheduler {
         let key = processor.timers.change(|wheel| wheel.add(deadline, timer));
         if local.is_none() {
             self.poller.advance_alarm(deadline);
+            self.lock_idle().ensure_poller(false); // the idle Ms may all be keepers
         }
         (processor.index as u32, key)
     }

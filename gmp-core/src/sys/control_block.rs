@@ -5,6 +5,15 @@ use std::ops::Range;
 
 pub(crate) enum ControlBlock {}
 
+#[derive(Clone, Copy)]
+pub(crate) enum BlockHint {}
+
+impl BlockHint {
+    pub(crate) fn prefetch(self) {
+        match self {}
+    }
+}
+
 pub(crate) struct Finished;
 
 #[derive(Clone, Copy)]
@@ -36,6 +45,10 @@ impl Support {
 }
 
 impl ControlBlock {
+    pub(crate) fn hint(&self) -> BlockHint {
+        match *self {}
+    }
+
     pub(crate) fn set_stack(&mut self, _: Range<usize>) {
         match *self {}
     }

@@ -79,7 +79,7 @@ impl Worker<'_> {
         let mut now = clock::now();
         self.end_busy_period(local, now);
         // A keeper waits for events in its sleep.
-        let is_keeper = self.is_keeper();
+        let mut is_keeper = self.is_keeper();
         let (mut give_up, mut nap) = (if is_keeper { now } else { now + tuning::SPIN }, tuning::FIRST_NAP);
         self.expects_no_events &= is_keeper;
         loop {
@@ -101,7 +101,7 @@ impl Worker<'_> {
                     scheduler.release_shard(self.machine);
                     self.nap((now + nap).min(local.shared.timers.wake_time()));
                     (now, nap) = (clock::now(), (nap * 2).min(tuning::LONGEST_NAP));
-                    (give_up, self.expects_no_events) = (now, false);
+                    (give_up, is_keeper, self.expects_no_events) = (now, false, false);
                 }
                 StealOutcome::Nothing
                     if now >= give_up || scheduler.cpus.load() == 1 || self.others_running() == 0 =>

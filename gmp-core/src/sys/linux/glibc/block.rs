@@ -1,10 +1,12 @@
 //! Making a block, and moving the thread pointer to it and back.
 
 use super::float_mode::FloatMode;
-use super::layout::{HEADER, Header, Layout};
+use super::layout::{HEADER, Header, LAYOUT, Layout};
 use super::thread_list;
 use super::thread_pointer::{self, at};
+use crate::sys::arch;
 use crate::sys::fork::OnlyThread;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,6 +20,22 @@ pub(crate) struct ControlBlock(NonNull<Header>);
 
 // SAFETY: what is in it is used only while a thread pointer is at it, and to that code it is one thread throughout.
 unsafe impl Send for ControlBlock {}
+
+/// Where a block is, or was.
+#[derive(Clone, Copy)]
+pub(crate) struct BlockHint(NonZeroUsize);
+
+impl BlockHint {
+    /// Starts loading what a switch into the block touches.
+    pub(crate) fn prefetch(self) {
+        let Some(layout) = LAYOUT.get() else { return };
+        let base = self.0.get().wrapping_add_signed(-layout.place.start);
+        arch::prefetch(self.0.get(), 1);
+        for word in layout.host_words().iter().chain(&layout.moved_word).chain([&0, &layout.header_word]) {
+            arch::prefetch(base.wrapping_add_signed(*word), 1);
+        }
+    }
+}
 
 impl ControlBlock {
     pub(super) fn new(layout: &'static Layout) -> io::Result<Self> {
@@ -51,6 +69,11 @@ impl ControlBlock {
     pub(super) fn header(&self) -> &Header {
         // SAFETY: invariant 1.
         unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(crate) fn hint(&self) -> BlockHint {
+        BlockHint(self.0.addr())
     }
 
     /// For its next goroutine, whose stack `pthread_getattr_np` is to report.

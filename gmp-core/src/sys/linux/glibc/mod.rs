@@ -47,6 +47,6 @@ mod template;
 mod thread_list;
 mod thread_pointer;
 
-pub(crate) use block::{ControlBlock, is_on_block, on_host};
+pub(crate) use block::{BlockHint, ControlBlock, is_on_block, on_host};
 pub(crate) use self_test::{Support, support};
 pub(crate) use teardown::{Finished, free};
