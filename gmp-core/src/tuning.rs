@@ -122,7 +122,7 @@ pub(crate) const SYSMON_MIN_PAUSE: Nanos = 25 * MICRO;
 /// The longest pause. A thread that blocks without saying so holds its P for about two of these.
 pub(crate) const SYSMON_MAX_PAUSE: Nanos = 2 * MILLI;
 /// It looks sooner if a timer would be overdue before then, but pauses for this long. So timers at most double its looks.
-pub(crate) const SYSMON_TIMER_PAUSE: Nanos = MILLI;
+pub(crate) const SYSMON_TIMER_PAUSE: Nanos = SYSMON_MAX_PAUSE / 2;
 /// From this pause on, `blocking` wakes sysmon. Below it, the next look comes about as soon as a wake-up would.
 pub(crate) const SYSMON_BACKED_OFF: Nanos = 200 * MICRO;
 /// A `blocking` call loses its P after this long even if no work waits, so that the runtime can go to sleep.

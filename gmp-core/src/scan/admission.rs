@@ -95,13 +95,14 @@ impl Scan {
     }
 
     /// A goroutine has ended and left `stack`. Scrubbing that takes some 30 ns, which matters only on a P
-    /// that is `fast_switching`. There it is skipped until the scan has found something.
+    /// that is fast-switching. There it is skipped until the scan has found something. So it is after a
+    /// virtual thread, which seldom leaves an address of its M's thread-locals, and is seldom followed by a lean one.
     #[inline(always)]
-    pub(crate) fn finished(&self, borrowers: &Borrowers, stack: &mut Stack, fast_switching: bool) {
+    pub(crate) fn finished(&self, borrowers: &Borrowers, stack: &mut Stack, may_skip: bool) {
         if !self.migrate {
             borrowers.add(-1);
         }
-        if cfg!(debug_assertions) || self.has_held_back.load(Relaxed) || !fast_switching {
+        if cfg!(debug_assertions) || self.has_held_back.load(Relaxed) || !may_skip {
             stack.scrub();
         }
     }

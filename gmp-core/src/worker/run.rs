@@ -186,7 +186,11 @@ impl Worker<'_> {
                 };
                 let fast_switching =
                     held.as_ref().is_some_and(|local| local.shared.fast_switching.load(Relaxed));
-                self.scheduler.scan.finished(&context.borrowers, &mut stack, fast_switching);
+                self.scheduler.scan.finished(
+                    &context.borrowers,
+                    &mut stack,
+                    fast_switching || block.is_some(),
+                );
                 match held.as_deref_mut() {
                     Some(local) => local.keep_stack(stack),
                     None => pool::give([stack]),

@@ -7,6 +7,13 @@ use std::ops::Range;
 
 pub(crate) struct ControlBlock(Box<Witness>);
 
+#[derive(Clone, Copy)]
+pub(crate) struct BlockHint;
+
+impl BlockHint {
+    pub(crate) fn prefetch(self) {}
+}
+
 pub(crate) struct Finished;
 
 #[derive(Clone, Copy)]
@@ -31,6 +38,10 @@ impl Support {
 }
 
 impl ControlBlock {
+    pub(crate) fn hint(&self) -> BlockHint {
+        BlockHint
+    }
+
     pub(crate) fn set_stack(&mut self, _: Range<usize>) {
         self.0.add(1);
     }
