@@ -9,7 +9,7 @@ pub(crate) const LAST_BACKOFF: u32 = if cfg!(loom) { 0 } else { 128 };
 
 /// Rounds of spinning for a `Mutex` or an `RwLock`, each twice as long as the last. These first few pay even when
 /// other goroutines could run, since most locks are held for less time than parking takes.
-pub(crate) const EAGER_ROUNDS: u32 = 6;
+pub(crate) const EAGER_ROUNDS: u32 = 4;
 /// The rounds in all, for a CPU that has nothing else to do.
 pub(crate) const IDLE_ROUNDS: u32 = 7;
 
