@@ -63,6 +63,10 @@ pub(crate) const STEAL_AT_ONCE_FROM_FAST: usize = 16;
 pub(crate) const STEAL_AT_ONCE_FROM_SLOW: usize = 2;
 /// How long a thief watches a P that is not fast-switching: enough for such a waker to park.
 pub(crate) const STEAL_WATCH: Nanos = 2 * MICRO;
+/// What moving a goroutine to another CPU costs, at least: a few cache misses on each side, one after another.
+pub(crate) const MOVE_COST: Nanos = 400;
+/// A thief judges whether a batch was worth that only from this size on. Fewer may be all that waits behind a long run.
+pub(crate) const JUDGED_BATCH: usize = STEAL_AT_ONCE_FROM_FAST / 2;
 /// A thief that finds the other Ps keeping up sleeps for this long, so that it does not take a CPU just to watch.
 pub(crate) const FIRST_NAP: Nanos = 20 * MICRO;
 /// The naps double up to this, which is then the longest that a goroutine waits to be stolen.

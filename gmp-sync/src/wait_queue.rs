@@ -256,7 +256,8 @@ impl<W> Drop for DeferredWakeups<W> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.first.is_some() {
-            if self.rest.is_some() { self.deliver_all() } else { drop(self.first.take()) }
+            // In place: moving it out would stall on the stores that have just made it.
+            if self.rest.is_some() { self.deliver_all() } else { *self.first = None }
         }
     }
 }

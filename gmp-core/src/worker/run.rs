@@ -1,6 +1,7 @@
 //! An M's loop: pick a goroutine, run it, and see to why it stopped.
 
 use super::state::Worker;
+use super::steal::StealBackoff;
 use crate::clock::NEVER;
 use crate::goroutine::{Kind, NOBODY, Priority, Request, Runnable, Ticket};
 use crate::machine::{Grant, Held, Machine};
@@ -24,6 +25,7 @@ pub(super) fn work(scheduler: &Scheduler, machine: &Machine, grant: Option<Grant
         machine,
         context,
         spinning: false,
+        backoff: StealBackoff::default(),
         acquired_at: 0,
         was_long_busy: false,
         busy_since: 0,

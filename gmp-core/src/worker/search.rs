@@ -80,7 +80,9 @@ impl Worker<'_> {
         self.end_busy_period(local, now);
         // A keeper waits for events in its sleep.
         let mut is_keeper = self.is_keeper();
-        let (mut give_up, mut nap) = (if is_keeper { now } else { now + tuning::SPIN }, tuning::FIRST_NAP);
+        let mut give_up = if is_keeper { now } else { now + tuning::SPIN };
+        let mut owed_nap = self.backoff.take_nap(now);
+        let mut nap = owed_nap.unwrap_or(tuning::FIRST_NAP);
         self.expects_no_events &= is_keeper;
         loop {
             local.pace.restart(now);
@@ -93,7 +95,7 @@ impl Worker<'_> {
             if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
                 return None;
             }
-            let outcome = self.steal(local);
+            let outcome = owed_nap.take().map_or_else(|| self.steal(local), |_| StealOutcome::OwnerKeepsUp);
             now = clock::now();
             match outcome {
                 StealOutcome::Taken(goroutine) => return Some(goroutine),

@@ -1,5 +1,6 @@
 //! What an M keeps to itself, and its taking of a P.
 
+use super::steal::StealBackoff;
 use crate::clock::{self, Nanos};
 use crate::goroutine::Runnable;
 use crate::machine::{Grant, Machine};
@@ -16,6 +17,7 @@ pub(super) struct Worker<'a> {
     pub machine: &'a Machine,
     pub context: &'a Context,
     pub spinning: bool,
+    pub backoff: StealBackoff,
     pub acquired_at: Nanos,
     /// It was busy for long before it last slept, so it may be again.
     pub was_long_busy: bool,

@@ -9,11 +9,12 @@ use gmp_core::parking::{self, Wait};
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
+// Limits are lent, since copying one stalls on the store that has just made it.
 impl<T> Channel<T> {
     #[inline(always)]
-    pub(super) fn send(&self, mut message: T, mut limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
+    pub(super) fn send(&self, mut message: T, limit: &mut WaitLimit) -> Result<(), SendTimeoutError<T>> {
         loop {
-            let limit = &mut limit;
+            let limit = &mut *limit;
             match self.attempt_or_park_sender(
                 message,
                 #[inline(always)]
@@ -30,11 +31,11 @@ impl<T> Channel<T> {
     /// that would block an M, to which the select may be bound. Then its message is left for the next receive.
     /// If it `may_extend` its limit, it also waits a while for a select that has reserved room in the buffer.
     #[inline(always)]
-    pub(super) fn recv(&self, mut limit: WaitLimit, may_extend: bool) -> Result<T, RecvTimeoutError> {
+    pub(super) fn recv(&self, limit: &mut WaitLimit, may_extend: bool) -> Result<T, RecvTimeoutError> {
         loop {
             match self.attempt_or_park_receiver(
                 #[inline(always)]
-                |guard| attempt_recv(guard, &mut limit, may_extend),
+                |guard| attempt_recv(guard, limit, may_extend),
             ) {
                 Break(result) => return result,
                 Continue(Some(message)) => return Ok(message),
@@ -91,7 +92,7 @@ fn attempt_recv<T>(
 }
 
 /// Receives from a channel on which nothing ever happens.
-pub(super) fn recv_never(mut limit: WaitLimit) -> RecvTimeoutError {
+pub(super) fn recv_never(limit: &mut WaitLimit) -> RecvTimeoutError {
     while let Some(deadline) = limit.remaining() {
         Wait::new().park(&"chan receive (never)", deadline);
     }

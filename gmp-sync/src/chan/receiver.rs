@@ -53,7 +53,7 @@ impl<T> Receiver<T> {
     /// ```
     #[inline]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_within(WaitLimit::Never).map_err(|_| RecvError)
+        self.recv_within(&mut WaitLimit::Never).map_err(|_| RecvError)
     }
 
     /// Takes a message if one is buffered or a sender is waiting. If that sender is a
@@ -82,7 +82,7 @@ impl<T> Receiver<T> {
     /// assert!(rx.recv_timeout(Duration::from_millis(1)).unwrap_err().is_timeout());
     /// ```
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
-        self.recv_within(WaitLimit::After(timeout))
+        self.recv_within(&mut WaitLimit::After(timeout))
     }
 
     /// Like [`recv`](Self::recv), but waits only until `deadline`.
@@ -94,11 +94,11 @@ impl<T> Receiver<T> {
     /// assert_eq!(rx.recv_deadline(std::time::Instant::now()), Ok(1));
     /// ```
     pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
-        self.recv_within(WaitLimit::At(deadline))
+        self.recv_within(&mut WaitLimit::At(deadline))
     }
 
     #[inline(always)]
-    fn recv_within(&self, limit: WaitLimit) -> Result<T, RecvTimeoutError> {
+    fn recv_within(&self, limit: &mut WaitLimit) -> Result<T, RecvTimeoutError> {
         yield_point();
         match &self.channel {
             Some(channel) => channel.recv(limit, true),
@@ -110,7 +110,7 @@ impl<T> Receiver<T> {
     #[inline]
     pub(super) fn poll(&self, may_extend: bool) -> Result<T, TryRecvError> {
         let channel = self.channel.as_ref().filter(|channel| !channel.is_quiet());
-        channel.ok_or(TryRecvError::Empty)?.recv(WaitLimit::Now, may_extend).map_err(|error| match error {
+        channel.ok_or(TryRecvError::Empty)?.recv(&mut WaitLimit::Now, may_extend).map_err(|error| match error {
             RecvTimeoutError::Timeout => TryRecvError::Empty,
             RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
         })

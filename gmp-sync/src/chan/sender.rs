@@ -64,7 +64,7 @@ impl<T> Sender<T> {
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         yield_point();
-        self.channel.send(message, WaitLimit::Never).map_err(|error| SendError(error.into_inner()))
+        self.channel.send(message, &mut WaitLimit::Never).map_err(|error| SendError(error.into_inner()))
     }
 
     /// Sends `message` if there is room or a receiver is waiting.
@@ -109,9 +109,9 @@ impl<T> Sender<T> {
         self.send_within(message, WaitLimit::At(deadline))
     }
 
-    fn send_within(&self, message: T, limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
+    fn send_within(&self, message: T, mut limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
         yield_point();
-        self.channel.send(message, limit)
+        self.channel.send(message, &mut limit)
     }
 
     /// Disconnects the channel for every sender, as if all had been dropped. Waiting and later sends
