@@ -163,7 +163,7 @@ impl Layout {
             self.start,
             index,
             self.size,
-            if self.is_committed { Guard::Missing } else { Guard::Uncommitted },
+            if self.is_committed { Guard::MISSING } else { Guard::UNCOMMITTED },
         )
     }
 

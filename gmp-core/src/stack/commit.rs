@@ -32,21 +32,21 @@ fn explain(error: io::Error) -> io::Error {
 impl Stack {
     /// Makes the top usable, if nothing is.
     pub(super) fn commit_top(&mut self) -> io::Result<()> {
-        if self.guard == Guard::Uncommitted {
+        if self.guard == Guard::UNCOMMITTED {
             mappings::take_for_growing_stack()?;
             IN_USE.store(true, Relaxed);
             // SAFETY: by the invariant.
             unsafe { commit(self.range(), self.range().end) }
                 .map_err(explain)
                 .inspect_err(|_| mappings::give_back())?;
-            self.guard = Guard::Growing;
+            self.guard = Guard::GROWING;
         }
         Ok(())
     }
 
     /// Makes it usable some way below `address`, for code whose faults would not be traced to this stack.
     pub(crate) fn commit_below(&self, address: usize) -> io::Result<()> {
-        if self.guard == Guard::Growing {
+        if self.guard == Guard::GROWING {
             // SAFETY: by the invariant.
             unsafe { commit(self.range(), address) }.map_err(explain)
         } else {

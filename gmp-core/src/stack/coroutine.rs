@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Invariant: `stack_pointer` is what the last switch out of the stack gave, or else what prepared it for the
-//! first. It is 0 once the function has returned.
+//! first. It is [`RETURNED`] once the function has returned.
 
 use super::layout::Stack;
 use crate::sys::sanitizer::{FakeStack, Fiber};
@@ -15,13 +15,16 @@ use crate::sys::switch;
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::num::NonZeroUsize;
 use std::ops::Range;
+
+const RETURNED: NonZeroUsize = NonZeroUsize::MIN;
 
 /// A function that takes an `In` at each resume, and gives an `Out` at each suspension. Both fit a register.
 /// Dropping it leaks the stack and all on it. A panic that leaves the function aborts.
 pub(crate) struct Coroutine<In, Out> {
     stack: Stack,
-    stack_pointer: usize,
+    stack_pointer: NonZeroUsize,
     messages: PhantomData<fn(In) -> Out>,
 }
 
@@ -80,7 +83,11 @@ impl<In: Copy, Out: Copy> Coroutine<In, Out> {
             (frames as *mut F).write(body);
             switch::prepare(frames, entry::<In, Out, F>)
         };
-        Self { stack, stack_pointer, messages: PhantomData }
+        Self {
+            stack,
+            stack_pointer: NonZeroUsize::new(stack_pointer).unwrap_or(RETURNED),
+            messages: PhantomData,
+        }
     }
 
     #[inline(always)]
@@ -91,21 +98,22 @@ impl<In: Copy, Out: Copy> Coroutine<In, Out> {
     /// Runs the function until it suspends, or gives `None` if it returns. Its stack must be guarded meanwhile.
     #[inline(always)]
     pub(crate) fn resume(&mut self, value: In) -> Option<Out> {
-        assert!(self.stack_pointer != 0, "a coroutine that has returned");
+        assert!(self.stack_pointer != RETURNED, "a coroutine that has returned");
         let fake_stack = Fiber::of(self.stack.range()).depart_for();
         let link = Self::yielder(&self.stack) as *mut usize;
         // SAFETY: by the invariant, and a yielder begins with its link.
-        let left = unsafe { switch::enter(pack(value), link, self.stack_pointer) };
+        let left = unsafe { switch::enter(pack(value), link, self.stack_pointer.get()) };
         Fiber::arrive(fake_stack);
-        self.stack_pointer = if left.is_final { 0 } else { left.stack_pointer };
+        self.stack_pointer =
+            NonZeroUsize::new(left.stack_pointer).filter(|_| !left.is_final).unwrap_or(RETURNED);
         // SAFETY: only `suspend` leaves without being final.
         (!left.is_final).then(|| unsafe { unpack(left.value) })
     }
 
-    /// Where its saved registers and live frames begin, while it is suspended.
+    /// Where its saved registers and live frames begin, while it is suspended. 0 once it has returned.
     #[inline(always)]
     pub(crate) fn stack_pointer(&self) -> usize {
-        self.stack_pointer
+        self.stack_pointer.get() & !RETURNED.get()
     }
 
     /// Its stack, of which nothing may be overwritten.
@@ -119,14 +127,14 @@ impl<In: Copy, Out: Copy> Coroutine<In, Out> {
     /// Nothing refers to its frames.
     #[cfg(loom)]
     pub(crate) unsafe fn force_reset(&mut self) {
-        self.stack_pointer = 0;
+        self.stack_pointer = RETURNED;
     }
 
     /// # Panics
     /// Unless the function has returned.
     #[inline]
     pub(crate) fn into_stack(self) -> Stack {
-        assert!(self.stack_pointer == 0, "a coroutine that has not returned");
+        assert!(self.stack_pointer == RETURNED, "a coroutine that has not returned");
         Fiber::of(self.stack.range()).recycle();
         self.stack
     }

@@ -32,11 +32,11 @@ impl Stack {
         let pages = pages_below(self.limit);
         // SAFETY: these pages are reserved for this stack's guard, and never hold anything.
         if MARKERS.load(Relaxed) && unsafe { memory::install_guard_marker(&pages) } {
-            self.guard = Guard::Marker;
+            self.guard = Guard::MARKER;
         } else if mappings::take_for_guard() {
             // SAFETY: as above.
             match unsafe { memory::protect(&pages, true) } {
-                Ok(()) => self.guard = Guard::Protected,
+                Ok(()) => self.guard = Guard::PROTECTED,
                 Err(_) => mappings::give_back(),
             }
         }
@@ -45,10 +45,10 @@ impl Stack {
     /// Frees the mappings of a lasting guard, if it has any. Nothing may run on the stack meanwhile.
     pub(crate) fn give_up_guard(&mut self) -> bool {
         // SAFETY: these pages are reserved for this stack's guard.
-        let freed = self.guard == Guard::Protected
+        let freed = self.guard == Guard::PROTECTED
             && unsafe { memory::protect(&pages_below(self.limit), false) }.is_ok();
         if freed {
-            self.guard = Guard::Missing;
+            self.guard = Guard::MISSING;
             mappings::give_back();
         }
         freed
@@ -56,7 +56,7 @@ impl Stack {
 
     /// Whether it holds mappings of its own.
     pub(super) fn splits_mapping(&self) -> bool {
-        matches!(self.guard, Guard::Protected | Guard::Growing)
+        matches!(self.guard, Guard::PROTECTED | Guard::GROWING)
     }
 
     /// Accounts for a stack whose mapping is gone, or has been replaced.
@@ -75,14 +75,14 @@ pub(super) fn can_guard_in_bulk() -> bool {
 /// Guards cold stacks and makes their top pages resident, which for many at once takes a third less time.
 /// If that is refused, they stay as they are.
 pub(super) fn guard_in_bulk(stacks: &mut [Stack]) {
-    if stacks.iter().any(|stack| stack.guard == Guard::Uncommitted) {
+    if stacks.iter().any(|stack| stack.guard == Guard::UNCOMMITTED) {
         return;
     }
     let guards = stacks.iter().filter(|stack| !stack.is_guarded()).map(|stack| pages_below(stack.limit));
     let tops = stacks.iter().map(|stack| stack.pages().end - *PAGE..stack.pages().end);
     // SAFETY: these pages are reserved for the stacks' guards, and never hold anything.
     if unsafe { memory::prepare_in_bulk(guards, tops) } {
-        stacks.iter_mut().filter(|stack| !stack.is_guarded()).for_each(|stack| stack.guard = Guard::Marker);
+        stacks.iter_mut().filter(|stack| !stack.is_guarded()).for_each(|stack| stack.guard = Guard::MARKER);
     }
 }
 

@@ -15,17 +15,18 @@ const COLOUR_STEP: usize = if cfg!(debug_assertions) { 0 } else { 64 };
 pub(crate) const SIZE_UNIT: usize = 64 << 10;
 const SCRUBBED_PAGES: usize = 8;
 
-/// Two bytes, so that a [`Stack`] has no padding, and is copied as two words.
+/// Two bytes, and no enum, so that a [`Stack`] has neither padding nor a niche, and is copied as two words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u16)]
-pub(super) enum Guard {
-    Missing,
-    Marker,
-    Protected,
+pub(super) struct Guard(u16);
+
+impl Guard {
+    pub(super) const MISSING: Self = Self(0);
+    pub(super) const MARKER: Self = Self(1);
+    pub(super) const PROTECTED: Self = Self(2);
     /// The whole stack is inaccessible. It does not leave the pool like this.
-    Uncommitted,
+    pub(super) const UNCOMMITTED: Self = Self(3);
     /// All is inaccessible but for the part that has been committed.
-    Growing,
+    pub(super) const GROWING: Self = Self(4);
 }
 
 /// Dropping one leaks it; `pool::give` takes it back.
@@ -65,12 +66,12 @@ impl Stack {
     /// If not, whoever runs on it must call `set_temporary_guard` around each run.
     #[inline]
     pub(crate) fn is_guarded(&self) -> bool {
-        self.guard != Guard::Missing
+        self.guard != Guard::MISSING
     }
 
     /// Whether it can be run on as it is.
     pub(super) fn is_ready(&self) -> bool {
-        !matches!(self.guard, Guard::Missing | Guard::Uncommitted)
+        !matches!(self.guard, Guard::MISSING | Guard::UNCOMMITTED)
     }
 
     /// Zeroes what its last user has left near the top, where the next one's frames will have holes.

@@ -277,9 +277,10 @@ impl Worker<'_> {
         let Some(local) = held.as_deref_mut().filter(|_| usual) else {
             return self.requeue_elsewhere(goroutine, held);
         };
-        let alone = !local.has_work();
+        let queued = local.queue.len();
+        let alone = queued == 0 && !local.has_work();
         // Far back in a long queue, it will have left the caches before its turn.
-        if local.queue.len() > tuning::PREFETCH_YIELDS_FROM {
+        if queued > tuning::PREFETCH_YIELDS_FROM {
             local.push_cold(goroutine)
         } else {
             local.queue.push(goroutine)

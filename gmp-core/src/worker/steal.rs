@@ -37,8 +37,7 @@ pub(super) struct StealBackoff {
 
 impl StealBackoff {
     fn note_steal(&mut self, count: usize, now: Nanos) {
-        let is_batch = count >= tuning::JUDGED_BATCH;
-        self.pays_at = Some(if is_batch { now + count as Nanos * tuning::MOVE_COST } else { 0 });
+        self.pays_at = (count >= tuning::JUDGED_BATCH).then(|| now + count as Nanos * tuning::MOVE_COST);
     }
 
     /// For a P that has run dry: how long to nap before it steals again.
