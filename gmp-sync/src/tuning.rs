@@ -32,5 +32,8 @@ pub(crate) const STARTING_BYTES: usize = 128;
 /// A buffer of at most this many bytes never shrinks, so that ordinary bursts cost no allocations.
 pub(crate) const KEPT_BYTES: usize = 64 << 10;
 
+/// A select with up to this many arms glances at them all before it tries one. A CPU overlaps about as many misses.
+pub(crate) const SMALL_SELECT: usize = 8;
+
 /// A context keeps room for this many listeners once it has none, for the same reason.
 pub(crate) const KEPT_LISTENERS: usize = 64;

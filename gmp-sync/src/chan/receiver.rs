@@ -110,7 +110,8 @@ impl<T> Receiver<T> {
     #[inline]
     pub(super) fn poll(&self, may_extend: bool) -> Result<T, TryRecvError> {
         let channel = self.channel.as_ref().filter(|channel| !channel.is_quiet());
-        channel.ok_or(TryRecvError::Empty)?.recv(&mut WaitLimit::Now, may_extend).map_err(|error| match error {
+        channel.ok_or(TryRecvError::Empty)?.recv(&mut WaitLimit::Now, may_extend).map_err(|error| match error
+        {
             RecvTimeoutError::Timeout => TryRecvError::Empty,
             RecvTimeoutError::Disconnected => TryRecvError::Disconnected,
         })

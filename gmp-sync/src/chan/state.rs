@@ -100,6 +100,12 @@ impl<T> Channel<T> {
         self.state.is_free() && self.quiet.load(Ordering::Acquire) && !self.has_expired()
     }
 
+    /// The flag behind that, unless time alone can end what it says.
+    #[inline]
+    pub(super) fn quiet_flag(&self) -> Option<&AtomicBool> {
+        self.closes_at.is_none().then_some(&self.quiet)
+    }
+
     #[inline]
     fn has_expired(&self) -> bool {
         self.closes_at.is_some_and(|at| at <= parking::now())

@@ -11,6 +11,7 @@ use crate::chan::sender::Sender;
 use crate::chan::state::Channel;
 use crate::chan::waiter::{ChannelSide, ChannelWaiter, Notify, Promise, QueueKind, WaiterNode, WakeReason};
 use gmp_core::parking::{AbortOnUnwind, Ticket, Undo, UndoHook, Wait};
+use gmp_core::shim::{AtomicBool, Ordering};
 use std::fmt;
 use std::ptr::{self, NonNull};
 use std::time::Instant;
@@ -23,6 +24,7 @@ pub struct Case<'a> {
     /// Made only when the select has to wait.
     node: Option<WaiterNode>,
     readiness: Option<&'a ReadyCount>,
+    quiet: Option<&'a AtomicBool>,
     /// The arm that was tried at this position. Over all cases it is a permutation by the time the select waits.
     pub(super) order: usize,
 }
@@ -42,7 +44,15 @@ impl<'a> Case<'a> {
 
     #[inline]
     fn new(endpoint: &'a dyn Endpoint, side: ChannelSide, slot: *mut ()) -> Self {
-        Self { endpoint, side, slot, node: None, readiness: endpoint.readiness(), order: 0 }
+        Self {
+            endpoint,
+            side,
+            slot,
+            node: None,
+            readiness: endpoint.readiness(),
+            quiet: endpoint.quiet_flag(),
+            order: 0,
+        }
     }
 
     /// # Safety
@@ -65,6 +75,12 @@ impl<'a> Case<'a> {
 
     pub(super) fn side(&self) -> ChannelSide {
         self.side
+    }
+
+    /// If so, it was not ready a moment ago.
+    #[inline]
+    pub(super) fn is_quiet(&self) -> bool {
+        self.quiet.is_some_and(|quiet| quiet.load(Ordering::Relaxed))
     }
 
     /// Commits to the operation if it is ready.
@@ -206,6 +222,11 @@ pub(super) trait Endpoint {
     /// `None` if it can never be ready.
     fn readiness(&self) -> Option<&ReadyCount>;
 
+    /// A flag that is set only while it is not ready, if it has one.
+    fn quiet_flag(&self) -> Option<&AtomicBool> {
+        None
+    }
+
     fn start_counting(&self);
 
     /// See [`ChannelGuard::extend`](crate::chan::state::ChannelGuard::extend).
@@ -290,6 +311,11 @@ impl<T> Endpoint for Receiver<T> {
 
     fn start_counting(&self) {
         self.channel.as_ref().inspect(|channel| channel.lock().start_counting());
+    }
+
+    #[inline]
+    fn quiet_flag(&self) -> Option<&AtomicBool> {
+        self.channel.as_ref()?.quiet_flag()
     }
 
     fn extend(&self, limit: WaitLimit) -> Option<WaitLimit> {

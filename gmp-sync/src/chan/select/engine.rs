@@ -1,8 +1,9 @@
 //! Choosing one of several operations.
 //!
 //! A select first tries its arms one at a time, each drawn at random from those not yet tried, so that every
-//! ready arm is equally likely to be the first. If none is ready it joins every arm's queue with one and
-//! the same ticket, and parks. Only one claim on that ticket can succeed, so only one arm is chosen.
+//! ready arm is equally likely to be the first. The first draw may leave out arms that are known to be unready.
+//! If none is ready it joins every arm's queue with one and the same ticket, and parks. Only one claim on that ticket
+//! can succeed, so only one arm is chosen.
 //!
 //! Go locks all the channels at once, in address order. Here only one lock is ever held: each arm is checked
 //! again as it joins its queue, and if it has become ready the select cancels its ticket, leaves the queues
@@ -17,6 +18,7 @@ use crate::chan::limit::WaitLimit;
 use crate::chan::readiness::CountSum;
 use crate::chan::sender::Sender;
 use crate::chan::waiter::Promise;
+use crate::tuning::SMALL_SELECT;
 use gmp_core::parking;
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -104,7 +106,7 @@ fn try_at_random(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<P
         _ => tried,
     };
     // A busy select ends with its first draw, which needs no shuffling.
-    let first = draw(0);
+    let first = draw_unquiet(cases).unwrap_or_else(|| draw(0));
     if let Some(promise) = attempt(cases.get(first)?) {
         return Some(Chosen { arm: first, promise });
     }
@@ -118,6 +120,21 @@ fn try_at_random(cases: &mut [Case<'_>], attempt: impl Fn(&Case<'_>) -> Option<P
         cases[tried].order = arm;
         attempt(&cases[arm]).map(|promise| Chosen { arm, promise })
     })
+}
+
+/// Draws among the arms that may be ready, if there are any and the select is small. Trying a quiet arm would cost a
+/// mispredicted branch, and skipping it here costs none.
+#[inline]
+fn draw_unquiet(cases: &[Case<'_>]) -> Option<usize> {
+    if !(2..=SMALL_SELECT).contains(&cases.len()) {
+        return None;
+    }
+    let (mut arms, mut count) = ([0u8; SMALL_SELECT], 0);
+    for (case, arm) in cases.iter().zip(0..) {
+        arms[count % SMALL_SELECT] = arm;
+        count += usize::from(!case.is_quiet());
+    }
+    (count > 0).then(|| arms[parking::random(count as u32) as usize].into())
 }
 
 /// Chooses an arm only if, after it was seen to be ready, all those before it were still unready.
