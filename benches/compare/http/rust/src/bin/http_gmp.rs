@@ -1,7 +1,7 @@
 //! `http_gmp [BACKEND]`: a server, or a proxy, with gmp's defaults: virtual threads, and every limit and timeout.
 
 use compare_http::{BACKEND_REQUESTS, backend, greeting, redirect, remove_hop_by_hop};
-use gmp::http::{Client, Response, serve};
+use gmp::http::{Body, Client, Response, serve};
 use gmp::net::TcpListener;
 use gmp::sync::Semaphore;
 use std::net::SocketAddr;
@@ -16,8 +16,9 @@ fn main() -> std::io::Result<()> {
         let peer = *request.extensions().get::<SocketAddr>().unwrap();
         redirect(&mut request, &backend, peer);
         let _place = places.acquire();
-        // It fails if its client leaves. The load checks every response that it does wait for.
-        let Ok(mut response) = client.send(request) else { return Response::default() };
+        // It fails when the load ends, and its client leaves.
+        let failure = |_| Response::builder().status(502).body(Body::empty()).unwrap();
+        let mut response = client.send(request).unwrap_or_else(failure);
         remove_hop_by_hop(response.headers_mut());
         response
     })
