@@ -15,6 +15,7 @@
 //! | `thread` | starting and ending the thread |
 
 mod advance;
+mod backoff;
 mod housekeeping;
 mod keeper;
 mod mappings;

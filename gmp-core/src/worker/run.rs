@@ -1,7 +1,7 @@
 //! An M's loop: pick a goroutine, run it, and see to why it stopped.
 
+use super::backoff::StealBackoff;
 use super::state::Worker;
-use super::steal::StealBackoff;
 use crate::clock::NEVER;
 use crate::goroutine::{Kind, NOBODY, Priority, Request, Runnable, Ticket};
 use crate::machine::{Grant, Held, Machine};

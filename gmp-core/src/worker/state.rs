@@ -1,6 +1,6 @@
 //! What an M keeps to itself, and its taking of a P.
 
-use super::steal::StealBackoff;
+use super::backoff::StealBackoff;
 use crate::clock::{self, Nanos};
 use crate::goroutine::Runnable;
 use crate::machine::{Grant, Machine};

@@ -8,9 +8,6 @@
 //!
 //! While the victims keep up, the thief naps between looks (see `search`). It still counts as spinning, so their
 //! wake-ups need no system call. If one of them then computes for long, its goroutines are stolen within one nap.
-//!
-//! It also naps after a batch that kept it busy for no longer than moving it took. The victim pays for as many cache
-//! misses as the thief, and so would have been faster alone.
 
 use super::state::Worker;
 use crate::clock::{self, Nanos};
@@ -25,27 +22,6 @@ pub(super) enum StealOutcome {
     /// There is work, but its own P keeps up with it.
     OwnerKeepsUp,
     Nothing,
-}
-
-/// Whether a thief's batches have been worth moving.
-#[derive(Default)]
-pub(super) struct StealBackoff {
-    /// The last batch has paid for its move if it lasts until then.
-    pays_at: Option<Nanos>,
-    nap: Nanos,
-}
-
-impl StealBackoff {
-    fn note_steal(&mut self, count: usize, now: Nanos) {
-        self.pays_at = (count >= tuning::JUDGED_BATCH).then(|| now + count as Nanos * tuning::MOVE_COST);
-    }
-
-    /// For a P that has run dry: how long to nap before it steals again.
-    pub(super) fn take_nap(&mut self, now: Nanos) -> Option<Nanos> {
-        let has_paid = now >= self.pays_at.take()?;
-        self.nap = if has_paid { 0 } else { (2 * self.nap).clamp(tuning::FIRST_NAP, tuning::LONGEST_NAP) };
-        (!has_paid).then_some(self.nap)
-    }
 }
 
 impl Worker<'_> {
@@ -128,28 +104,5 @@ fn take_half(queue: &Stealer<Runnable>, thief: &mut Local) -> Option<Runnable> {
 pub(super) fn spin_until(end: Nanos) {
     while clock::now() < end {
         std::hint::spin_loop();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use tuning::{FIRST_NAP, JUDGED_BATCH, LONGEST_NAP, MOVE_COST};
-
-    #[test]
-    fn naps_grow_while_batches_do_not_pay_and_end_when_one_does() {
-        let mut backoff = StealBackoff::default();
-        let mut nap_after = |count: usize, each: Nanos| {
-            backoff.note_steal(count, 1);
-            let nap = backoff.take_nap(1 + count as Nanos * each);
-            assert_eq!(backoff.take_nap(1), None, "one nap for each batch");
-            nap
-        };
-        assert_eq!(nap_after(100, MOVE_COST / 2), Some(FIRST_NAP));
-        assert_eq!(nap_after(100, MOVE_COST / 2), Some(2 * FIRST_NAP));
-        assert_eq!((0..20).filter_map(|_| nap_after(100, 0)).max(), Some(LONGEST_NAP));
-        assert_eq!(nap_after(100, MOVE_COST), None);
-        assert_eq!(nap_after(100, 0), Some(FIRST_NAP));
-        assert_eq!(nap_after(JUDGED_BATCH - 1, 0), None);
     }
 }
