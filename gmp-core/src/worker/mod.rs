@@ -2,6 +2,7 @@
 //!
 //! | file | job |
 //! |---|---|
+//! | `backoff` | whether a thief's batches are worth moving |
 //! | `state` | what an M keeps to itself |
 //! | `keeper` | when to sleep in its own shard of the poller |
 //! | `housekeeping` | what a busy P does now and then, so that nothing starves |

@@ -95,7 +95,9 @@ impl Worker<'_> {
             if self.must_release(local) || scheduler.is_stopping() || !self.start_spinning() {
                 return None;
             }
-            let outcome = owed_nap.take().map_or_else(|| self.steal(local), |_| StealOutcome::OwnerKeepsUp);
+            // Nobody is woken for new work while a spinner naps, so another P must be there to find it.
+            let backs_off = owed_nap.take().is_some() && self.others_running() > 0;
+            let outcome = if backs_off { StealOutcome::OwnerKeepsUp } else { self.steal(local) };
             now = clock::now();
             match outcome {
                 StealOutcome::Taken(goroutine) => return Some(goroutine),
