@@ -99,7 +99,8 @@ impl Shard {
         #[cfg(target_os = "linux")]
         let interest = interest | Interest::PRIORITY;
         let membership = self.members.insert(index, record);
-        let fd = &mut SourceFd(&fd.as_raw_fd());
+        let number = fd.as_raw_fd();
+        let fd = &mut SourceFd(&number);
         match self.registry.register(fd, membership.token, interest) {
             // An earlier owner of this descriptor left it registered.
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
