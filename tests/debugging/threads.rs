@@ -121,7 +121,7 @@ fn a_dump_interrupts_no_call() {
         let calls = [
             shown(&runtime, "poll", move || assert_eq!(poll(&a, -1), 1)),
             shown(&runtime, "recv", move || assert_eq!(b.read(&mut [0]).unwrap(), 1)),
-            shown(&runtime, "write", move || assert_eq!(c.write(&vec![0; LARGE]).unwrap(), LARGE)),
+            shown(&runtime, "send", move || assert_eq!(c.write(&vec![0; LARGE]).unwrap(), LARGE)),
             // It runs when a dump looks at it, and is in a call the next moment.
             shown(&runtime, "", move || {
                 while !stop.load(SeqCst) {

@@ -76,7 +76,7 @@ fn parse(text: &str) -> Vec<Frame> {
 fn trim(mut frames: Vec<Frame>) -> Vec<Frame> {
     let is_callback = |frame: &Frame| frame.is_gmp() && frame.function.ends_with("run_callback");
     let Some(callback) = frames.iter().position(is_callback) else { return Vec::new() };
-    from_call_into_gmp(up_to_closure(frames.split_off(callback + 1)))
+    from_call_into_gmp(up_to_closure(frames.split_off(callback + 1), 0))
 }
 
 /// Like [`trim`], for the frames of a thread, which start where it is.
@@ -86,16 +86,19 @@ pub(super) fn trim_sampled(frames: Vec<Frame>, waits_on_gmp: bool) -> Vec<Frame>
     {
         return Vec::new();
     }
-    let mut frames = up_to_closure(frames);
+    // The innermost frame says where the thread is. A closure may have been inlined into the shim that calls it.
+    let mut frames = up_to_closure(frames, 1);
     match frames.iter().position(Frame::is_gmp).filter(|_| waits_on_gmp) {
         Some(innermost) => from_call_into_gmp(frames.split_off(innermost)),
         None => frames,
     }
 }
 
-fn up_to_closure(mut frames: Vec<Frame>) -> Vec<Frame> {
+/// The innermost `kept` frames stay even if they are plumbing.
+fn up_to_closure(mut frames: Vec<Frame>, kept: usize) -> Vec<Frame> {
     frames.truncate(frames.iter().position(Frame::is_entry).unwrap_or(frames.len()));
-    frames.retain(|frame| !frame.is_plumbing());
+    let outer = frames.split_off(kept.min(frames.len()));
+    frames.extend(outer.into_iter().filter(|frame| !frame.is_plumbing()));
     frames
 }
 
