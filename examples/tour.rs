@@ -118,10 +118,11 @@ fn echo() -> io::Result<()> {
     Ok(())
 }
 
-/// sysmon, the runtime's monitor, sees that the thread sleeps, and gives its P to another thread.
+/// sysmon, the runtime's monitor, sees that the thread is blocked, and gives its P to another thread.
 fn hand_off() -> io::Result<()> {
-    println!("\n4. Hand-off: on a single P, a goroutine blocks its thread in std::thread::sleep");
-    let stats = tick_beside(|| std::thread::sleep(NUISANCE))?;
+    println!("\n4. Hand-off: on a single P, a goroutine blocks its thread");
+    // Outside `blocking`, this sleep would only park a virtual thread.
+    let stats = tick_beside(|| gmp::blocking(|| std::thread::sleep(NUISANCE)))?;
     println!("   hand-offs: {}, threads: {}", stats.handoffs, stats.threads);
     Ok(())
 }
