@@ -85,7 +85,11 @@ fn return_segment(slot: &Slot, mut segment: Stack) {
         _ = unsafe { stack::set_temporary_guard(segment.range().start, false) };
     }
     // Without a runtime there may be no scavenger to release it later.
-    if slot.runtime() == 0 { pool::release(segment) } else { pool::give([segment]) }
+    if slot.runtime() == 0 {
+        pool::release(segment)
+    } else {
+        pool::give([segment])
+    }
     // LLVM would merge the epilogues of two tail calls, and leave one instruction with wrong unwind information.
     std::hint::black_box(());
 }

@@ -237,9 +237,9 @@ impl<'a> Sysmon<'a> {
         if work_waits
             && has_computed
             && !std::mem::replace(&mut watch.noted_as_slow, true)
-            && let Some(point) = resume_point(machine)
+            && let Some((point, goroutine)) = resume_point(machine)
         {
-            self.slow_points.note(point, now - watch.since, now);
+            self.slow_points.note(point, goroutine, now - watch.since, now);
             self.steer_deferral(now);
         }
         let alerted_at = *watch.alerted_at.get_or_insert_with(|| {
@@ -291,11 +291,12 @@ impl<'a> Sysmon<'a> {
             local.taken_from = Some(run);
         }
         // `preempt` has noted a run that computes.
-        if let (Cause::Blocked { .. }, Some(point), true) = (cause, point, work_waits) {
-            self.slow_points.note(point, now - watch.since, now);
+        if let (Cause::Blocked { .. }, Some((point, goroutine)), true) = (cause, point, work_waits) {
+            self.slow_points.note(point, goroutine, now - watch.since, now);
         }
         if cause != (Cause::Blocked { is_guess: false }) {
             let (cpu, computes) = (watch.first_cpu, cause == Cause::Computes);
+            let point = point.map(|(point, _)| point);
             self.computing.add(Run { machine: run.0, run: run.1, point, cpu, computes, seen_at: now });
         }
         self.steer_deferral(now);
@@ -353,9 +354,10 @@ impl<'a> Sysmon<'a> {
     }
 }
 
-/// Where the M's current run began.
-fn resume_point(machine: &Machine) -> Option<ResumePoint> {
-    Some(machine.hot.current.load()?.try_retain()?.resume_point())
+/// Where the M's current run began, and its goroutine's id.
+fn resume_point(machine: &Machine) -> Option<(ResumePoint, u64)> {
+    let goroutine = machine.hot.current.load()?.try_retain()?;
+    Some((goroutine.resume_point(), goroutine.slot().id()))
 }
 
 impl Watch {
