@@ -101,12 +101,16 @@ fn each_layer_gets_what_its_own_filter_allows_though_fields_wait() {
         .with(plain_layer!(verbose).with_filter(EnvFilter::new("info,[request]=debug")));
     on_both_kinds(subscriber, || {
         let slowly = |id: usize| (wait(), id).1;
-        each(50, |id| {
+        let serve = |id| {
             let _request = info_span!("request", id = slowly(id)).entered();
             let _detail = debug_span!("detail", id = slowly(id)).entered();
             debug!(id = slowly(id));
             info!(id = slowly(id));
-        });
+        };
+        // While one thread registers a call site, tracing lets others make spans there that `EnvFilter` never sees.
+        serve(0);
+        assert_eq!((terse.take().len(), verbose.take().len()), (1, 2));
+        each(50, serve);
         assert_eq!(
             terse.take_sorted(),
             sorted((0..50).map(|id| format!("INFO request{{id={id}}}: id={id}")))
