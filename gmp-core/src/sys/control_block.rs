@@ -64,6 +64,36 @@ impl ControlBlock {
     }
 }
 
+#[allow(dead_code, reason = "the scheduler does not use it yet")]
+pub(crate) struct Mount(std::convert::Infallible, std::marker::PhantomData<*const ()>);
+
+/// There is no block to call these with.
+#[allow(dead_code, reason = "the scheduler does not call them yet")]
+impl Mount {
+    pub(crate) unsafe fn enter(block: &ControlBlock) -> Self {
+        match *block {}
+    }
+
+    pub(crate) unsafe fn switch_to(&mut self, _: &ControlBlock) {
+        match self.0 {}
+    }
+
+    pub(crate) unsafe fn leave(self) {
+        match self.0 {}
+    }
+}
+
+#[allow(dead_code, reason = "the scheduler does not call it yet")]
+pub(crate) unsafe fn run_destructors() {}
+
+#[allow(dead_code, reason = "the scheduler does not call it yet")]
+pub(crate) unsafe fn renew() {}
+
+#[allow(dead_code, reason = "the scheduler does not call it yet")]
+pub(crate) fn can_leave_host() -> bool {
+    false
+}
+
 pub(crate) fn free(_: &mut Vec<Finished>) {}
 
 #[inline(always)]

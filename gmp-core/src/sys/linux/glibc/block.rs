@@ -1,9 +1,10 @@
-//! Making a block, and moving the thread pointer to it and back.
+//! Making a block.
 
 use super::float_mode::FloatMode;
 use super::layout::{HEADER, Header, LAYOUT, Layout};
-use super::thread_list;
-use super::thread_pointer::{self, at};
+use super::mount::{Mount, call_opaque};
+use super::thread_pointer::at;
+use super::{renewal, thread_id, thread_list};
 use crate::sys::arch;
 use crate::sys::fork::OnlyThread;
 use std::num::NonZeroUsize;
@@ -39,29 +40,36 @@ impl BlockHint {
 
 impl ControlBlock {
     pub(super) fn new(layout: &'static Layout) -> io::Result<Self> {
-        let (place, id) = layout.storage.take()?;
+        let mut block = Self::untouched(layout)?;
+        block.call(&mut renewal::use_global_locale);
+        Ok(block)
+    }
+
+    /// A block that no code has run on.
+    pub(super) fn untouched(layout: &'static Layout) -> io::Result<Self> {
+        let id = thread_id::lease().ok_or_else(|| io::Error::other("every thread id is in use"))?;
+        let place = layout.storage.take().inspect_err(|_| thread_id::release(id))?;
         let (base, symbols) = (place.wrapping_add_signed(-layout.place.start), &layout.symbols);
-        let (host, stack, name) = Default::default();
+        let (host, stack, name, stays) = Default::default();
+        let header = Header { layout, host, stack, name, stays, id: id.into(), float_mode: FloatMode::new() };
         // SAFETY: the place is ours, and the offsets are within it. It is listed before the loader fills it, so
         // that no `dlopen` can miss it.
         unsafe {
             at::<u8>(place, 0).write_bytes(0, layout.place.len());
-            at::<Header>(place, 0).write(Header { layout, host, stack, name, float_mode: FloatMode::new() });
+            at::<Header>(place, 0).write(header);
             layout.descriptor.write_to(base);
             at::<u32>(base, symbols.thread_id).write(id);
             let node = base.wrapping_add_signed(symbols.list_node);
             layout.list.add(node);
             if (symbols.allocate_tls)(base).is_null() {
                 layout.list.remove(node); // the place is leaked, since a reader may be there
+                thread_id::release(id);
                 return Err(io::ErrorKind::OutOfMemory.into());
             }
             layout.libc_locals.write_to(base);
             symbols.rseq_cpu.inspect(|&cpu| at::<i32>(base, cpu).write(RSEQ_UNREGISTERED));
             at::<usize>(base, layout.header_word).write(place);
-            let mut block = Self(NonNull::new_unchecked(at(place, 0)));
-            // As a new thread does, since `setlocale` may have changed the tables since the template was taken.
-            block.call(&mut || _ = libc::uselocale(ptr::without_provenance_mut(usize::MAX)));
-            Ok(block)
+            Ok(Self(NonNull::new_unchecked(at(place, 0))))
         }
     }
 
@@ -97,13 +105,13 @@ impl ControlBlock {
     /// or of a context switch. The caller is on a real thread's block, and so is `switch` as it returns.
     #[inline(never)]
     pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
-        let (header, host) = (self.header(), thread_pointer::get());
-        header.host.store(host, Relaxed);
         // SAFETY: invariants 2 and 4, by the borrow and the caller's promise.
-        let visit = || unsafe { header.layout.visit(host, header.thread_pointer(), switch) };
-        let result = header.float_mode.around(visit);
-        header.host.store(0, Relaxed);
-        result
+        unsafe {
+            let mount = Mount::enter(self);
+            let result = switch();
+            mount.leave();
+            result
+        }
     }
 }
 
@@ -111,66 +119,6 @@ impl Header {
     #[inline(always)]
     pub(super) fn thread_pointer(&self) -> usize {
         ptr::from_ref(self).addr().wrapping_add_signed(-self.layout.place.start)
-    }
-}
-
-impl Layout {
-    /// # Safety
-    /// The thread pointer is `from`, one of the two blocks is the other's host, and invariant 4 holds.
-    #[inline(always)]
-    unsafe fn visit<R>(&self, from: usize, to: usize, body: impl FnOnce() -> R) -> R {
-        let go = |from: usize, to: usize| {
-            // SAFETY: the caller's promise, and invariant 3.
-            unsafe {
-                self.host_words()
-                    .iter()
-                    .for_each(|&word| at::<usize>(to, word).write(at::<usize>(from, word).read()));
-                if let Some(word) = self.moved_word {
-                    at::<usize>(to, word).write(at::<usize>(from, word).replace(0));
-                }
-                thread_pointer::set(to);
-            }
-        };
-        go(from, to);
-        let result = body();
-        go(to, from);
-        result
-    }
-}
-
-/// A panic cannot leave this, and so cannot unwind with the thread pointer in the wrong place.
-#[inline(never)]
-#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
-extern "C" fn call_opaque(body: &mut dyn FnMut()) {
-    body();
-}
-
-/// Whether the thread pointer is at a virtual thread's block.
-///
-/// A lean goroutine may call this only from a function that is never inlined, and never switches.
-#[inline(always)]
-pub(crate) fn is_on_block() -> bool {
-    !HEADER.get().is_null()
-}
-
-/// Calls `body` with the thread-locals of the real thread. If it panics, the process aborts.
-///
-/// # Safety
-/// `body` does not switch goroutines.
-#[inline(never)]
-pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
-    #[inline(never)]
-    unsafe fn visit_host(header: &Header, body: &mut dyn FnMut()) {
-        // SAFETY: the caller's promise. The host's own frames wait for the goroutine, so its block is free.
-        unsafe {
-            header.layout.visit(header.thread_pointer(), header.host.load(Relaxed), || call_opaque(body))
-        }
-    }
-    // SAFETY: the caller's own header, if it has one, and invariant 2.
-    match unsafe { HEADER.get().as_ref() } {
-        // SAFETY: as above.
-        Some(header) => unsafe { visit_host(header, body) },
-        None => call_opaque(body),
     }
 }
 

@@ -27,19 +27,42 @@ impl FloatMode {
         self.own.store(self.usual, Relaxed);
     }
 
-    /// Runs `switch` in this mode, and keeps the one that it leaves.
+    /// Takes the calling thread from the usual mode to this one.
     #[inline(always)]
-    pub(super) fn around<R>(&self, switch: impl FnOnce() -> R) -> R {
-        if self.own.load(Relaxed) != self.usual {
-            set(self.own.load(Relaxed));
-        }
-        let result = switch();
-        let left = get();
-        self.own.store(left, Relaxed);
-        if left != self.usual {
-            set(self.usual);
-        }
-        result
+    pub(super) fn enter(&self) {
+        change(self.usual, self.own.load(Relaxed));
+    }
+
+    /// Keeps the calling thread's mode, and gives it that of `next`.
+    #[inline(always)]
+    pub(super) fn switch_to(&self, next: &Self) {
+        change(self.keep(), next.own.load(Relaxed));
+    }
+
+    /// Keeps the calling thread's mode, and gives it the usual one.
+    #[inline(always)]
+    pub(super) fn leave(&self) {
+        change(self.keep(), self.usual);
+    }
+
+    /// Gives the calling thread the usual mode, for good.
+    #[inline(always)]
+    pub(super) fn renew(&self) {
+        change(get(), self.usual);
+    }
+
+    #[inline(always)]
+    fn keep(&self) -> u32 {
+        let mode = get();
+        self.own.store(mode, Relaxed);
+        mode
+    }
+}
+
+#[inline(always)]
+fn change(from: u32, to: u32) {
+    if from != to {
+        set(to);
     }
 }
 

@@ -1,16 +1,19 @@
 //! All that is known of this process's blocks, and the header that gmp puts in front of each.
 
+use super::block::ControlBlock;
 use super::float_mode::FloatMode;
-use super::storage::{Storage, THREAD_IDS};
+use super::renewal;
+use super::storage::Storage;
 use super::symbols::Symbols;
 use super::template::{Image, Sample};
+use super::thread_id::{self, THREAD_IDS};
 use super::thread_list::ThreadList;
 use super::thread_pointer::{self, at};
 use crate::sys::memory;
 use std::cell::Cell;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
 const MOST_HOST_WORDS: usize = 8;
 /// Another thread may start between the two anchors, with a stack of its own, and so come between them on the list.
@@ -34,6 +37,10 @@ pub(super) struct Header {
     /// From `pthread_setname_np`; empty if it has none.
     pub name: [AtomicU8; 16],
     pub float_mode: FloatMode,
+    /// Its thread id. The descriptor has it too, until a fork puts the child's there.
+    pub id: AtomicU32,
+    /// Its code is in the middle of something that must end on the same host.
+    pub stays: AtomicBool,
 }
 
 /// Offsets count from the thread pointer.
@@ -49,6 +56,10 @@ pub(super) struct Layout {
     pub header_word: isize,
     pub descriptor: Image,
     pub libc_locals: Image,
+    /// The thread pointer of the block that `renewal` copies.
+    pub model: AtomicUsize,
+    /// What it copies whole: the thread-locals of the program and its libraries, as far as libc's.
+    pub renewed: Vec<Range<isize>>,
     pub symbols: Symbols,
     pub list: ThreadList,
     pub storage: Storage,
@@ -57,7 +68,7 @@ pub(super) struct Layout {
 impl Layout {
     /// `own_words` are the addresses of the calling thread's host words that are gmp's.
     pub(super) fn discover(own_words: &[usize]) -> Result<Self, &'static str> {
-        let symbols = Symbols::find()?;
+        let mut symbols = Symbols::find()?;
         let header_word = thread_pointer::offset_of(HEADER.with(Cell::as_ptr).addr());
         let mut words: Vec<_> = own_words.iter().map(|&word| thread_pointer::offset_of(word)).collect();
         if !words.iter().chain([&header_word]).all(|word| symbols.extent.contains(word)) {
@@ -67,6 +78,7 @@ impl Layout {
             return Err("a thread-local is aligned to more than a page");
         }
         let (sample, list) = anchors(&symbols)?;
+        symbols.resolver = sample.resolver;
         let (moved, copied): (Vec<_>, Vec<_>) =
             sample.cache_words.iter().partition(|word| symbols.descriptor.contains(word));
         if moved.len() > 1 {
@@ -82,7 +94,11 @@ impl Layout {
         let place = -below..round(symbols.extent.end as usize);
         let (storage, host_word_count) = (Storage::new(place.len()), words.len());
         let Sample { descriptor, libc_locals, .. } = sample;
+        words.push(header_word);
+        words.extend(libc_locals.relative_words());
         Ok(Self {
+            model: AtomicUsize::new(0),
+            renewed: renewal::stretches(symbols.early_locals(), words),
             host_words,
             host_word_count,
             moved_word: moved.first().copied(),
@@ -101,11 +117,27 @@ impl Layout {
         &self.host_words[..self.host_word_count.min(MOST_HOST_WORDS)]
     }
 
+    /// Whether a new thread is to keep the word as it is.
+    pub(super) fn is_kept(&self, word: isize) -> bool {
+        word == self.header_word || self.host_words().contains(&word)
+    }
+
     /// In a forked child, whose list holds only the thread that forked, this gives new blocks a stretch of it.
-    pub(super) fn anchor(&self) -> Result<(), &'static str> {
-        if !self.list.is_anchored() {
-            self.list.adopt(anchors(&self.symbols)?.1);
+    pub(super) fn anchor(&'static self) -> Result<(), &'static str> {
+        if !self.list.is_anchored() && self.list.adopt(anchors(&self.symbols)?.1) {
+            self.add_model()?;
         }
+        Ok(())
+    }
+
+    /// Once for each process, before its other blocks.
+    pub(super) fn add_model(&'static self) -> Result<(), &'static str> {
+        thread_id::shuffle();
+        let model = ControlBlock::untouched(self).map_err(|_| "there was no memory for a control block")?;
+        let model = model.header().thread_pointer();
+        // SAFETY: it is on the list, and is never finished.
+        unsafe { self.list.keep_first(model.wrapping_add_signed(self.symbols.list_node)) };
+        self.model.store(model, std::sync::atomic::Ordering::Release);
         Ok(())
     }
 

@@ -1,13 +1,16 @@
 //! Showing, once for the process, that blocks work here.
 
-use super::block::{ControlBlock, is_on_block, on_host};
+use super::block::ControlBlock;
 use super::layout::{LAYOUT, Layout};
+use super::mount::{is_on_block, on_host};
 use super::thread_pointer::{self, at};
-use super::{pthread_calls, setxid, symbols, template};
+use super::{pthread_calls, renewal, setxid, symbols, teardown, template};
 use crate::sys::fork::OnlyThread;
 use std::cell::Cell;
 use std::hint::black_box;
 use std::io;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The proof that blocks work in this process.
 #[derive(Clone, Copy)]
@@ -52,12 +55,17 @@ pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
     if !setxid::redirect() {
         return Err("glibc's handler for setuid is not where it was expected");
     }
+    layout.add_model()?;
     let mut block = ControlBlock::new(layout).map_err(|_| "there was no memory for the self-test")?;
     if !is_a_thread_of_its_own(layout, &mut block) {
         return Err("glibc failed the self-test");
     }
+    let allocator_keeps_heaps = allocation_leaves_state(layout, &mut block);
+    if !ends_and_starts_anew(layout, &mut block) {
+        return Err("glibc failed the self-test of a thread's end");
+    }
     pthread_calls::enable();
-    Ok(Support { layout, allocator_keeps_heaps: allocation_leaves_state(layout, &mut block) })
+    Ok(Support { layout, allocator_keeps_heaps })
 }
 
 /// Each check is safe if those before it have passed.
@@ -88,6 +96,46 @@ fn is_a_thread_of_its_own(layout: &Layout, block: &mut ControlBlock) -> bool {
             && (on_host(&mut || on_the_host = mark(1)), on_the_host).1 == 1;
     });
     passed && mark(0) == 1 && !is_on_block()
+}
+
+/// Whether destructors run, and the next user of the block finds nothing of the last.
+fn ends_and_starts_anew(layout: &Layout, block: &mut ControlBlock) -> bool {
+    static DESTROYED: AtomicU32 = AtomicU32::new(0);
+    struct Counted(Cell<bool>);
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            DESTROYED.fetch_add(1, Relaxed);
+        }
+    }
+    unsafe extern "C" fn destroy(_: *mut libc::c_void) {
+        DESTROYED.fetch_add(1, Relaxed);
+    }
+    thread_local!(static USED: Counted = const { Counted(Cell::new(false)) });
+    let (base, mut key, mut owners, mut passed) = (block.header().thread_pointer(), 0, Vec::new(), true);
+    // SAFETY: calls with valid arguments. Nothing refers to the block's thread-locals as it ends.
+    unsafe {
+        if libc::pthread_key_create(&mut key, Some(destroy)) != 0 {
+            return false;
+        }
+        for round in 1..=2 {
+            let mut owner = 0;
+            block.call(&mut || {
+                passed &= USED.try_with(|used| used.0.replace(true)) == Ok(false)
+                    && libc::pthread_getspecific(key).is_null()
+                    && libc::pthread_setspecific(key, std::ptr::dangling()) == 0
+                    && teardown::has_keys(&layout.symbols, base).cast::<u8>().read() == 1;
+                owner = mutex_owner();
+                if passed {
+                    teardown::run_destructors();
+                    renewal::renew();
+                }
+            });
+            passed &= DESTROYED.load(Relaxed) == 2 * round && !owners.contains(&owner);
+            owners.push(owner);
+        }
+        libc::pthread_key_delete(key);
+    }
+    passed
 }
 
 /// Whom a recursive mutex that the caller locks takes for its owner.

@@ -37,6 +37,7 @@ pub(super) fn redirect() -> bool {
             return false;
         }
         GLIBCS_HANDLER.get_or_init(|| std::mem::transmute::<usize, Handler>(action.handler));
+        action.mask = !0; // no other handler may move the goroutine meanwhile
         action.handler = on_signal as *const () as usize;
         libc::syscall(libc::SYS_rt_sigaction, SIGSETXID, &raw const action, 0usize, 8usize) == 0
     }

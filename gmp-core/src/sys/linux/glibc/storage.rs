@@ -1,17 +1,13 @@
-//! The memory of blocks, and their thread ids. It is mapped in chunks, and given back page by page.
+//! The memory of blocks. It is mapped in chunks, and given back page by page.
 
 use super::lock::lock;
 use super::thread_pointer::at;
 use crate::sys::fork::OnlyThread;
 use crate::sys::memory;
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{BuildHasher, RandomState};
-use std::ops::Range;
 use std::sync::Mutex;
 use std::{io, ptr};
 
-/// Above every id that the kernel gives out, and within the bits in which a mutex records its owner.
-pub(super) const THREAD_IDS: Range<u32> = (1 << 22) + 1..1 << 30;
 const PER_CHUNK: usize = u64::BITS as usize;
 
 /// Zeroed memory that, unlike a stack's, a forked child and a core file get too.
@@ -34,14 +30,9 @@ pub(super) struct Storage {
 struct Chunks {
     by_address: BTreeMap<usize, Chunk>,
     with_room: BTreeSet<usize>,
-    /// The numbers of chunks that have been unmapped.
-    spare_numbers: Vec<usize>,
-    /// Random, since a mutex may be shared with another process that has virtual threads.
-    id_shift: Option<usize>,
 }
 
 struct Chunk {
-    number: usize,
     /// A bit for each place.
     taken: u64,
 }
@@ -56,15 +47,14 @@ impl Storage {
         only_thread.reset(&self.chunks, Mutex::default());
     }
 
-    /// The address of a place that is not in use, and an id that no other place has. Its contents are arbitrary.
-    pub(super) fn take(&self) -> io::Result<(usize, u32)> {
+    /// The address of a place that is not in use. Its contents are arbitrary.
+    pub(super) fn take(&self) -> io::Result<usize> {
         let chunks = &mut *lock(&self.chunks);
         let start = match chunks.with_room.first() {
             Some(&start) => start,
             None => {
                 let start = map(PER_CHUNK * self.stride)?;
-                let number = chunks.spare_numbers.pop().unwrap_or(chunks.by_address.len());
-                chunks.by_address.insert(start, Chunk { number, taken: 0 });
+                chunks.by_address.insert(start, Chunk { taken: 0 });
                 chunks.with_room.insert(start);
                 start
             }
@@ -75,10 +65,7 @@ impl Storage {
         if chunk.taken == u64::MAX {
             chunks.with_room.remove(&start);
         }
-        let shift = || RandomState::new().hash_one(std::process::id()) as u32 as usize;
-        let id = (chunk.number * PER_CHUNK + index + *chunks.id_shift.get_or_insert_with(shift))
-            % THREAD_IDS.len();
-        Ok((start + index * self.stride, THREAD_IDS.start + id as u32))
+        Ok(start + index * self.stride)
     }
 
     /// # Safety
@@ -97,7 +84,6 @@ impl Storage {
                 .for_each(|place| chunk.taken &= !(1 << ((place - start) / self.stride)));
             // SAFETY: none of its places is in use. Unmapping fails if that would take one mapping too many.
             if chunk.taken == 0 && unsafe { libc::munmap(at(start, 0), len) } == 0 {
-                chunks.spare_numbers.push(chunk.number);
                 chunks.by_address.remove(&start);
                 chunks.with_room.remove(&start);
             } else {

@@ -28,6 +28,11 @@ pub(super) struct Symbols {
     pub libc_locals: Range<isize>,
     pub thread_id: isize,
     pub list_node: isize,
+    pub cancel_state: isize,
+    /// The resolver's state, which is in the descriptor. The first sample tells where.
+    pub resolver: isize,
+    /// The address of the loader's count of the bytes that static thread-locals take, if that was found.
+    static_bytes: Option<usize>,
     /// Pointers to the tables of pthread keys' values. The first table is in the descriptor.
     pub key_tables: Range<isize>,
     /// Where the kernel writes the number of the CPU, for a thread that has registered for that.
@@ -132,6 +137,9 @@ impl Symbols {
                 malloc: transmute(glibc.find(c"__libc_malloc")?),
                 free: transmute(glibc.find(c"__libc_free")?),
                 getrandom: transmute(glibc.find(c"getrandom")?),
+                cancel_state: member(c"_thread_db_pthread_cancelhandling")?.start,
+                resolver: 0,
+                static_bytes: static_bytes(&glibc, &libc_locals, size as usize),
                 thread_id: thread_id.start,
                 list_node: list_node.start,
                 extent,
@@ -141,6 +149,40 @@ impl Symbols {
             })
         }
     }
+}
+
+impl Symbols {
+    /// The static thread-locals from the thread pointer to the far end of libc's. No `dlopen` changes which they are.
+    pub(super) fn early_locals(&self) -> Range<isize> {
+        // On aarch64 two words of glibc's come first.
+        if cfg!(target_arch = "x86_64") { self.libc_locals.start..0 } else { 16..self.libc_locals.end }
+    }
+
+    /// The whole words of the other static thread-locals that there are just now.
+    #[inline]
+    pub(super) fn late_locals(&self) -> Range<isize> {
+        // SAFETY: a word of the loader's, which it may be writing.
+        let used = self
+            .static_bytes
+            .map(|count| unsafe { crate::sys::arch::peek(count) }.next_multiple_of(8) as isize);
+        match cfg!(target_arch = "x86_64") {
+            true => used.map_or(self.extent.start, |used| -used)..self.libc_locals.start,
+            false => self.libc_locals.end..used.unwrap_or(self.extent.end),
+        }
+    }
+}
+
+/// glibc tells debuggers where its list of modules is. The highest module's number lies before that, and after it come
+/// the number of modules that the program started with, and the count.
+fn static_bytes(glibc: &Library, libc_locals: &Range<isize>, size: usize) -> Option<usize> {
+    let list = glibc.field(c"_thread_db_rtld_global__dl_tls_dtv_slotinfo_list").ok()?.start;
+    let list = glibc.find(c"_rtld_global").ok()?.expose_provenance().wrapping_add_signed(list);
+    // SAFETY: words in the middle of the loader's state.
+    let [highest, first, count] =
+        [list - 8, list + 8, list + 16].map(|word| unsafe { crate::sys::arch::peek(word) });
+    let least = libc_locals.start.unsigned_abs().max(libc_locals.end.unsigned_abs());
+    ((1..=highest).contains(&first) && highest < 1 << 16 && (least..size).contains(&count))
+        .then_some(list + 16)
 }
 
 /// The whole words of the module's thread-locals that errno is among.

@@ -34,6 +34,22 @@ impl Image {
             unsafe { at::<usize>(block, word.offset).write(value) };
         }
     }
+
+    /// The offsets of the words that point into their own block.
+    pub(super) fn relative_words(&self) -> impl Iterator<Item = isize> {
+        self.0.iter().filter(|word| word.relative).map(|word| word.offset)
+    }
+
+    /// Writes only those words.
+    ///
+    /// # Safety
+    /// `block` is the caller's thread pointer.
+    pub(super) unsafe fn write_relative_to(&self, block: usize) {
+        for word in self.0.iter().filter(|word| word.relative) {
+            // SAFETY: the caller's promise; the offset is within every block.
+            unsafe { at::<usize>(block, word.offset).write(word.value.wrapping_add(block)) };
+        }
+    }
 }
 
 /// What a short-lived thread has shown. It is never joined, so its block stays on glibc's list for good.
@@ -41,6 +57,8 @@ pub(super) struct Sample {
     pub thread_pointer: usize,
     pub descriptor: Image,
     pub libc_locals: Image,
+    /// Where the resolver's state is.
+    pub resolver: isize,
     /// The words that its first `malloc`, `free` and `getrandom` changed: where glibc keeps their caches.
     pub cache_words: Vec<isize>,
 }
@@ -69,6 +87,7 @@ struct Job<'a> {
     fresh: Vec<usize>,
     used: Vec<usize>,
     has_own_id: bool,
+    resolver: isize,
     /// Gets the thread's id, as the last thing that it does with the job.
     done: &'a AtomicI32,
 }
@@ -86,6 +105,7 @@ extern "C" fn observe(job: *mut c_void) -> *mut c_void {
         copy_words(symbols, &mut job.used);
         let (id, done) = (libc::syscall(libc::SYS_gettid) as i32, job.done);
         job.has_own_id = at::<i32>(thread_pointer::get(), symbols.thread_id).read() == id;
+        job.resolver = thread_pointer::offset_of((symbols.resolver_state)().addr());
         done.store(id, Ordering::Release);
     }
     ptr::null_mut()
@@ -95,7 +115,8 @@ impl Sample {
     /// `None` if the thread's id is not where glibc says.
     pub(super) fn take(symbols: &Symbols) -> io::Result<Option<Self>> {
         let (blank, done) = (vec![0; words(symbols).count()], AtomicI32::new(0));
-        let mut job = Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false, done: &done };
+        let mut job =
+            Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false, resolver: 0, done: &done };
         let size = (STACK + 2 * symbols.extent.len()).next_multiple_of(memory::page_size());
         let (stack, mut thread) = (super::storage::map(size)?, 0);
         // SAFETY: the stack is never unmapped, and `job` is left alone until the thread has ended.
@@ -125,6 +146,7 @@ impl Sample {
             words(symbols).zip(job.fresh.iter().zip(&job.used)).filter(|(_, (fresh, used))| fresh != used);
         Ok(job.has_own_id.then(|| Self {
             thread_pointer: base,
+            resolver: job.resolver,
             descriptor: image(&symbols.descriptor),
             libc_locals: image(&symbols.libc_locals),
             cache_words: changed

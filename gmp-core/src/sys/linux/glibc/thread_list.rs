@@ -59,12 +59,22 @@ impl ThreadList {
         *lock(&self.first_anchor) != 0
     }
 
-    /// Takes over `other`'s anchors, unless it has some by now.
-    pub(super) fn adopt(&self, other: Self) {
+    /// Takes over `other`'s anchors, unless it has some by now. Returns whether it did.
+    pub(super) fn adopt(&self, other: Self) -> bool {
         let mut anchor = lock(&self.first_anchor);
-        if *anchor == 0 {
+        let has_none = *anchor == 0;
+        if has_none {
             *anchor = *lock(&other.first_anchor);
         }
+        has_none
+    }
+
+    /// Has later blocks come after this one.
+    ///
+    /// # Safety
+    /// `first` was added, and is never removed.
+    pub(super) unsafe fn keep_first(&self, first: usize) {
+        *lock(&self.first_anchor) = first;
     }
 
     /// From its return on, the loader either initialises this block's thread-locals of a new library, or has
