@@ -32,7 +32,7 @@ pub mod expansion;
 ///
 /// | setting | default |
 /// |---|---|
-/// | `procs`, `stack_size`, `max_threads`, `time_slice`, `migrate`, `on_panic` | the builder's |
+/// | `procs`, `stack_size`, `max_threads`, `time_slice`, `on_panic` | the builder's |
 /// | `virtual_threads` | `true`, whatever `GMP_VIRTUAL_THREADS` says |
 /// | `intercept` | `true`. With `false` written here, the program leaves libc's functions alone |
 /// | `crate` | `::gmp`. It is the path of this crate, for a program that has renamed it |

@@ -28,7 +28,6 @@ const KNOWN: &[Known] = &[
     Known { name: "stack_size", target: Target::Builder, example: Some("256 << 10") },
     Known { name: "max_threads", target: Target::Builder, example: Some("100") },
     Known { name: "time_slice", target: Target::Builder, example: Some("Duration::from_millis(5)") },
-    Known { name: "migrate", target: Target::Builder, example: None },
     Known { name: "on_panic", target: Target::Builder, example: Some("gmp::OnPanic::Abort") },
     Known { name: "virtual_threads", target: Target::Builder, example: None },
     Known { name: "intercept", target: Target::Builder, example: None },

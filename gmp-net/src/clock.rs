@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 /// This crate reads the time nowhere else.
 pub(crate) fn now() -> Instant {
-    crate::sys::unswitched(gmp_core::now)
+    gmp_core::now()
 }
 
 /// The moment `duration` from now, or `None` if that is too far off to represent.

@@ -11,7 +11,7 @@
 //! ```
 
 use crate::sys::signal::{self as os, Handlers};
-use crate::sys::{PerProcess, unswitched};
+use crate::sys::{PerProcess, unintercepted};
 use crate::tuning::SIGNAL_BACKLOG;
 use gmp_core::io::Process;
 use gmp_core::shim::{Mutex, MutexGuard, lock};
@@ -99,14 +99,14 @@ pub fn notify(signals: &[i32]) -> io::Result<Receiver<i32>> {
     let (id, process) = (registry().new_id(), Process::current());
     let on_drop = move || {
         if process.is_current() {
-            unswitched(|| unsubscribe(id));
+            unintercepted(|| unsubscribe(id));
         }
     };
     let (sender, receiver) =
         gmp_sync::__private::bounded_with_drop_hook(SIGNAL_BACKLOG + signals.len(), on_drop);
     let subscriber = Arc::new(Subscriber { signals: signals.to_vec(), sender, recent: Mutex::default() });
     // On an error, dropping the receiver undoes whatever was done.
-    unswitched(|| registry().subscribe(id, subscriber)).map(|()| receiver)
+    unintercepted(|| registry().subscribe(id, subscriber)).map(|()| receiver)
 }
 
 impl Registry {

@@ -21,4 +21,4 @@ pub(crate) use host_name::host_name;
 pub(crate) use os::*;
 pub(crate) use per_process::PerProcess;
 pub(crate) use socket::*;
-pub(crate) use wrapper::{call, unswitched, would_block};
+pub(crate) use wrapper::{call, unintercepted, would_block};

@@ -165,24 +165,6 @@ impl<'a, S, P: Copy> QueueGuard<'a, S, P> {
         }
     }
 
-    /// Wakes the first waiter that is `wanted` and still waiting, wherever it stands.
-    pub(crate) fn wake_first_that(&mut self, token: u32, wanted: impl Fn(P) -> bool) {
-        let mut next = self.inner.waiters.front();
-        while let Some(node) = next {
-            // SAFETY: it is in this list, and so alive (invariant 4). It is not used after the claim.
-            unsafe {
-                let waiter = node.as_ref().value;
-                next = self.inner.waiters.behind(node);
-                if wanted(waiter.payload) {
-                    self.inner.waiters.remove(node);
-                    if let Some(woken) = waiter.ticket.claim(token) {
-                        return self.wakeups.push(woken);
-                    }
-                }
-            }
-        }
-    }
-
     /// Wakes every waiter with `token`, and says how many there were.
     pub(crate) fn wake_all(&mut self, token: u32) -> usize {
         std::iter::from_fn(|| self.wake_one(token)).count()

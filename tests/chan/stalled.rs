@@ -1,9 +1,9 @@
 //! A peer that has been woken and cannot run, for now or for ever, loses no message and holds nobody up.
 
-use crate::helpers::{HOUR, ms};
+use crate::helpers::HOUR;
 use crate::stall::OneThread;
 use crate::support::watchdog;
-use gmp::chan::{Receiver, RecvTimeoutError, Select, Sender, TryRecvError, bounded, never};
+use gmp::chan::{Receiver, Select, Sender, TryRecvError, bounded, never};
 use gmp::select;
 
 type Receive = fn(Receiver<u8>);
@@ -127,23 +127,4 @@ fn an_abandoned_watcher_undoes_nothing() {
         assert!(lost.join().is_err());
         assert_eq!(rx.try_iter().collect::<Vec<_>>(), [7]);
     });
-}
-
-#[test]
-fn a_receiver_that_holds_a_selects_thread_keeps_to_its_limit() {
-    let finds_nothing: [fn(&Receiver<u8>) -> bool; 4] = [
-        |rx| rx.try_recv() == Err(TryRecvError::Empty),
-        |rx| rx.recv_timeout(ms(2)) == Err(RecvTimeoutError::Timeout),
-        |rx| select! { recv(rx) -> _ => false, default => true },
-        |rx| select! { recv(rx) -> _ => false, default(ms(2)) => true },
-    ];
-    for finds_nothing in finds_nothing {
-        watchdog(|| {
-            let (thread, (tx, rx)) = (OneThread::new(), bounded(0));
-            let sender = thread.park(1, "select", move || gmp::pinned(|| offer(tx)));
-            assert!(thread.0.run(|| gmp::blocking(|| finds_nothing(&rx))));
-            sender.join().unwrap();
-            assert_eq!(rx.try_recv(), Ok(1));
-        });
-    }
 }

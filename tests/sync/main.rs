@@ -19,7 +19,6 @@ mod rescue;
 mod scoped_groups;
 mod semaphore;
 mod stress;
-mod thread_holders;
 
 /// One set of cases, compiled against std and against gmp with nothing changed but the imports.
 mod like_std {

@@ -55,7 +55,7 @@ fn a_lock_that_was_handed_over() {
 }
 
 /// Makes the one waiter lose a race after a long wait, so that the next unlock hands it the lock.
-pub fn starve<'a>(
+fn starve<'a>(
     waiter: &OneThread,
     lock: &'a RwLock<()>,
     guard: gmp::sync::RwLockWriteGuard<'a, ()>,

@@ -191,7 +191,6 @@ impl Gate {
         }
     }
 
-    #[inline(never)]
     fn check_open_and_context(&self) -> io::Result<()> {
         self.check_open()?;
         self.context().and_then(|context| context.0.err()).map_or(Ok(()), |error| Err(error.into()))

@@ -4,7 +4,7 @@ use super::call::{Call, Limit};
 use super::flags::Flags;
 use super::gate::Gate;
 use super::readable::Readable;
-use crate::sys::{self, unswitched};
+use crate::sys::{self, unintercepted};
 use gmp_core::io::Direction;
 use gmp_core::shim::{Mutex, lock};
 use gmp_sync::chan::Receiver;
@@ -50,21 +50,21 @@ impl<T: Io> Descriptor<T> {
 
     /// Wraps a socket that std has just made for us, in blocking mode.
     pub fn fresh(io: T) -> io::Result<Self> {
-        let flags = unswitched(|| Self::unblock(&io))?;
+        let flags = unintercepted(|| Self::unblock(&io))?;
         Ok(Self::new(io, flags))
     }
 
     /// Wraps a socket that was opened elsewhere, keeping its timeouts.
     pub fn adopt(io: T) -> io::Result<Self> {
         let this = Self::new(io, Flags::EXPOSED);
-        unswitched(|| this.take_over())?;
+        unintercepted(|| this.take_over())?;
         Ok(this)
     }
 
     /// Wraps any descriptor, keeping its mode too. As in std, one of the wrong kind fails when it is used.
     pub fn adopt_fd(fd: OwnedFd) -> Self {
         let this = Self::new(T::from(fd), Flags::EXPOSED);
-        unswitched(|| {
+        unintercepted(|| {
             this.gate().set(Flags::NONBLOCKING, sys::is_nonblocking(this.fd()).unwrap_or(false));
             if this.take_over().is_err() {
                 this.gate().set(Flags::MAY_BLOCK, true);
@@ -157,7 +157,6 @@ impl<T: Io> Descriptor<T> {
         self.update_readable();
     }
 
-    #[inline(never)]
     pub fn readable(&self) -> Receiver<()> {
         /// Holds the descriptor weakly, so that an idle one is closed when its last handle is dropped.
         struct Update<T: Io>(Weak<Shared<T>>);
@@ -192,7 +191,7 @@ impl<T: Io> Descriptor<T> {
         if !self.gate().close() {
             return Ok(());
         }
-        unswitched(|| {
+        unintercepted(|| {
             self.0.let_go();
             // After a fork the open file is the parent's too, which a shutdown would reach.
             let shut_down = || {
@@ -239,7 +238,7 @@ impl<T: Io> Descriptor<T> {
         let nonblocking = self.gate().has(Flags::NONBLOCKING);
         let keeps_mode =
             !nonblocking && (self.gate().has(Flags::FOREIGN_MODE) || self.parent_needs_nonblocking());
-        unswitched(|| {
+        unintercepted(|| {
             let io = match Arc::try_unwrap(self.0) {
                 Ok(mut only) => {
                     only.expose();
@@ -262,7 +261,6 @@ impl<T: Io> Descriptor<T> {
 }
 
 impl<T: Io> Shared<T> {
-    #[inline(never)]
     fn update_readable(&self) {
         if let Some((readable, io)) = lock(&self.readable).as_mut().zip(self.io.as_ref()) {
             readable.update(&self.gate, io.as_fd());
@@ -289,7 +287,7 @@ impl<T: Io> Shared<T> {
 
 impl<T: Io> Drop for Shared<T> {
     fn drop(&mut self) {
-        unswitched(|| {
+        unintercepted(|| {
             if !self.gate.has(Flags::CLOSED) {
                 self.let_go();
             }
@@ -300,6 +298,6 @@ impl<T: Io> Drop for Shared<T> {
 
 impl<T: Io> fmt::Debug for Descriptor<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        unswitched(|| self.io().fmt(f))
+        unintercepted(|| self.io().fmt(f))
     }
 }

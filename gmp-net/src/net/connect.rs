@@ -150,7 +150,7 @@ fn snapshot(connection: &Connection) -> Snapshot {
 }
 
 fn start(address: SocketAddr) -> io::Result<Connection> {
-    sys::unswitched(|| {
+    sys::unintercepted(|| {
         let socket = sys::nonblocking_socket(Domain::for_address(address), Type::STREAM)?;
         match socket.connect(&address.into()) {
             Err(error) if !sys::is_in_progress(&error) => Err(error),

@@ -96,16 +96,11 @@ fn side_by_side(here: impl FnOnce(), beside: impl FnOnce() + Send) -> io::Result
             Ok(())
         })
     } else {
-        on_two_threads(here, beside)
+        std::thread::scope(|scope| {
+            let other = std::thread::Builder::new().spawn_scoped(scope, beside)?;
+            here();
+            _ = other.join();
+            Ok(())
+        })
     }
-}
-
-#[inline(never)]
-fn on_two_threads(here: impl FnOnce(), beside: impl FnOnce() + Send) -> io::Result<()> {
-    std::thread::scope(|scope| {
-        let other = std::thread::Builder::new().spawn_scoped(scope, beside)?;
-        here();
-        _ = other.join();
-        Ok(())
-    })
 }

@@ -1,7 +1,7 @@
 mod open_file;
 
 use crate::descriptor::{Descriptor, Flags};
-use crate::sys::unswitched;
+use crate::sys::unintercepted;
 use gmp_core::io::Direction;
 use open_file::OpenFile;
 use std::fs::File;
@@ -34,7 +34,7 @@ impl Pollable {
     /// duplicates of its descriptor share that flag.
     pub fn new(fd: impl Into<OwnedFd>) -> io::Result<Self> {
         let file = File::from(fd.into());
-        let (file, flags) = unswitched(|| OpenFile::new(file))?;
+        let (file, flags) = unintercepted(|| OpenFile::new(file))?;
         Ok(Self(Descriptor::new(file, flags | Flags::EXPOSED)))
     }
 

@@ -1,7 +1,7 @@
 //! Linux: flags that save system calls, and `splice`. The invariants are the parent module's.
 
 use super::file::{has_event, is_ready, status_flags};
-use super::wrapper::{checked, unswitched};
+use super::wrapper::{checked, unintercepted};
 use crate::tuning::PIPE_CAPACITY;
 use gmp_core::io::Direction;
 use libc::{c_int, c_long, c_void};
@@ -30,7 +30,7 @@ pub(crate) fn is_native_tcp() -> bool {
     static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
     #[cold]
     fn ask() -> bool {
-        let answer = unswitched(reports_end_of_stream);
+        let answer = unintercepted(reports_end_of_stream);
         if !answer
             .as_ref()
             .is_err_and(|error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)))
@@ -66,9 +66,9 @@ fn reports_end_of_stream() -> io::Result<bool> {
 pub(crate) fn unacknowledged(fd: BorrowedFd<'_>) -> Option<usize> {
     let mut count: c_int = 0;
     // SAFETY: invariants 1 and 2.
-    let has_count = unswitched(|| unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &mut count) }) == 0;
+    let has_count = unintercepted(|| unsafe { libc::ioctl(fd.as_raw_fd(), libc::TIOCOUTQ, &mut count) }) == 0;
     // The count outlives a connection that has been reset.
-    let is_connected = unswitched(|| SockRef::from(&fd).peer_addr()).is_ok();
+    let is_connected = unintercepted(|| SockRef::from(&fd).peer_addr()).is_ok();
     if is_connected { (has_count && is_native_tcp()).then_some(count as usize) } else { Some(0) }
 }
 

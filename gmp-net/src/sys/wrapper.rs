@@ -2,22 +2,19 @@
 
 use std::io;
 
-/// Runs code that makes system calls or reads a thread-local, and does not switch goroutines.
-///
-/// Were it inlined, the compiler could keep errno's address across the caller's next park. The calls are libc's own, even
-/// in a program that intercepts them.
-#[inline(never)]
-pub(crate) fn unswitched<R>(call: impl FnOnce() -> R) -> R {
+/// Runs code whose system calls must be libc's own, even in a program that intercepts them. It is not preempted.
+#[inline]
+pub(crate) fn unintercepted<R>(call: impl FnOnce() -> R) -> R {
     let _unintercepted = gmp_core::shim::Unintercepted::enter();
     call()
 }
 
-/// Like [`unswitched`], and repeats `call` while a signal interrupts it.
+/// Like [`unintercepted`], and repeats `call` while a signal interrupts it.
 ///
 /// Even a call that never waits can give `EINTR`: `splice` does whenever a signal is pending.
 #[inline]
 pub(crate) fn call<R>(mut call: impl FnMut() -> io::Result<R>) -> io::Result<R> {
-    unswitched(|| {
+    unintercepted(|| {
         loop {
             match call() {
                 Err(error) if error.raw_os_error() == Some(libc::EINTR) => {}

@@ -5,7 +5,7 @@ use super::error::{RecvTimeoutError, SendTimeoutError, TrySendError};
 use super::limit::WaitLimit;
 use super::state::{Channel, ChannelGuard};
 use super::waiter::{Promise, Taken};
-use gmp_core::parking::{self, Wait};
+use gmp_core::parking::Wait;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
@@ -27,8 +27,7 @@ impl<T> Channel<T> {
         }
     }
 
-    /// Even with `WaitLimit::Now` this parks if it meets a select that has yet to compute its value, unless
-    /// that would block an M, to which the select may be bound. Then its message is left for the next receive.
+    /// Even with `WaitLimit::Now` this parks if it meets a select that has yet to compute its value.
     /// If it `may_extend` its limit, it also waits a while for a select that has reserved room in the buffer.
     #[inline(always)]
     pub(super) fn recv(&self, limit: &mut WaitLimit, may_extend: bool) -> Result<T, RecvTimeoutError> {
@@ -72,9 +71,6 @@ fn attempt_recv<T>(
     let wait = match guard.take() {
         Taken::Message(message) => return Break(Ok(message)),
         Taken::Closed => return Break(Err(RecvTimeoutError::Disconnected)),
-        Taken::Promised(pairing) if parking::holds_thread() => {
-            limit.remaining().map(|until| (pairing, until))
-        }
         Taken::Promised(pairing) => Some((pairing, None)),
         Taken::Empty => {
             let mut deadline = limit.remaining();

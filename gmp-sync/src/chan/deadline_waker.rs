@@ -7,6 +7,7 @@
 use crate::wait_queue::{QueueEnd, WaitQueue};
 use gmp_core::io::Process;
 use gmp_core::parking::FakeTimer;
+use gmp_core::shim::Unintercepted;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
@@ -67,6 +68,8 @@ impl Drop for DeadlineWaker {
 fn start_thread() {
     static STARTED: std::sync::Once = std::sync::Once::new();
     static STARTED_IN: std::sync::OnceLock<Process> = std::sync::OnceLock::new();
+    // Others may block their threads on these cells, and the thread must be a real one.
+    let _unintercepted = Unintercepted::enter();
     let is_here = STARTED_IN.get_or_init(Process::current).is_current();
     assert!(
         is_here,

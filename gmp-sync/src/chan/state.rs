@@ -16,8 +16,8 @@
 //! | a pairing | one receiver, in [`QueueKind::Matched`] | into that receiver's slot | that receiver starts again |
 //!
 //! A promise is a number and not a pointer, so one that is forgotten, or outlives its receiver, cannot
-//! dangle. If the receiver has gone (a dropped future, an abandoned goroutine, or one that could not wait), the
-//! message stays in the buffer, over capacity.
+//! dangle. If the receiver has gone (a dropped future or an abandoned goroutine), the message
+//! stays in the buffer, over capacity.
 //!
 //! Promised room makes the buffer full before the message is there. So that nobody finds the channel first full
 //! and then empty, a receiver that would give up waits for the message, for up to [`VALUE_WAIT`].
@@ -302,10 +302,7 @@ impl<'a, T> ChannelGuard<'a, T> {
             return None;
         }
         self.state.promise_is_late |= matches!(limit, WaitLimit::Extended(_));
-        // The select may be bound to the thread that the caller holds.
-        let in_vain = self.state.promise_is_late
-            || self.state.queues.has_peer(QueueKind::Receivers, None)
-            || parking::holds_thread();
+        let in_vain = self.state.promise_is_late || self.state.queues.has_peer(QueueKind::Receivers, None);
         parking::deadline_after(VALUE_WAIT).filter(|_| !in_vain).map(WaitLimit::Extended)
     }
 

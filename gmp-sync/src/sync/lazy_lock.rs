@@ -49,7 +49,6 @@ impl<T, F: FnOnce() -> T> LazyLock<T, F> {
     }
 
     #[cold]
-    #[inline(never)]
     fn take_init(&self) -> F {
         let init = self.init.lock().unwrap_or_else(PoisonError::into_inner).take();
         init.expect("this LazyLock is poisoned: its initialiser panicked earlier")

@@ -1,9 +1,9 @@
 //! Poisoning: remembering that a panic began while a lock was held.
 
-use gmp_core::parking::is_panicking;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LockResult, PoisonError};
+use std::thread::panicking;
 
 /// Set under the lock that it describes, which orders it for the next holder.
 pub(super) struct Poison(AtomicBool);
@@ -17,7 +17,7 @@ pub(super) struct PanicState {
 impl PanicState {
     #[inline]
     pub(super) fn now() -> PanicState {
-        PanicState { was_panicking: cfg!(panic = "unwind") && is_panicking() }
+        PanicState { was_panicking: cfg!(panic = "unwind") && panicking() }
     }
 }
 
@@ -38,7 +38,7 @@ impl Poison {
     /// Call before unlocking.
     #[inline]
     pub(super) fn leave(&self, panic_state: PanicState) {
-        if cfg!(panic = "unwind") && !panic_state.was_panicking && is_panicking() {
+        if cfg!(panic = "unwind") && !panic_state.was_panicking && panicking() {
             self.0.store(true, Relaxed);
         }
     }

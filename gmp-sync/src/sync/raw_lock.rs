@@ -3,7 +3,7 @@
 //! | state | meaning |
 //! |---|---|
 //! | `0` | free |
-//! | `WRITER + id * READER` | held exclusively. Dumps show the id, which is 0 while the lock changes hands |
+//! | `WRITER + id * READER` | held exclusively. Dumps show the id, which is 0 for a hold that is only passed on |
 //! | `n * READER` | held by `n` readers |
 //! | any of these with `PARKED` | the queue may have waiters, so whoever frees the lock must wake the first |
 //!
@@ -20,20 +20,6 @@
 //! for a hand-off, and the next unlock passes the lock straight to it. Only a loser may ask, so a long queue of
 //! old waiters starts no convoy. `PARKED` also keeps new readers from joining those inside, so that the readers
 //! ahead of a writer run out.
-//!
-//! **Hand-offs.** A hand-off is only an *offer* until its waiter runs. The state counts it as a hold, and the queue's
-//! state records it. Whoever takes the offer out of there owns that hold. Any waiter that was woken with
-//! `HANDED_OVER` for the same kind of access may take it, and one that finds none tries for the lock again.
-//!
-//! **Waiters that block their M.** A goroutine that waits inside `blocking`, or while it unwinds, cannot leave its
-//! thread. An ordinary waiter that is bound to the same M cannot run until that wait ends, and nobody can tell
-//! beforehand whether it is bound. If the lock's next turn went to that waiter alone, both would wait for ever. So:
-//!
-//! - An unlock that wakes an ordinary waiter also wakes one that blocks its M.
-//! - A waiter that blocks its M takes back an offer that was made to a goroutine of that M, and unlocks.
-//!
-//! This works within one lock only. A waiter that blocks its M is still stuck if the lock's owner waits for a second
-//! lock, and that one's next turn has gone to a goroutine that is bound to the blocked M.
 
 use super::reader_id::ReaderId;
 use crate::tuning::{EAGER_ROUNDS, IDLE_ROUNDS, STARVING_AFTER};
@@ -71,42 +57,26 @@ impl LockMode {
     fn is_shared(self) -> bool {
         self.0 & WRITER == 0
     }
-
-    fn without_id(self) -> Self {
-        if self.is_shared() { self } else { Self::ANONYMOUS }
-    }
 }
 
 #[derive(Clone, Copy)]
 struct LockWaiter {
     access: LockMode,
     starving: bool,
-    holds_thread: bool,
-    /// Its M.
-    home: u64,
 }
 
-/// What the queue's lock guards besides the waiters.
-struct QueueState {
-    /// The waiter that has been handed the lock, and has yet to run.
-    offer: Option<LockWaiter>,
-    /// No fewer than the waiters in the queue that block their M.
-    blocking_waiters: u32,
-}
-
-type LockedQueue<'a> = QueueGuard<'a, QueueState, LockWaiter>;
+type LockedQueue<'a> = QueueGuard<'a, (), LockWaiter>;
 
 // The state comes last, to lie next to the value that follows the lock.
 #[repr(C)]
 pub(super) struct RawLock {
-    queue: WaitQueue<QueueState, LockWaiter>,
+    queue: WaitQueue<(), LockWaiter>,
     state: AtomicU64,
 }
 
 impl RawLock {
     pub(super) const fn new() -> RawLock {
-        let queue = WaitQueue::new(QueueState { offer: None, blocking_waiters: 0 });
-        RawLock { queue, state: AtomicU64::new(0) }
+        RawLock { queue: WaitQueue::new(()), state: AtomicU64::new(0) }
     }
 
     /// The caller has passed a yield point. `reason` and `readers` show in dumps.
@@ -193,20 +163,16 @@ impl RawLock {
     #[cold]
     fn wait_for(&self, access: LockMode, reason: &'static &'static str, readers: &[ReaderId]) {
         let since = parking::now();
-        let holds_thread = parking::holds_thread();
         let hook = UndoHook::new(ParkedLocker { lock: self, access, readers });
         let mut woken = false;
         loop {
             let starving = woken && parking::has_lasted(since, STARVING_AFTER);
-            let waiter = LockWaiter { access, starving, holds_thread, home: parking::home() };
-            let Some(mut queue) = self.enter_or_announce(waiter, woken) else { return };
-            queue.blocking_waiters += u32::from(holds_thread);
+            let Some(queue) = self.enter_or_announce(access, woken) else { return };
             let end = if woken { QueueEnd::Front } else { QueueEnd::Back };
-            let waited = queue.wait_with(end, waiter, |wait| wait.park_or(&hook, reason, None));
-            if holds_thread {
-                self.queue.lock().blocking_waiters -= 1;
-            }
-            if matches!(waited, Waited::Woken(token) if self.collect(access, token)) {
+            let waited = queue
+                .wait_with(end, LockWaiter { access, starving }, |wait| wait.park_or(&hook, reason, None));
+            if matches!(waited, Waited::Woken(HANDED_OVER)) {
+                self.await_waker();
                 return;
             }
             woken = true;
@@ -216,24 +182,16 @@ impl RawLock {
         }
     }
 
-    /// Whether a waiter that was woken with `token` now holds the lock.
-    fn collect(&self, access: LockMode, token: u32) -> bool {
-        if token != HANDED_OVER {
-            return false;
-        }
-        let mut queue = self.queue.lock();
-        let offered = queue.offer.take_if(|offer| offer.access.is_shared() == access.is_shared()).is_some();
-        if offered && !access.is_shared() {
-            self.state.fetch_or(access.0, Relaxed); // adds the id
-        }
-        offered
+    /// Waits until whoever woke the caller has stored the lock's new state, which it does before it frees the queue.
+    fn await_waker(&self) {
+        drop(self.queue.lock());
     }
 
     /// Unlocks on behalf of an abandoned waiter, which wakes the next. If somebody holds the lock, their unlock
     /// does that. While the holders are readers, the readers that stood behind the abandoned waiter may join them.
     fn pass_on(&self, access: LockMode, token: Option<u32>) {
-        drop(self.queue.lock()); // the waker has stored the state once it frees the queue
-        if token.is_some_and(|token| self.collect(access, token)) {
+        self.await_waker();
+        if token == Some(HANDED_OVER) {
             self.unlock(access);
         } else if token.is_some() && self.try_lock(LockMode::ANONYMOUS) {
             self.unlock(LockMode::ANONYMOUS);
@@ -245,14 +203,8 @@ impl RawLock {
     }
 
     /// Takes the lock, or else sets `PARKED` and gives the locked queue to wait in.
-    fn enter_or_announce(&self, waiter: LockWaiter, woken: bool) -> Option<LockedQueue<'_>> {
-        let (access, mut queue) = (waiter.access, self.queue.lock());
-        while let Some(stuck) = queue.offer.take_if(|offer| waiter.holds_thread && offer.home == waiter.home)
-        {
-            drop(queue);
-            self.unlock(stuck.access.without_id());
-            queue = self.queue.lock();
-        }
+    fn enter_or_announce(&self, access: LockMode, woken: bool) -> Option<LockedQueue<'_>> {
+        let mut queue = self.queue.lock();
         // The writer that kept readers out may have been abandoned since.
         let has_turn = woken || queue.front().is_none_or(|first| first.access.is_shared());
         while let Err(seen) = self.enter(access, has_turn, self.state.load(Relaxed)) {
@@ -280,16 +232,10 @@ impl RawLock {
         let token = |waiter: LockWaiter| if waiter.starving { HANDED_OVER } else { TRY_AGAIN };
         let mut queue = self.queue.lock();
         let first = queue.wake_one_if(|first| Some(token(first)));
-        let offer = first.filter(|first| first.starving);
         if first.is_some_and(|first| first.access.is_shared()) {
             wake_readers(&mut queue);
         }
-        if queue.blocking_waiters > 0 && first.is_some_and(|first| !first.holds_thread) {
-            let can_help = |waiter: LockWaiter| offer.is_none_or(|offer| offer.home == waiter.home);
-            queue.wake_first_that(TRY_AGAIN, |waiter| waiter.holds_thread && can_help(waiter));
-        }
-        queue.offer = offer;
-        let holders = offer.map_or(0, |offer| offer.access.without_id().0);
+        let holders = first.filter(|first| first.starving).map_or(0, |first| first.access.0);
         self.state.store(if queue.is_empty() { holders } else { holders | PARKED }, Release);
     }
 }

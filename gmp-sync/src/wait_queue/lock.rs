@@ -1,7 +1,8 @@
 //! The short lock under every wait queue.
 //!
 //! It is held for a few dozen instructions, never across a switch and never around user code, so it
-//! has no queue of its own: taking it is one swap and releasing it is a plain store.
+//! has no queue of its own: taking it is one swap and releasing it is a plain store. Its holder is
+//! [`Unintercepted`], and so is not preempted: goroutines that spun on the lock would keep their Ps from it.
 //!
 //! A thread that finds it taken stays away for a time that doubles. Retrying at once would move the
 //! cache line between cores on every operation; staying away lets the holder's core do a run of
@@ -12,7 +13,7 @@
 //! that set `taken` to the store that clears it.
 
 use crate::tuning::{FIRST_BACKOFF, LAST_BACKOFF};
-use gmp_core::shim::{self, AtomicBool, Ordering};
+use gmp_core::shim::{self, AtomicBool, Ordering, Unintercepted};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -33,10 +34,11 @@ impl<S> ShortLock<S> {
 
     #[inline]
     pub(crate) fn lock(&self) -> ShortLockGuard<'_, S> {
+        let _unintercepted = Unintercepted::enter();
         if self.taken.swap(true, Ordering::SeqCst) {
             take_contended(&self.taken);
         }
-        ShortLockGuard { lock: self, _stays_on_thread: PhantomData }
+        ShortLockGuard { lock: self, _unintercepted, _borrows: PhantomData }
     }
 
     /// Lets a reader skip the lock. On `true`, it sees what every earlier holder stored in atomics, and
@@ -70,7 +72,8 @@ fn take_contended(taken: &AtomicBool) {
 /// A held [`ShortLock`].
 pub(crate) struct ShortLockGuard<'a, S> {
     lock: &'a ShortLock<S>,
-    _stays_on_thread: PhantomData<*mut S>,
+    _unintercepted: Unintercepted,
+    _borrows: PhantomData<*mut S>,
 }
 
 impl<S> Deref for ShortLockGuard<'_, S> {

@@ -2,8 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-#[path = "../../thread_locals/probe.rs"]
-mod probe;
+#[path = "../../support/shuffle.rs"]
+mod shuffle;
 
 use crate::support::{passes_in_child, process_status, watchdog};
 use gmp::sync::Barrier;
@@ -34,14 +34,12 @@ pub fn blocks_survive_moves_and_their_maker() {
             assert!(black_box(block) == vec![index * size; size * 7]);
         }
     };
-    probe::shuffled_on(&runtime(false), 16, |index| {
-        while probe::tempted_less_than(1000) {
-            check(index, blocks(index));
-        }
+    shuffle::shuffled_on(&runtime(false), 16, |index| {
+        shuffle::until_moved(200, || check(index, blocks(index)))
     });
     let kept = watchdog(|| {
         let runtime = runtime(true);
-        probe::shuffled_on(&runtime, 16, |index| {
+        shuffle::shuffled_on(&runtime, 16, |index| {
             for _ in 0..20 {
                 check(index, gmp::spawn(move || blocks(index)).join().unwrap());
                 let own = blocks(index);

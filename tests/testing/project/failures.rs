@@ -75,7 +75,7 @@ mod passes {
 
     macro_rules! generate {
         ($name:ident, $procs:expr, $body:block) => {
-            #[gmp::test(procs = $procs, stack_size = std::cmp::max::<usize>(1, 1 << 20), migrate,)]
+            #[gmp::test(procs = $procs, stack_size = std::cmp::max::<usize>(1, 1 << 20), intercept,)]
             fn $name() $body
         };
     }

@@ -15,7 +15,6 @@ fn procs() -> usize {
     stack_size = 1 << 20,
     max_threads = 50,
     time_slice = Duration::from_millis(5),
-    migrate = true,
     on_panic = gmp::OnPanic::Report,
     intercept = true,
 )]

@@ -51,7 +51,6 @@ impl DerefMut for Buffer {
 }
 
 /// Returns which spare that is. Does nothing if another thread is at it.
-#[inline(never)]
 fn swap_with_spare<T>(spares: &Spares<T>, own: &mut T) -> usize {
     let index = gmp_core::io::processor_index() % spares.len();
     if let Some(mut spare) = gmp_core::shim::try_lock(&spares[index]) {

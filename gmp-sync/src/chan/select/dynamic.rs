@@ -7,7 +7,6 @@ use crate::chan::error::{
 use crate::chan::limit::WaitLimit;
 use crate::chan::receiver::Receiver;
 use crate::chan::sender::Sender;
-use gmp_core::parking;
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -230,7 +229,7 @@ impl SelectedOperation<'_> {
 impl Drop for SelectedOperation<'_> {
     fn drop(&mut self) {
         if self.commitment.undo() {
-            assert!(parking::is_panicking(), "dropped `SelectedOperation` without completing the operation");
+            assert!(std::thread::panicking(), "dropped `SelectedOperation` without completing the operation");
         }
     }
 }

@@ -45,9 +45,7 @@
 /// withdrawn and the receiver starts its wait again. If the channel is closed meanwhile, both fail.
 ///
 /// A select that was parked must first be scheduled, however simple `value` is. A receiver that meets one waits for
-/// that too, even in `try_recv` or beside a `default` arm. The exception is a goroutine inside `blocking` or
-/// unwinding, since the select may need the very thread that it holds. It keeps to its time limit, and the message
-/// is left for the next receive, even over the channel's capacity.
+/// that too, even in `try_recv` or beside a `default` arm.
 ///
 /// In a buffer, the message takes its place in the order once `value` has been computed. A receiver that finds the
 /// buffer empty meanwhile waits up to 50 ms for it before giving up, so the channel is not seen both full and empty.

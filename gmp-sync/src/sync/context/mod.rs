@@ -139,7 +139,11 @@ impl Context {
     pub fn done(&self) -> &Receiver<()> {
         static NEVER: Receiver<()> = chan::never();
         match &self.ending {
-            Some(ending) => ending.done.get_or_init(|| ending.node.done_channel()),
+            Some(ending) => ending.done.get().unwrap_or_else(|| {
+                // Other callers block their threads until the cell is full, so this one must not be preempted.
+                let _unintercepted = gmp_core::shim::Unintercepted::enter();
+                ending.done.get_or_init(|| ending.node.done_channel())
+            }),
             None => &NEVER,
         }
     }

@@ -1,6 +1,6 @@
 //! `goroutine_local!`.
 
-use crate::probe::{shuffled, tempted_less_than};
+use crate::shuffle::{shuffled, until_moved};
 use crate::support::{run, watchdog};
 use gmp::{go, goroutine_local};
 use std::cell::{Cell, RefCell};
@@ -28,12 +28,12 @@ goroutine_local! {
 fn a_value_follows_its_goroutine_even_inside_with() {
     shuffled(16, |index| {
         assert_eq!(NUMBER.replace(index), 0);
-        while tempted_less_than(200) {
+        until_moved(200, || {
             NUMBER.with(|number| {
                 gmp::yield_now();
                 assert_eq!((number.get(), NUMBER.get(), SAME_TYPE.get()), (index, index, 0));
             });
-        }
+        });
     });
 }
 
