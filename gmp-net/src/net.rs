@@ -51,6 +51,7 @@ mod macros;
 
 mod connect;
 mod copy;
+mod lookup;
 mod pollable;
 mod resolve;
 mod tcp_listener;

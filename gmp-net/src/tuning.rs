@@ -10,9 +10,15 @@ pub(crate) const CONNECT_DELAY: Duration = Duration::from_millis(250);
 pub(crate) const MIN_CONNECT_DELAY: Duration = Duration::from_millis(10);
 /// How many addresses are searched for one of the other family. The caller's iterator may be endless.
 pub(crate) const ADDRESS_LOOKAHEAD: usize = 32;
-/// How many name lookups may run for callers that can give up. Each holds a thread even after that, so this bounds
-/// what a silent name server can cost.
+/// How many new names may be looked up at once for callers that can give up. Each lookup holds a thread even after
+/// that, so this bounds what silent name servers can cost.
 pub(crate) const MAX_LOOKUPS: usize = 256;
+/// How many of those may be in one domain, which most likely has one name server.
+pub(crate) const MAX_DOMAIN_LOOKUPS: usize = 64;
+/// How many names that had an answer are remembered, and how many of them may be looked up beside the new ones.
+pub(crate) const KNOWN_NAMES: usize = 256;
+/// How long a running lookup is shared. After that its query may have been lost, and the server may be back.
+pub(crate) const LOOKUP_SHARING: Duration = Duration::from_secs(2);
 /// The first pause between two tries at a Unix listener whose backlog is full. No event says when it has room.
 pub(crate) const FIRST_BACKLOG_PAUSE: Duration = Duration::from_millis(1);
 /// The pause doubles up to this, so that a long wait costs about 30 system calls a second.

@@ -71,3 +71,35 @@ fn a_silent_name_server_is_not_waited_for() {
         });
     });
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn names_whose_server_is_silent_starve_no_other() {
+    use crate::imitation::{PROMPT_NAME, SILENT_NAME};
+    use crate::support::{passes_in_child, process_status, run};
+    passes_in_child(&[], || {
+        run(2, || {
+            let (_listener, address) = listen();
+            let connect = |name: &str, port: u16, limit| {
+                TcpStream::connect_context(&Context::background().with_timeout(limit).0, (name, port))
+            };
+            let give_up_on = |name: &(dyn Fn(u16) -> String + Sync)| {
+                let one = move |n| assert_eq!(kind(connect(&name(n), n, 20 * MOMENT)), TimedOut);
+                gmp::scope(|scope| (1..=300).for_each(|n| _ = scope.spawn(move || one(n))));
+            };
+            let reach =
+                |name: &str| drop(connect(name, address.port(), crate::support::patience() / 8).unwrap());
+
+            give_up_on(&|_| SILENT_NAME.into());
+            reach(&format!("first.{PROMPT_NAME}"));
+            assert!(crate::support::on_real_threads() || process_status("Threads") < 40);
+            // Many names in one domain leave room for other domains.
+            give_up_on(&|n| format!("{n}.{SILENT_NAME}"));
+            reach(&format!("second.{PROMPT_NAME}"));
+            // Many domains leave room for the names that have worked.
+            give_up_on(&|n| format!("www.{n}.{SILENT_NAME}"));
+            reach(&format!("first.{PROMPT_NAME}"));
+            reach("localhost");
+        });
+    });
+}

@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 pub const REFUSED_SPLICE: &str = "GMP_TEST_REFUSED_SPLICE";
 /// epoll knows no `EPOLLRDHUP`, as under gVisor. gmp tells an emulator by that.
 pub const NO_RDHUP: &str = "GMP_TEST_NO_RDHUP";
-/// A name whose server never answers.
+/// A name whose server never answers, for it or for any name that ends with it.
 pub const SILENT_NAME: &str = "silent.invalid";
+/// Any name that ends with this one is 127.0.0.1.
+pub const PROMPT_NAME: &str = "prompt.invalid";
 
 static SPLICES: AtomicUsize = AtomicUsize::new(0);
 
@@ -77,9 +79,11 @@ unsafe extern "C" fn getaddrinfo(
     ) -> c_int;
     // SAFETY: the arguments are the caller's, and libc's function has this signature.
     unsafe {
-        while !name.is_null() && CStr::from_ptr(name).to_str() == Ok(SILENT_NAME) {
+        while !name.is_null() && CStr::from_ptr(name).to_bytes().ends_with(SILENT_NAME.as_bytes()) {
             std::thread::park();
         }
+        let is_prompt = !name.is_null() && CStr::from_ptr(name).to_bytes().ends_with(PROMPT_NAME.as_bytes());
+        let name = if is_prompt { c"127.0.0.1".as_ptr() } else { name };
         let libcs = libc::dlsym(libc::RTLD_NEXT, c"getaddrinfo".as_ptr());
         std::mem::transmute::<*mut libc::c_void, GetAddrInfo>(libcs)(name, service, hints, answer)
     }
