@@ -1,10 +1,10 @@
 //! Accepting connections, and the shutdown.
 
 use super::activity::{Activity, ConnectionSlot};
+use super::connection;
 use super::handler::{Handler, Peer, Shared};
 use super::settings::{GRACE, Settings};
 use super::socket::Socket;
-use super::{connection, driver};
 use crate::error::timed_out;
 use gmp_net::net::{TcpListener, TcpStream};
 use gmp_sync::sync::{Context, WaitGroup};
@@ -110,7 +110,7 @@ impl Acceptor<'_> {
         _ = stream.set_nodelay(true);
         let socket = Socket::new(stream, Activity::new(place));
         let peer = Peer::new(Arc::clone(self.server), address, Arc::clone(&socket.activity));
-        driver::start(Arc::clone(&peer), connection::serve(peer, socket));
+        gmp_core::spawn_future(connection::serve(peer, socket));
     }
 
     fn refuse(&self, mut stream: TcpStream, address: SocketAddr) {

@@ -1,7 +1,7 @@
 //! One request, from its head to the last byte of its response.
 
 use super::activity::{Work, Working};
-use super::handler::Peer;
+use super::handler::{Call, Peer};
 use super::request_body::{self, Unasked};
 use crate::Body;
 use crate::upgrade::InUse;
@@ -17,7 +17,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 use std::{io, mem};
-use tokio::sync::oneshot;
 
 /// What hyper calls for each request of one connection.
 pub(super) struct Service(pub Arc<Peer>);
@@ -30,7 +29,7 @@ impl Service {
             return Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
         // Resetting a stream frees its place at once, while its handler runs on. Each handler holds the peer.
-        let handlers = Arc::strong_count(&self.0).saturating_sub(3); // so do the driver, the connection and this
+        let handlers = Arc::strong_count(&self.0).saturating_sub(2); // so do the connection and this
         let is_full = request.version() == Version::HTTP_2 && handlers >= 2 * settings.max_streams as usize;
         is_full.then_some(StatusCode::SERVICE_UNAVAILABLE)
     }
@@ -51,15 +50,13 @@ impl hyper::service::Service<Request<Incoming>> for Service {
         if let Some(status) = self.refusal(&request) {
             return Responding { step: Step::Decided(Box::new(plain(status))), exchange };
         }
-        // Reading a body, or another stream, would need the connection at once.
-        let may_borrow = !is_http2 && http_body::Body::is_end_stream(request.body());
         let (mut request, unasked) = request_body::wrap(request, activity, &peer.server.settings);
         request.extensions_mut().insert(peer.address);
         request.extensions_mut().insert(context);
         if is_http2 && request.method() == Method::CONNECT {
             request.extensions_mut().insert(InUse { _guard: Arc::new(activity.begin(Work::Request)) });
         }
-        Responding { step: Step::Handling(peer.call(request, may_borrow), unasked), exchange }
+        Responding { step: Step::Handling(peer.call(request), unasked), exchange }
     }
 }
 
@@ -94,7 +91,7 @@ impl Drop for Exchange {
 }
 
 enum Step {
-    Handling(oneshot::Receiver<Response<Body>>, Unasked),
+    Handling(Call, Unasked),
     Decided(Box<Response<Body>>),
 }
 
@@ -111,9 +108,9 @@ impl Future for Responding {
         self.exchange.iter().for_each(Exchange::cancel_if_hung_up);
         let response = match &mut self.step {
             Step::Decided(response) => mem::take(&mut **response),
-            Step::Handling(response, unasked) => {
-                let response = ready!(Pin::new(response).poll(cx));
-                let response = response.unwrap_or_else(|_| plain(StatusCode::INTERNAL_SERVER_ERROR));
+            Step::Handling(call, unasked) => {
+                let response = ready!(call.poll(cx));
+                let response = response.unwrap_or_else(|| plain(StatusCode::INTERNAL_SERVER_ERROR));
                 if response.status().is_success() && mem::take(unasked).ask() {
                     self.step = Step::Decided(Box::new(response));
                     cx.waker().wake_by_ref();

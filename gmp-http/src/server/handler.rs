@@ -1,18 +1,18 @@
-//! Running the user's code for one request, in a goroutine that does nothing else meanwhile.
+//! Running the user's code for one request, in a goroutine that is spawned for it.
 
 use super::activity::Activity;
 use super::settings::Settings;
 use crate::Body;
 use crate::error::{self, BoxError};
-use crate::runtime::lock;
+use gmp_core::RawJoinHandle;
 use gmp_sync::sync::{Context, WaitGroup};
 use http::{Request, Response};
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Poll, ready};
+use std::sync::Arc;
+use std::task::{self, Poll, ready};
 use tokio::sync::oneshot;
 
 type ServiceCall = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
@@ -60,73 +60,33 @@ pub(super) struct Peer {
     pub server: Arc<Shared>,
     pub address: SocketAddr,
     pub activity: Arc<Activity>,
-    /// Left for the connection's driver, which takes it after the poll.
-    deferred: Mutex<Option<(Request<Body>, Reply)>>,
-}
-
-type Reply = oneshot::Sender<Response<Body>>;
-
-/// A call of the handler that has not begun.
-pub(super) struct Call {
-    peer: Arc<Peer>,
-    request: Request<Body>,
-    reply: Reply,
-}
-
-impl Call {
-    /// Runs it in a new goroutine.
-    pub(super) fn spawn(self) {
-        match self.peer.server.handler {
-            Handler::Function(_) => drop(gmp_core::spawn(|| self.run(|| {}))),
-            Handler::Tower(_) => {
-                drop(gmp_core::spawn_future(self.peer.call_service(self.request, self.reply)))
-            }
-        }
-    }
-
-    /// Calls the function here, then `before_reply`, and then passes the response on.
-    pub(super) fn run(self, before_reply: impl FnOnce()) {
-        let Handler::Function(function) = &self.peer.server.handler else {
-            unreachable!("a service is spawned")
-        };
-        let response = catch_unwind(AssertUnwindSafe(|| function(self.request)));
-        before_reply();
-        if let Ok(response) = response {
-            _ = self.reply.send(response);
-        }
-    }
 }
 
 impl Peer {
     pub(super) fn new(server: Arc<Shared>, address: SocketAddr, activity: Arc<Activity>) -> Arc<Self> {
         server.peers.add(1);
-        Arc::new(Self { server, address, activity, deferred: Mutex::new(None) })
+        Arc::new(Self { server, address, activity })
     }
 
-    /// Starts the handler. The result fails if the handler does. Dropping it drops a tower service's future.
-    ///
-    /// With `may_borrow`, a function is left for [`take_call`](Self::take_call).
-    pub(super) fn call(
-        self: &Arc<Self>,
-        request: Request<Body>,
-        may_borrow: bool,
-    ) -> oneshot::Receiver<Response<Body>> {
-        let (reply, response) = oneshot::channel();
-        if may_borrow && matches!(self.server.handler, Handler::Function(_)) {
-            *lock(&self.deferred) = Some((request, reply));
-        } else {
-            Call { peer: Arc::clone(self), request, reply }.spawn();
+    /// Starts the handler: a function in a new goroutine, or a tower service's future in a new task.
+    pub(super) fn call(self: &Arc<Self>, request: Request<Body>) -> Call {
+        let peer = Arc::clone(self);
+        if let Handler::Tower(_) = self.server.handler {
+            let (reply, response) = oneshot::channel();
+            gmp_core::spawn_future(peer.call_service(request, reply));
+            return Call::Service(response);
         }
-        response
+        Call::Function(Some(gmp_core::spawn(move || {
+            let Handler::Function(function) = &peer.server.handler else { return None };
+            catch_unwind(AssertUnwindSafe(|| function(request))).ok()
+        })))
     }
 
-    /// The call that the connection's last poll has left. HTTP/1 has one request at a time.
-    pub(super) fn take_call(self: &Arc<Self>) -> Option<Call> {
-        let (request, reply) = lock(&self.deferred).take()?;
-        Some(Call { peer: Arc::clone(self), request, reply })
-    }
-
-    async fn call_service(self: Arc<Self>, request: Request<Body>, mut reply: Reply) {
+    async fn call_service(
+        self: Arc<Self>,
+        request: Request<Body>,
+        mut reply: oneshot::Sender<Response<Body>>,
+    ) {
         let Handler::Tower(service) = &self.server.handler else { return };
         let Ok(mut call) = catch_unwind(AssertUnwindSafe(|| service(request))) else { return };
         let result = poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx))) {
@@ -148,5 +108,25 @@ impl Peer {
 impl Drop for Peer {
     fn drop(&mut self) {
         self.server.peers.done();
+    }
+}
+
+/// The wait for a handler's response, which is `None` if the handler fails.
+pub(super) enum Call {
+    /// The response is the goroutine's result, so its thread-locals are destroyed before the response is sent.
+    Function(Option<RawJoinHandle<Option<Response<Body>>>>),
+    /// Dropping this drops the service's future.
+    Service(oneshot::Receiver<Response<Body>>),
+}
+
+impl Call {
+    pub(super) fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Response<Body>>> {
+        match self {
+            Self::Function(goroutine) => {
+                ready!(goroutine.as_mut().expect("a response is given once").poll_finished(cx));
+                Poll::Ready(goroutine.take().and_then(|goroutine| goroutine.into_result().ok()?))
+            }
+            Self::Service(response) => Pin::new(response).poll(cx).map(Result::ok),
+        }
     }
 }

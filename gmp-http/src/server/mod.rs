@@ -4,7 +4,6 @@
 //! |---|---|
 //! | `accept.rs` | accepts connections, refuses those over the limit, and drains at the end |
 //! | `connection.rs` | one future for each connection: TLS, the choice of protocol, hyper, and closing |
-//! | `driver.rs` | polls that future, and lends its goroutine to a handler |
 //! | `supervisor.rs` | ends a connection that has timed out, and tells it of a shutdown |
 //! | `exchange.rs` | one request: starts its handler, and passes the response on |
 //! | `request_body.rs` | a request's body, and `Expect: 100-continue` |
@@ -15,7 +14,6 @@
 mod accept;
 mod activity;
 mod connection;
-mod driver;
 mod exchange;
 mod handler;
 mod request_body;
@@ -51,7 +49,7 @@ pub fn serve(
 
 /// An HTTP server. Its defaults are meant for an open port.
 ///
-/// Each request is handled in a goroutine of its own, of the runtime's default kind, and a panic there is a 500.
+/// Each request is handled in a new goroutine, and a panic there is a 500.
 /// The request's extensions hold the peer's [`SocketAddr`], and a [`Context`] that ends when the client goes away
 /// or the response is complete. Any timeout may be `Duration::MAX`.
 ///

@@ -144,7 +144,7 @@ fn a_request_that_is_cut_short_is_an_error() {
     run(2, || {
         let (server, read) = reporting_reads(|server| Http1.start(server));
         for framing in ["content-length: 9\r\n\r\npart", "transfer-encoding: chunked\r\n\r\n4\r\npart\r\n"] {
-            let stream = server.raw(&format!("POST / HTTP/1.1\r\n{framing}"));
+            let stream = server.raw(&format!("POST / HTTP/1.1\r\nhost: a\r\n{framing}"));
             stream.shutdown(Shutdown::Write).unwrap();
             assert_eq!(read.recv().unwrap().unwrap_err().kind(), ErrorKind::UnexpectedEof);
         }
@@ -164,7 +164,7 @@ fn a_request_that_is_cut_short_is_an_error() {
 fn a_body_that_stalls_or_is_too_large_is_an_error() {
     run(2, || {
         let (server, read) = reporting_reads(|server| Http1.start(server.read_timeout(SHORT)));
-        let _stalled = server.raw("POST / HTTP/1.1\r\ncontent-length: 9\r\n\r\npart");
+        let _stalled = server.raw("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\npart");
         assert_eq!(read.recv().unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
         for body in [vec![0; 101].into(), Body::from_reader(io::repeat(0).take(101))] {
             _ = server.post("/", body);
@@ -176,7 +176,7 @@ fn a_body_that_stalls_or_is_too_large_is_an_error() {
 #[test]
 fn a_client_that_expects_100_is_asked_only_for_a_body_that_is_wanted() {
     run(2, || {
-        let head = "POST / HTTP/1.1\r\nexpect: 100-continue\r\ncontent-length: 4\r\n\r\n";
+        let head = "POST / HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 4\r\n\r\n";
         let later = Server::new(|request| Response::new(Body::from_reader(request.into_body().take(9))));
         let first = Server::new(|request| Response::new(request.into_body().into_vec(9).unwrap().into()));
         for server in [echo(), later, first] {
@@ -196,7 +196,7 @@ fn an_early_response_reaches_a_client_that_is_still_sending() {
     run(2, || {
         let server =
             Http1.start(Server::new(|_| Response::builder().status(413).body(Body::empty()).unwrap()));
-        let mut stream = server.raw("POST / HTTP/1.1\r\ncontent-length: 8388608\r\n\r\n");
+        let mut stream = server.raw("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 8388608\r\n\r\n");
         stream.write_all(&vec![0; 8 << 20]).unwrap();
         assert!(read_until(stream, "\r\n").starts_with("HTTP/1.1 413"));
     });

@@ -60,7 +60,7 @@ fn clients_that_never_finish_their_headers_are_dropped_and_delay_nobody() {
     run(2, || {
         let server = Http1.start(hello().header_timeout(5 * SHORT));
         let start = Instant::now();
-        let starts = ["", "GET / HTTP/1.1\r\nx-slow: ", "PRI * HTTP/2.0\r\n"];
+        let starts = ["", "GET / HTTP/1.1\r\nhost: a\r\nx-slow: ", "PRI * HTTP/2.0\r\n"];
         let stalled: Vec<_> = (0..300).map(|n| server.raw(starts[n % 3])).collect();
         assert_eq!(text(server.get("/")), "hello");
         for mut stream in stalled {
@@ -75,11 +75,11 @@ fn a_trickle_does_not_extend_the_time_for_headers() {
     run(2, || {
         let (server, report) = reporting(Http1, hello().header_timeout(2 * SHORT));
         // A later request's time counts from its first byte, however long the connection was idle.
-        let mut stream = server.raw("GET / HTTP/1.1\r\n\r\n");
+        let mut stream = server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n");
         read_until(&stream, "hello");
         gmp::sleep(3 * SHORT);
         let start = Instant::now();
-        stream.write_all(b"GET / HTTP/1.1\r\nx-slow: ").unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: a\r\nx-slow: ").unwrap();
         eventually("the server closes", || {
             gmp::sleep(SHORT / 10);
             stream.write_all(b"a").is_err()
@@ -108,7 +108,9 @@ fn an_idle_connection_is_closed_and_a_slow_handler_is_not() {
         let server = Http1.start(slow.idle_timeout(SHORT).write_timeout(SHORT));
         let (start, mut sender) = (Instant::now(), raw_http2(server.address, 1 << 16));
         let (response, _) = sender.send_request(Request::get("http://a/").body(()).unwrap(), true).unwrap();
-        assert!(io::read_to_string(server.raw("GET / HTTP/1.1\r\n\r\n")).unwrap().ends_with("late"));
+        assert!(
+            io::read_to_string(server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n")).unwrap().ends_with("late")
+        );
         assert!(start.elapsed() >= 3 * SHORT);
         assert_eq!(gmp::block_on(response).unwrap().status(), 200);
         eventually("HTTP/2 is closed too", || gmp::block_on(sender.clone().ready()).is_err());
@@ -155,12 +157,12 @@ fn a_client_that_reads_slowly_is_not_dropped() {
 fn a_connection_over_the_limit_gets_a_503_until_another_leaves() {
     run(2, || {
         let server = Http1.start(hello().max_connections(2));
-        let mut kept = [(); 2].map(|()| server.raw("GET / HTTP/1.1\r\n\r\n"));
+        let mut kept = [(); 2].map(|()| server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n"));
         kept.iter().for_each(|stream| _ = read_until(stream, "hello"));
         let refused = server.get("/").unwrap();
         assert_eq!(refused.status(), 503);
         assert_eq!(text(Ok(refused)), "too many connections\n");
-        kept[0].write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        kept[0].write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
         read_until(&kept[0], "hello");
         kept[1].close().unwrap();
         eventually("there is room", || server.get("/").unwrap().status() == 200);
@@ -206,16 +208,16 @@ fn a_server_without_descriptors_backs_off_and_recovers() {
             // SAFETY: it is given a valid `rlimit`.
             assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
             let (server, report) = reporting(Http1, hello());
-            let first = server.raw("GET / HTTP/1.1\r\n\r\n");
+            let first = server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n");
             read_until(&first, "hello");
             let mut files: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
             files.pop();
             // The acceptor may hold the free descriptor for a moment, as it finds nobody waiting.
             let mut waiting =
                 std::iter::repeat_with(|| TcpStream::connect(server.address)).find_map(Result::ok).unwrap();
-            waiting.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+            waiting.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
             assert!(report.recv().unwrap().contains("(os error 24)"));
-            (&first).write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+            (&first).write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
             read_until(&first, "hello");
             drop(files);
             read_until(waiting, "hello");
@@ -229,7 +231,7 @@ fn a_reader_that_is_too_slow_to_make_room_in_the_kernel_is_not_dropped() {
     run(2, || {
         let endless = Server::new(|_| Response::new(Body::from_reader(io::repeat(0))));
         let (server, report) = reporting(Http1, endless.write_timeout(4 * SHORT));
-        let mut stream = server.raw("GET / HTTP/1.1\r\n\r\n");
+        let mut stream = server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n");
         socket2::SockRef::from(&stream).set_recv_buffer_size(64 << 10).unwrap();
         for _ in 0..100 {
             stream.read_exact(&mut [0; 16 << 10]).unwrap();

@@ -49,7 +49,8 @@ fn http_1_0_and_pipelined_requests_are_answered() {
         }));
         let old = io::read_to_string(server.raw("GET /old HTTP/1.0\r\n\r\n")).unwrap();
         assert!(old.starts_with("HTTP/1.0 200") && old.ends_with("\r\n\r\n</old>"), "{old}");
-        let both = server.raw("GET /1 HTTP/1.1\r\n\r\nGET /2 HTTP/1.1\r\nconnection: close\r\n\r\n");
+        let both = server
+            .raw("GET /1 HTTP/1.1\r\nhost: a\r\n\r\nGET /2 HTTP/1.1\r\nhost: a\r\nconnection: close\r\n\r\n");
         let both = io::read_to_string(both).unwrap();
         assert!(both.find("</1>").unwrap() < both.find("</2>").unwrap());
     });
@@ -106,14 +107,14 @@ fn the_context_lasts_until_the_response_is_complete() {
                 out.write_all(b"first").inspect(|()| _ = may_go_on.recv())
             }))
         }));
-        let finishing = server.raw("GET / HTTP/1.1\r\n\r\n");
+        let finishing = server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n");
         read_until(&finishing, "first");
         let first = context.recv().unwrap();
         assert!(first.err().is_none());
         go_on.send(()).unwrap();
         _ = first.done().recv();
 
-        read_until(server.raw("GET / HTTP/1.1\r\n\r\n"), "first");
+        read_until(server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n"), "first");
         _ = context.recv().unwrap().done().recv();
     });
 }
@@ -125,7 +126,7 @@ fn a_client_that_closes_only_its_own_side_gets_its_response() {
             _ = context_of(&request).done().recv();
             Response::new(request.into_body())
         }));
-        let stream = server.raw("POST / HTTP/1.1\r\ncontent-length: 4\r\n\r\nping");
+        let stream = server.raw("POST / HTTP/1.1\r\nhost: a\r\ncontent-length: 4\r\n\r\nping");
         stream.shutdown(Shutdown::Write).unwrap();
         assert!(io::read_to_string(stream).unwrap().ends_with("ping"));
     });
@@ -139,10 +140,14 @@ fn text_in_a_header_stays_text() {
             assert!(injected.is_err());
             Response::builder().header("x-name", &request.headers()["x-name"]).body(Body::empty()).unwrap()
         }));
-        let head = read_until(server.raw("GET / HTTP/1.1\r\nx-name: Zoë %0d%0a \"{}\"\r\n\r\n"), "\r\n\r\n");
+        let head = read_until(
+            server.raw("GET / HTTP/1.1\r\nhost: a\r\nx-name: Zoë %0d%0a \"{}\"\r\n\r\n"),
+            "\r\n\r\n",
+        );
         assert!(head.contains("\r\nx-name: Zoë %0d%0a \"{}\"\r\n"), "{head}");
         for malformed in ["x-name: a\rb", "x name: a", "content-length: 1\r\ncontent-length: 2"] {
-            let answer = io::read_to_string(server.raw(&format!("GET / HTTP/1.1\r\n{malformed}\r\n\r\n")));
+            let answer =
+                io::read_to_string(server.raw(&format!("GET / HTTP/1.1\r\nhost: a\r\n{malformed}\r\n\r\n")));
             assert!(answer.unwrap().starts_with("HTTP/1.1 400"), "{malformed:?}");
         }
     });
@@ -185,7 +190,7 @@ fn an_upgraded_connection_carries_both_directions_at_once() {
 
 #[test]
 fn an_upgraded_connection_keeps_early_bytes_and_outlives_the_timeouts() {
-    let early = "GET / HTTP/1.1\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\nearly";
+    let early = "GET / HTTP/1.1\r\nhost: a\r\nconnection: upgrade\r\nupgrade: echo\r\n\r\nearly";
     run(2, || {
         let server = Http1.start(Server::new(upgrade_to_echo).idle_timeout(SHORT / 10));
         let mut stream = server.raw(early);
@@ -245,7 +250,7 @@ fn each_call_has_fresh_goroutine_locals() {
         let server = Http1.start(Server::new(|_| Response::new(format!("<{}>", CALLS.replace(1)).into())));
         let mut stream = server.raw("");
         for pipelined in [1, 1, 3, 1] {
-            stream.write_all("GET / HTTP/1.1\r\n\r\n".repeat(pipelined).as_bytes()).unwrap();
+            stream.write_all("GET / HTTP/1.1\r\nhost: a\r\n\r\n".repeat(pipelined).as_bytes()).unwrap();
             (0..pipelined).for_each(|_| assert!(read_until(&stream, ">").ends_with("<0>")));
         }
     });
@@ -260,17 +265,26 @@ fn input_that_races_with_a_handlers_return_is_not_lost() {
         }));
         let converse = |seed| {
             let (mut stream, mut random) =
-                (server.raw("GET / HTTP/1.1\r\n\r\n"), fastrand::Rng::with_seed(seed));
+                (server.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n"), fastrand::Rng::with_seed(seed));
             stream.set_nodelay(true).unwrap();
             let (mut responses, mut last) = (io::BufReader::new(stream.try_clone().unwrap()), "/".to_owned());
             for _ in 0..300 {
                 // Each request is sent while the one before it may be in its handler.
                 let path = format!("/{}", "a".repeat(random.usize(..8)));
-                stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+                stream.write_all(format!("GET {path} HTTP/1.1\r\nhost: a\r\n\r\n").as_bytes()).unwrap();
                 assert!(read_until(&mut responses, ">").ends_with(&format!("<{last}>")));
                 last = path;
             }
         };
         gmp::scope(|scope| (0..4).for_each(|seed| _ = scope.spawn(move || converse(seed))));
+    });
+}
+
+#[test]
+fn each_call_runs_in_a_new_goroutine() {
+    in_each_protocol(|protocol| {
+        let server = protocol.start(Server::new(|_| Response::new(gmp::current().id().to_string().into())));
+        let ids: std::collections::HashSet<_> = (0..20).map(|_| text(server.get("/"))).collect();
+        assert_eq!(ids.len(), 20);
     });
 }

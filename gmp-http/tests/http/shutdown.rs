@@ -34,8 +34,12 @@ fn idle_and_silent_clients_do_not_hold_a_shutdown_up() {
         let never = std::time::Duration::MAX;
         let server = Http2.start(hello().idle_timeout(never).header_timeout(never));
         assert_eq!(text(server.get("/")), "hello");
-        let starts =
-            ["GET / HTTP/1.1\r\n\r\n", "", "GET /", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"];
+        let starts = [
+            "GET / HTTP/1.1\r\nhost: a\r\n\r\n",
+            "",
+            "GET /",
+            "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
+        ];
         let clients = starts.map(|start| server.raw(start));
         read_until(&clients[0], "hello");
         server.stop.cancel();
@@ -49,7 +53,7 @@ fn a_request_that_was_waiting_to_be_accepted_is_served() {
     run(2, || {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        stream.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+        stream.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").unwrap();
         let (ended, _) = gmp::sync::Context::background().with_timeout(std::time::Duration::ZERO);
         hello().until(&ended).serve(listener).unwrap();
         let response = io::read_to_string(stream).unwrap();
