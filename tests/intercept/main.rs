@@ -16,6 +16,8 @@ mod futexes;
 mod libraries;
 mod parity;
 mod parking;
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+mod pthread;
 mod reports;
 mod untouched;
 

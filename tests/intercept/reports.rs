@@ -37,19 +37,6 @@ fn a_call_that_cannot_park_is_announced_shown_and_counted() {
 }
 
 #[test]
-fn joining_a_thread_is_announced() {
-    run(1, || {
-        let (own, peer) = unix();
-        let thread = std::thread::spawn(move || read(own.as_raw_fd(), &mut [0]));
-        let joiner = gmp::spawn(|| thread.join().unwrap());
-        let is_shown = |heading: &str| heading.contains("[pthread_join(), holding its thread");
-        eventually("the dump names the call", || !is_on() || count_in_dump(is_shown) == 1);
-        gives_one(peer);
-        assert_eq!(joiner.join().unwrap(), Ok(1));
-    });
-}
-
-#[test]
 fn fast_calls_are_not_counted() {
     run(1, || {
         let mut file = file_of(&[7; 2000]);

@@ -82,6 +82,23 @@ pub fn wait(
     bucket(key.address).queue.wait(key, is_unchanged, |wait| wait.park_or(&undo, call.name, deadline), relay)
 }
 
+/// Like [`wait`], for a condition variable: the caller joins the queue whatever the word is, calls `unlock`, which may
+/// wake others but not wait, and parks.
+pub fn wait_after(
+    call: &Call,
+    key: Key,
+    unlock: impl FnOnce(),
+    deadline: Option<Instant>,
+    wake_another: impl Fn() + Sync,
+) -> bool {
+    let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
+    let park = |wait: parking::Wait| {
+        unlock();
+        wait.park_or(&undo, call.name, deadline)
+    };
+    bucket(key.address).queue.wait(key, || true, park, relay) == Some(true)
+}
+
 /// For a caller that is about to wait in the kernel, so that wakers do not pass it over for goroutines.
 ///
 /// The kernel has a fence before it reads the word, which pairs with the one in [`wake`].
@@ -106,6 +123,7 @@ pub fn may_have_goroutines(address: usize) -> bool {
 /// Without a `call` it is async-signal-safe.
 #[inline(never)]
 pub fn wake(call: Option<&Call>, key: Key, most: usize, wake_threads: &mut dyn FnMut()) -> usize {
+    let _keeps_its_thread = crate::shim::Unintercepted::enter(); // others spin for the queue's lock
     let bucket = bucket(key.address);
     let (count, claimed) = bucket.queue.claim(key, most);
     fence(SeqCst);

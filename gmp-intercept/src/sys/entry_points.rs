@@ -5,6 +5,7 @@
 
 use super::errno::{Outcome, check};
 use super::link::{self, Entry, entry_points};
+use super::pthread::{self, barrier, c11, condvar, mutex, rwlock, semaphore, threads};
 use super::time::{self, Timeout};
 use super::{caller, children, file, forks, futex, in_test, loader, multiplex, signals, socket, splice};
 use libc::{
@@ -23,7 +24,9 @@ extern "C" fn start() {
     ONCE.call_once(|| {
         next::look_up_all();
         forks::start();
-        gmp_core::intercept::install(link::check_exported());
+        let exported = link::check_exported();
+        pthread::start(exported.is_ok());
+        gmp_core::intercept::install(exported);
     });
 }
 
@@ -191,9 +194,6 @@ entry_points! {
         fn gethostbyname_r(host: Pointer, entry: Pointer, buffer: Pointer, size: usize, found: Pointer, error: Pointer)
             -> c_int;
 
-        fn pthread_join(thread: libc::pthread_t, result: Pointer) -> c_int;
-        fn sem_wait(semaphore: Pointer) -> c_int;
-        fn sem_timedwait(semaphore: Pointer, deadline: Pointer) -> c_int;
         fn wait(status: Pointer) -> pid_t;
         fn system(command: *const c_char) -> c_int;
         fn dlclose(library: Pointer) -> c_int;
@@ -255,5 +255,47 @@ entry_points! {
         dlopen = loader::dlopen;
         vfork = forks::vfork;
         clone = forks::clone;
+
+        pthread_mutex_lock = mutex::lock;
+        pthread_mutex_trylock = mutex::trylock;
+        pthread_mutex_timedlock = mutex::timedlock;
+        pthread_mutex_clocklock = mutex::clocklock;
+        pthread_mutex_unlock = mutex::unlock;
+        __pthread_mutex_lock = mutex::lock;
+        __pthread_mutex_trylock = mutex::trylock;
+        __pthread_mutex_unlock = mutex::unlock;
+        pthread_cond_wait = condvar::wait;
+        pthread_cond_timedwait = condvar::timedwait;
+        pthread_cond_clockwait = condvar::clockwait;
+        pthread_cond_signal = condvar::signal;
+        pthread_cond_broadcast = condvar::broadcast;
+        pthread_rwlock_rdlock = rwlock::rdlock;
+        pthread_rwlock_timedrdlock = rwlock::timedrdlock;
+        pthread_rwlock_clockrdlock = rwlock::clockrdlock;
+        pthread_rwlock_wrlock = rwlock::wrlock;
+        pthread_rwlock_timedwrlock = rwlock::timedwrlock;
+        pthread_rwlock_clockwrlock = rwlock::clockwrlock;
+        pthread_rwlock_unlock = rwlock::unlock;
+        __pthread_rwlock_unlock = rwlock::unlock;
+        sem_wait = semaphore::wait;
+        sem_timedwait = semaphore::timedwait;
+        sem_clockwait = semaphore::clockwait;
+        sem_post = semaphore::post;
+        pthread_barrier_init = barrier::init;
+        pthread_barrier_wait = barrier::wait;
+        pthread_barrier_destroy = barrier::destroy;
+        mtx_lock = c11::mtx_lock;
+        mtx_trylock = c11::mtx_trylock;
+        mtx_timedlock = c11::mtx_timedlock;
+        mtx_unlock = c11::mtx_unlock;
+        cnd_wait = c11::cnd_wait;
+        cnd_timedwait = c11::cnd_timedwait;
+        cnd_signal = c11::cnd_signal;
+        cnd_broadcast = c11::cnd_broadcast;
+        pthread_create = threads::create;
+        pthread_join = threads::join;
+        pthread_timedjoin_np = threads::timedjoin;
+        pthread_clockjoin_np = threads::clockjoin;
+        pthread_detach = threads::detach;
     }
 }

@@ -184,14 +184,16 @@ impl Futex {
 /// As [`futex::wake`], for any caller.
 #[inline(never)]
 fn wake(key: Key, most: usize, wake_threads: &mut dyn FnMut()) -> usize {
+    let call = caller::may_be_parked().then(|| caller::begin(&futex::REASON)).flatten();
+    wake_in(call.as_ref(), key, most, wake_threads)
+}
+
+/// Like [`wake`], for a caller that has begun its call, if it can have one.
+pub(super) fn wake_in(call: Option<&Call>, key: Key, most: usize, wake_threads: &mut dyn FnMut()) -> usize {
     // A forked child has a copy of the queues, but not the goroutines. One of `vfork` shares both.
     if !gmp_core::intercept::is_running() {
         wake_threads();
         return 0;
     }
-    let call = caller::may_be_parked().then(|| caller::begin(&futex::REASON)).flatten();
-    match &call {
-        Some(call) => errno::preserve(|| futex::wake(Some(call), key, most, wake_threads)),
-        None => futex::wake(None, key, most, wake_threads),
-    }
+    errno::preserve(|| futex::wake(call, key, most, wake_threads))
 }

@@ -1,9 +1,9 @@
 //! What only `#[gmp::test]` defines, so that other programs read the time as fast as ever: the clocks, for fake
-//! time, `pthread_create`, to know the test's plain threads, and `abort`, for the sake of captured output.
+//! time, and `abort`, for the sake of captured output.
 
 use super::link::{Entry, hidden_definitions};
 use super::{arch, caller, errno, time};
-use gmp_core::intercept::in_test::{self, Clock, PlainThread};
+use gmp_core::intercept::in_test::{self, Clock};
 use libc::{STDERR_FILENO, STDOUT_FILENO, c_int, c_long, c_void, clockid_t, time_t, timespec, timeval};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,29 +17,24 @@ macro_rules! __define_test_symbols {
         $crate::__define_symbols!(
             gmp_test_start,
             $crate::sys::TEST_TABLE,
-            ",clock_gettime,gettimeofday,time,pthread_create,abort"
+            ",clock_gettime,gettimeofday,time,abort"
         );
     };
 }
 
 /// What the stubs jump to.
-pub static TEST_TABLE: [Entry; 6] = [
+pub static TEST_TABLE: [Entry; 5] = [
     Entry(start as _),
     Entry(clock_gettime as _),
     Entry(gettimeofday as _),
     Entry(time as _),
-    Entry(pthread_create as _),
     Entry(abort as _),
 ];
-
-/// It may unwind, as `pthread_exit` does.
-type Main = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
 
 hidden_definitions! {
     clock_gettime(clock: clockid_t, now: *mut timespec) -> c_int;
     gettimeofday(now: *mut timeval, zone: *mut c_void) -> c_int;
     time(now: *mut time_t) -> time_t;
-    pthread_create(thread: *mut c_void, settings: *const c_void, main: Main, argument: *mut c_void) -> c_int;
     abort() -> ();
 }
 
@@ -86,35 +81,6 @@ unsafe extern "C" fn time(now: *mut time_t) -> time_t {
             *place = time.as_secs() as _;
         }
         time.as_secs() as _
-    }
-}
-
-unsafe extern "C" fn pthread_create(
-    thread: *mut c_void,
-    settings: *const c_void,
-    main: Main,
-    argument: *mut c_void,
-) -> c_int {
-    type Start = (PlainThread, Main, *mut c_void);
-    unsafe extern "C-unwind" fn begin(start: *mut c_void) -> *mut c_void {
-        // SAFETY: it is the box made below.
-        let (thread, main, argument) = *unsafe { Box::from_raw(start.cast::<Start>()) };
-        thread.begin();
-        // SAFETY: invariant 1.
-        unsafe { main(argument) }
-    }
-    let is_intercepted = caller::may_be_parked() && caller::begin(&"pthread_create()").is_some();
-    // SAFETY: invariant 1. The box is the new thread's, if there is one.
-    unsafe {
-        let Some(plain) = caller::is_ordinary().then(|| PlainThread::new(is_intercepted)).flatten() else {
-            return next::pthread_create(thread, settings, main, argument);
-        };
-        let start = Box::into_raw(Box::<Start>::new((plain, main, argument)));
-        let error = next::pthread_create(thread, settings, begin, start.cast());
-        if error != 0 {
-            drop(Box::from_raw(start));
-        }
-        error
     }
 }
 

@@ -75,6 +75,12 @@ impl Next {
     #[cold]
     #[inline(never)]
     fn look_up(&self) -> *mut c_void {
+        const TWO_LAYOUTS: [&str; 4] = [
+            "pthread_cond_wait\0",
+            "pthread_cond_timedwait\0",
+            "pthread_cond_signal\0",
+            "pthread_cond_broadcast\0",
+        ];
         /// For a function that is newer than this glibc. All of those return a number.
         extern "C" fn missing() -> isize {
             errno::set(libc::ENOSYS);
@@ -82,7 +88,11 @@ impl Next {
         }
         // SAFETY: the name ends with a zero. `dlerror` forgets a failure, which is not the program's.
         let address = errno::preserve(|| unsafe {
-            let found = libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast());
+            // Before glibc 2.36, `dlsym` finds the version of these that is for another layout.
+            let found = match cfg!(target_arch = "x86_64") && TWO_LAYOUTS.contains(&self.name) {
+                true => libc::dlvsym(libc::RTLD_NEXT, self.name.as_ptr().cast(), c"GLIBC_2.3.2".as_ptr()),
+                false => libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast()),
+            };
             if found.is_null() {
                 libc::dlerror();
             }

@@ -7,6 +7,7 @@
 //! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
 //! | `socket`, `file`, `splice`, `multiplex`, `children` | the calls, by kind |
+//! | `pthread` | pthread's locks, waits and threads |
 //! | `in_test` | the clocks and the output of a `#[gmp::test]` |
 //! | `entry_points` | **the list of all that is intercepted** |
 //!
@@ -43,6 +44,7 @@ mod multiplex;
 mod splice;
 
 mod in_test;
+mod pthread;
 
 mod entry_points;
 

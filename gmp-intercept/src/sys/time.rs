@@ -39,6 +39,11 @@ impl Timeout {
         }
     }
 
+    /// For an absolute one, whether its clock has reached it.
+    pub(super) fn has_passed(self) -> bool {
+        self.left().is_some_and(|left| left.is_zero())
+    }
+
     pub(super) fn is_zero(self) -> bool {
         matches!(self, Self::After(Duration::ZERO))
     }

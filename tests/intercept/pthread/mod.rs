@@ -1,0 +1,6 @@
+//! pthread's locks, waits and threads.
+
+mod objects;
+
+mod crowds;
+mod differential;
