@@ -1,4 +1,4 @@
-//! Stands in for `linux/glibc` where a goroutine cannot be given thread-locals of its own.
+//! Stands in for `linux/control_block` where a goroutine cannot be given thread-locals of its own.
 
 use std::io;
 use std::ops::Range;
@@ -23,9 +23,9 @@ pub(crate) struct Support {
 }
 
 pub(crate) fn support(_: &[usize]) -> Result<Support, &'static str> {
-    Err(match (cfg!(target_os = "linux"), cfg!(target_env = "gnu")) {
-        (true, true) => "the program is linked statically",
-        (true, false) => "the C library is not glibc",
+    Err(match (cfg!(target_os = "linux"), cfg!(target_env = "musl")) {
+        (true, true) => "musl is linked dynamically",
+        (true, false) => "the C library is neither glibc nor musl",
         (false, _) => "the system is not Linux",
     })
 }
@@ -102,7 +102,7 @@ pub(crate) fn is_on_block() -> bool {
 }
 
 /// # Safety
-/// As with glibc.
+/// As on Linux.
 pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
     body();
 }

@@ -22,8 +22,12 @@ mod os;
 
 #[cfg_attr(loom, path = "../shim/model/control_block.rs")]
 #[cfg_attr(
-    all(not(loom), target_os = "linux", target_env = "gnu", not(target_feature = "crt-static")),
-    path = "linux/glibc/mod.rs"
+    all(
+        not(loom),
+        target_os = "linux",
+        any(target_env = "gnu", all(target_env = "musl", target_feature = "crt-static"))
+    ),
+    path = "linux/control_block/mod.rs"
 )]
 pub(crate) mod control_block;
 

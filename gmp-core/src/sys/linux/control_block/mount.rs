@@ -4,7 +4,7 @@
 //! header names the host: a block learns its host before the pointer comes, and forgets it after the pointer has gone.
 
 use super::block::ControlBlock;
-use super::layout::{HEADER, Header, Layout};
+use super::layout::{Header, Layout, header_at, is_block};
 use super::thread_pointer::{self, at};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -113,13 +113,14 @@ pub(super) extern "C" fn call_opaque(body: &mut dyn FnMut()) {
 #[inline(always)]
 pub(super) fn own_header() -> Option<&'static Header> {
     // SAFETY: a block outlives the code that runs on it.
-    unsafe { HEADER.get().as_ref() }
+    unsafe { header_at(thread_pointer::get()) }
 }
 
 /// Whether the thread pointer is at a virtual thread's block.
 #[inline(always)]
 pub(crate) fn is_on_block() -> bool {
-    own_header().is_some()
+    // SAFETY: the caller's own thread pointer.
+    unsafe { is_block(thread_pointer::get()) }
 }
 
 /// Whether the code that a signal has interrupted is on a block, and could go on with another host.

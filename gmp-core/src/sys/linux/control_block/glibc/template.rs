@@ -1,8 +1,7 @@
-//! What a new thread's descriptor and libc's thread-locals hold, learnt by looking at one.
-//!
-//! That covers the stack protector's and the pointer guard's secrets, the resolver's state and the tables of
-//! `ctype.h`, with no layout written down. A word that points into the thread's own block is rebased.
+//! Learning what a new thread's descriptor and libc's thread-locals hold, from a thread that is started for that.
 
+use super::super::image::{Image, Word, copy_words};
+use super::super::storage;
 use super::symbols::Symbols;
 use super::thread_pointer::{self, at};
 use crate::sys::memory;
@@ -14,51 +13,16 @@ use std::{io, mem, ptr};
 /// Beside its thread-locals. It is never touched, unless a signal's handler runs there.
 const STACK: usize = 256 << 10;
 
-/// The words of one part of a block that are not zero.
-pub(super) struct Image(Vec<Word>);
-
-struct Word {
-    offset: isize,
-    value: usize,
-    /// The value counts from the thread pointer.
-    relative: bool,
-}
-
-impl Image {
-    /// # Safety
-    /// `block` is the thread pointer of a block that nobody uses yet.
-    pub(super) unsafe fn write_to(&self, block: usize) {
-        for word in &self.0 {
-            let value = word.value.wrapping_add(if word.relative { block } else { 0 });
-            // SAFETY: the caller's promise; the offset is within every block.
-            unsafe { at::<usize>(block, word.offset).write(value) };
-        }
-    }
-
-    /// The offsets of the words that point into their own block.
-    pub(super) fn relative_words(&self) -> impl Iterator<Item = isize> {
-        self.0.iter().filter(|word| word.relative).map(|word| word.offset)
-    }
-
-    /// Writes only those words.
-    ///
-    /// # Safety
-    /// `block` is the caller's thread pointer.
-    pub(super) unsafe fn write_relative_to(&self, block: usize) {
-        for word in self.0.iter().filter(|word| word.relative) {
-            // SAFETY: the caller's promise; the offset is within every block.
-            unsafe { at::<usize>(block, word.offset).write(word.value.wrapping_add(block)) };
-        }
-    }
-}
-
 /// What a short-lived thread has shown. It is never joined, so its block stays on glibc's list for good.
 pub(super) struct Sample {
     pub thread_pointer: usize,
     pub descriptor: Image,
     pub libc_locals: Image,
     /// Where the resolver's state is.
-    pub resolver: isize,
+    pub resolver: Option<isize>,
+    /// The start of its stack.
+    #[cfg(target_feature = "crt-static")]
+    pub stack: usize,
     /// The words that its first `malloc`, `free` and `getrandom` changed: where glibc keeps their caches.
     pub cache_words: Vec<isize>,
 }
@@ -74,20 +38,12 @@ pub(super) fn is_written_by_others(symbols: &Symbols, word: isize) -> bool {
     within(symbols.list_node, 16) || symbols.rseq_cpu.is_some_and(|cpu| within(cpu - 4, 32))
 }
 
-/// Fills `copy` from the caller's block. It does not allocate.
-pub(super) fn copy_words(symbols: &Symbols, copy: &mut [usize]) {
-    for (offset, word) in words(symbols).zip(copy) {
-        // SAFETY: an aligned word of the caller's own block. Other threads may write to a descriptor.
-        *word = unsafe { crate::sys::arch::peek(thread_pointer::get().wrapping_add_signed(offset)) };
-    }
-}
-
 struct Job<'a> {
     symbols: &'a Symbols,
     fresh: Vec<usize>,
     used: Vec<usize>,
     has_own_id: bool,
-    resolver: isize,
+    resolver: Option<isize>,
     /// Gets the thread's id, as the last thing that it does with the job.
     done: &'a AtomicI32,
 }
@@ -98,14 +54,14 @@ extern "C" fn observe(job: *mut c_void) -> *mut c_void {
         let job = &mut *job.cast::<Job<'_>>();
         let symbols = job.symbols;
         *libc::__errno_location() = 0;
-        copy_words(symbols, &mut job.fresh);
-        (symbols.free)((symbols.malloc)(64));
-        (symbols.getrandom)([0u8; 8].as_mut_ptr().cast(), 8, libc::GRND_NONBLOCK);
+        copy_words(words(symbols), &mut job.fresh);
+        symbols.malloc.zip(symbols.free).inspect(|(malloc, free)| free(malloc(64)));
+        symbols.getrandom.inspect(|draw| _ = draw([0u8; 8].as_mut_ptr().cast(), 8, libc::GRND_NONBLOCK));
         *libc::__errno_location() = 0;
-        copy_words(symbols, &mut job.used);
+        copy_words(words(symbols), &mut job.used);
         let (id, done) = (libc::syscall(libc::SYS_gettid) as i32, job.done);
         job.has_own_id = at::<i32>(thread_pointer::get(), symbols.thread_id).read() == id;
-        job.resolver = thread_pointer::offset_of((symbols.resolver_state)().addr());
+        job.resolver = symbols.resolver_state.map(|state| thread_pointer::offset_of(state().addr()));
         done.store(id, Ordering::Release);
     }
     ptr::null_mut()
@@ -115,10 +71,16 @@ impl Sample {
     /// `None` if the thread's id is not where glibc says.
     pub(super) fn take(symbols: &Symbols) -> io::Result<Option<Self>> {
         let (blank, done) = (vec![0; words(symbols).count()], AtomicI32::new(0));
-        let mut job =
-            Job { symbols, fresh: blank.clone(), used: blank, has_own_id: false, resolver: 0, done: &done };
+        let mut job = Job {
+            symbols,
+            fresh: blank.clone(),
+            used: blank,
+            has_own_id: false,
+            resolver: None,
+            done: &done,
+        };
         let size = (STACK + 2 * symbols.extent.len()).next_multiple_of(memory::page_size());
-        let (stack, mut thread) = (super::storage::map(size)?, 0);
+        let (stack, mut thread) = (storage::map(size)?, 0);
         // SAFETY: the stack is never unmapped, and `job` is left alone until the thread has ended.
         let base = unsafe {
             let mut attributes = mem::zeroed();
@@ -136,17 +98,17 @@ impl Sample {
             let of_part = words(symbols)
                 .zip(&job.fresh)
                 .filter(|&(offset, &value)| part.contains(&offset) && value != 0);
-            let word = |(offset, &value): (isize, &usize)| {
-                let relative = symbols.extent.contains(&(value.wrapping_sub(base) as isize));
-                Word { offset, value: if relative { value.wrapping_sub(base) } else { value }, relative }
-            };
-            Image(of_part.map(word).collect())
+            of_part
+                .map(|(offset, &value)| Word::seen(offset, value, base, &symbols.extent))
+                .collect::<Image>()
         };
         let changed =
             words(symbols).zip(job.fresh.iter().zip(&job.used)).filter(|(_, (fresh, used))| fresh != used);
         Ok(job.has_own_id.then(|| Self {
             thread_pointer: base,
             resolver: job.resolver,
+            #[cfg(target_feature = "crt-static")]
+            stack,
             descriptor: image(&symbols.descriptor),
             libc_locals: image(&symbols.libc_locals),
             cache_words: changed

@@ -46,6 +46,17 @@ fn key(destructor: Option<unsafe extern "C" fn(*mut c_void)>) -> libc::pthread_k
     key
 }
 
+/// It is never freed.
+fn mutex(configure: impl FnOnce(*mut libc::pthread_mutexattr_t) -> c_int) -> *mut libc::pthread_mutex_t {
+    // SAFETY: all-zero is a valid value of both.
+    unsafe {
+        let (mutex, mut attributes) = (Box::into_raw(Box::new(std::mem::zeroed())), std::mem::zeroed());
+        libc::pthread_mutexattr_init(&mut attributes);
+        assert_eq!((configure(&mut attributes), libc::pthread_mutex_init(mutex, &attributes)), (0, 0));
+        mutex
+    }
+}
+
 #[test]
 fn a_renewed_block_looks_like_a_new_thread() {
     let keys: Vec<_> = (0..40).map(|_| key(None)).collect();
@@ -95,7 +106,10 @@ fn a_key_that_is_set_anew_is_destroyed_as_often_as_on_a_thread() {
 
 #[test]
 fn no_later_user_of_a_block_owns_a_mutex_that_was_left_locked() {
-    let mutex = Box::into_raw(Box::new(libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP));
+    // SAFETY: valid attributes.
+    let mutex = mutex(|attributes| unsafe {
+        libc::pthread_mutexattr_settype(attributes, libc::PTHREAD_MUTEX_RECURSIVE)
+    });
     // SAFETY: the mutex is never freed.
     let (try_lock, mut block) = (|| unsafe { libc::pthread_mutex_trylock(mutex) }, block());
     assert_eq!(live(&mut block, || [try_lock(), try_lock()]), [0, 0]);
@@ -129,4 +143,23 @@ fn a_mount_carries_each_blocks_own_state() {
     assert_eq!(seen, [(7, 0, true), (7, 0, true), (0, ROUND_UP, true), (2, ROUND_UP, true), (1, 0, true)]);
     // SAFETY: a query.
     assert_eq!((MARK.get(), unsafe { fegetround() }, can_leave_host()), (7, 0, false));
+}
+
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+#[test]
+fn the_trials_for_a_newer_glibc_pass_on_this_one_and_can_fail() {
+    use super::library::trials::{dlopen_reaches, setuid_returns};
+    let mut block = block();
+    let (layout, base) = (block.header().layout, block.header().thread_pointer());
+    assert_eq!(dlopen_reaches(base), Some(true));
+    match setuid_returns(&mut block) {
+        None if std::env::var_os("GMP_TEST_RUNNER").is_some() => {
+            eprintln!("skipped: the emulator lacks such a clone")
+        }
+        outcome => assert_eq!(outcome, Some(true)),
+    }
+    let unlisted = ControlBlock::new(layout).unwrap();
+    let base = unlisted.header().thread_pointer();
+    let _finished = unlisted.finish();
+    assert_eq!(dlopen_reaches(base), Some(false));
 }

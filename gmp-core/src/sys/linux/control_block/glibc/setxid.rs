@@ -4,7 +4,7 @@
 //! each thread until the handler has made the call and cleared the mark of *the block that it runs on*. gmp has
 //! that handler run on the host's block. A virtual thread's own mark does no harm: the signal to its id fails.
 
-use super::layout::LAYOUT;
+use super::super::layout::header_at;
 use super::thread_pointer;
 use libc::{c_int, c_void, siginfo_t};
 use std::sync::OnceLock;
@@ -45,14 +45,11 @@ pub(super) fn redirect() -> bool {
 
 #[inline(never)]
 unsafe extern "C" fn on_signal(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    let (Some(layout), Some(handler), own) = (LAYOUT.get(), GLIBCS_HANDLER.get(), thread_pointer::get())
-    else {
-        return;
-    };
+    let (Some(handler), own) = (GLIBCS_HANDLER.get(), thread_pointer::get()) else { return };
     // SAFETY: invariants 2 and 4. The handler uses no host word, so those stay where they are, also if this
     // has interrupted their copying.
     unsafe {
-        thread_pointer::set(layout.header_at(own).map_or(own, |header| header.host.load(Relaxed)));
+        thread_pointer::set(header_at(own).map_or(own, |header| header.host.load(Relaxed)));
         handler(signal, info, context);
         thread_pointer::set(own);
     }

@@ -1,10 +1,11 @@
 //! Showing, once for the process, that blocks work here.
 
-use super::block::ControlBlock;
+use super::block::{self, ControlBlock};
+use super::image::copy_words;
 use super::layout::{LAYOUT, Layout};
-use super::mount::{is_on_block, on_host};
+use super::mount::{is_on_block, on_host, own_header};
 use super::thread_pointer::{self, at};
-use super::{pthread_calls, renewal, setxid, symbols, teardown, template};
+use super::{pthread_calls, thread_id};
 use crate::sys::fork::OnlyThread;
 use std::cell::Cell;
 use std::hint::black_box;
@@ -21,21 +22,21 @@ pub(crate) struct Support {
 }
 
 impl Support {
-    /// A new block. For a real thread, with its host words set up.
+    /// A new block.
     pub(crate) fn create(self) -> io::Result<ControlBlock> {
         ControlBlock::new(self.layout)
     }
 
     /// Each process calls this before it makes a block. Only a forked child has anything to do.
     pub(crate) fn renew(self) -> Result<(), &'static str> {
-        self.layout.anchor()
+        self.layout.library.prepare_process()
     }
 
     /// Forgets the parent's blocks, but for the caller's.
     pub(crate) fn enter_child(self, only_thread: &OnlyThread) {
         self.layout.storage.enter_child(only_thread);
-        self.layout.list.enter_child(only_thread);
-        super::block::keep_host(only_thread);
+        self.layout.library.enter_child(own_header().map(|header| header.host.load(Relaxed)), only_thread);
+        thread_id::shuffle();
     }
 }
 
@@ -47,25 +48,53 @@ pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
     if !thread_pointer::is_writable() {
         return Err("the kernel does not let programs set the thread register");
     }
-    if symbols::is_sanitized() {
+    if has_shadow_stack() {
+        return Err("the processor keeps a shadow stack, which does not allow a switch of stacks");
+    }
+    if is_sanitized() {
         return Err("the program runs under a sanitizer");
     }
     let layout = Layout::discover(own_words)?;
     let layout = LAYOUT.get_or_init(|| layout);
-    if !setxid::redirect() {
-        return Err("glibc's handler for setuid is not where it was expected");
-    }
-    layout.add_model()?;
+    layout.library.take_over()?;
+    thread_id::shuffle();
     let mut block = ControlBlock::new(layout).map_err(|_| "there was no memory for the self-test")?;
     if !is_a_thread_of_its_own(layout, &mut block) {
-        return Err("glibc failed the self-test");
+        return Err("the C library failed the self-test");
     }
     let allocator_keeps_heaps = allocation_leaves_state(layout, &mut block);
     if !ends_and_starts_anew(layout, &mut block) {
-        return Err("glibc failed the self-test of a thread's end");
+        return Err("the C library failed the self-test of a thread's end");
     }
+    layout.library.try_out(&mut block)?;
     pthread_calls::enable();
     Ok(Support { layout, allocator_keeps_heaps })
+}
+
+/// Whether the processor checks each return against a second stack: Intel's CET, or Arm's GCS.
+fn has_shadow_stack() -> bool {
+    let mut found = 0usize;
+    // SAFETY: a processor that lacks the feature, or has it turned off, does nothing for these instructions.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("rdsspq {}", inout(reg) found, options(nomem, nostack, preserves_flags));
+        // That is `chkfeat`, which clears the bit of each feature that is on.
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mov x16, #1", "hint #40", "eor x16, x16, #1", inout("x16") found, options(nomem, nostack));
+    }
+    found != 0
+}
+
+/// A sanitizer keeps its own record of each thread's block. It needs a dynamic link.
+fn is_sanitized() -> bool {
+    #[cfg(not(target_feature = "crt-static"))]
+    for name in [c"__asan_init", c"__tsan_init", c"__msan_init"] {
+        // SAFETY: a C string. `dlerror` keeps a failure from the program.
+        if unsafe { (libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()), libc::dlerror()) }.0.addr() != 0 {
+            return true;
+        }
+    }
+    false
 }
 
 /// Each check is safe if those before it have passed.
@@ -78,21 +107,18 @@ fn is_a_thread_of_its_own(layout: &Layout, block: &mut ControlBlock) -> bool {
     unsafe extern "C" {
         fn __ctype_b_loc() -> *const *const u16;
     }
-    let (base, symbols) = (block.header().thread_pointer(), &layout.symbols);
-    let is_inside = |address: usize| symbols.extent.contains(&(address.wrapping_sub(base) as isize));
+    let (base, shape) = (block.header().thread_pointer(), &layout.shape);
     let mut passed = false;
     mark(1);
     // SAFETY: calls with valid arguments, and words of the block. Nothing switches.
     block.call(&mut || unsafe {
         let mut on_the_host = 0;
-        passed = libc::pthread_self() as usize == base.wrapping_add_signed(symbols.descriptor.start)
+        passed = libc::pthread_self() as usize == base.wrapping_add_signed(shape.descriptor.start)
             && is_on_block()
             && mark(2) == 42
-            && is_inside(libc::__errno_location().addr())
-            && is_inside((symbols.resolver_state)().addr())
-            && is_inside(at::<usize>(base, symbols.key_tables.start).read())
+            && shape.extent.contains(&thread_pointer::offset_of(libc::__errno_location().addr()))
             && !__ctype_b_loc().read().is_null()
-            && mutex_owner() == at::<u32>(base, symbols.thread_id).read()
+            && mutex_owner() == at::<u32>(base, shape.thread_id).read()
             && (on_host(&mut || on_the_host = mark(1)), on_the_host).1 == 1;
     });
     passed && mark(0) == 1 && !is_on_block()
@@ -117,21 +143,29 @@ fn ends_and_starts_anew(layout: &Layout, block: &mut ControlBlock) -> bool {
         if libc::pthread_key_create(&mut key, Some(destroy)) != 0 {
             return false;
         }
+        let own_id = at::<u32>(thread_pointer::get(), layout.shape.thread_id).read();
         for round in 1..=2 {
             let mut owner = 0;
             block.call(&mut || {
-                passed &= USED.try_with(|used| used.0.replace(true)) == Ok(false)
-                    && libc::pthread_getspecific(key).is_null()
-                    && libc::pthread_setspecific(key, std::ptr::dangling()) == 0
-                    && teardown::has_keys(&layout.symbols, base).cast::<u8>().read() == 1;
                 owner = mutex_owner();
+                // Registering a destructor takes glibc's loader lock, which the caller holds if it is a constructor.
+                if cfg!(target_env = "gnu") {
+                    at::<u32>(base, layout.shape.thread_id).write_volatile(own_id);
+                }
+                passed &= libc::pthread_getspecific(key).is_null()
+                    && libc::pthread_setspecific(key, std::ptr::dangling()) == 0
+                    && layout.library.has_familiar_keys(base)
+                    && USED.try_with(|used| used.0.replace(true)) == Ok(false);
                 if passed {
-                    teardown::run_destructors();
-                    renewal::renew();
+                    block::run_destructors();
+                    block::renew();
                 }
             });
-            passed &= DESTROYED.load(Relaxed) == 2 * round && !owners.contains(&owner);
+            passed &= DESTROYED.load(Relaxed) == 2 * round && owner != own_id && !owners.contains(&owner);
             owners.push(owner);
+        }
+        if !passed {
+            at::<u32>(base, layout.shape.thread_id).write_volatile(block.header().id.load(Relaxed));
         }
         libc::pthread_key_delete(key);
     }
@@ -140,33 +174,35 @@ fn ends_and_starts_anew(layout: &Layout, block: &mut ControlBlock) -> bool {
 
 /// Whom a recursive mutex that the caller locks takes for its owner.
 fn mutex_owner() -> u32 {
-    let mut mutex = libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    // SAFETY: a mutex of our own. The ABI has the owner follow the lock word and the count.
+    // SAFETY: a mutex of our own. glibc's ABI has the owner follow the lock word and the count, and musl's has it in
+    // the lock word, after the kind.
     unsafe {
+        let (mut mutex, mut attributes) = std::mem::zeroed();
+        libc::pthread_mutexattr_init(&mut attributes);
+        libc::pthread_mutexattr_settype(&mut attributes, libc::PTHREAD_MUTEX_RECURSIVE);
+        libc::pthread_mutex_init(&mut mutex, &attributes);
         libc::pthread_mutex_lock(&mut mutex);
-        let owner = (&raw const mutex).cast::<u32>().add(2).read();
+        let owner =
+            (&raw const mutex).cast::<u32>().add(if cfg!(target_env = "musl") { 1 } else { 2 }).read();
         libc::pthread_mutex_unlock(&mut mutex);
         owner
     }
 }
 
-/// Whether a first allocation sets a pthread key or registers a destructor, which shows in glibc's own words.
+/// Whether a first allocation sets a pthread key or registers a destructor, which shows in the C library's own words.
 fn allocation_leaves_state(layout: &Layout, block: &mut ControlBlock) -> bool {
-    let symbols = &layout.symbols;
-    let mut copies = [(); 2].map(|()| vec![0; template::words(symbols).count()]);
+    let shape = &layout.shape;
+    let words = || shape.own_words.iter().copied().filter(|word| !shape.host_words.contains(word));
+    let mut copies = [(); 2].map(|()| vec![0; words().count()]);
     block.call(&mut || {
         for copy in &mut copies {
-            // SAFETY: the caller's own errno.
-            unsafe { *libc::__errno_location() = 0 };
-            template::copy_words(symbols, copy);
+            // SAFETY: the caller's own errno, and words of its block.
+            unsafe {
+                *libc::__errno_location() = 0;
+                copy_words(words(), copy);
+            }
             drop(black_box(Box::new([0u8; 100])));
         }
     });
-    let changes_anyway = |word: &isize| {
-        layout.host_words().contains(word)
-            || layout.moved_word == Some(*word)
-            || template::is_written_by_others(symbols, *word)
-    };
-    let mut pairs = template::words(symbols).zip(copies[0].iter().zip(&copies[1]));
-    pairs.any(|(word, (before, after))| before != after && !changes_anyway(&word))
+    copies[0] != copies[1]
 }

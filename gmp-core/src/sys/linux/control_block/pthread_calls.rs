@@ -1,27 +1,32 @@
 //! The pthread calls that would hand a virtual thread's id to the kernel, which does not know it.
 //!
 //! The program defines them, weakly, so that calls from Rust and from C libraries come here first. For a real
-//! thread each is glibc's. For a virtual thread each is about its host, except that the stack and the name are
-//! its own. One that is not running has no host, and glibc then gives `ESRCH`.
+//! thread each is the C library's. For a virtual thread each is about its host, except that the stack and the name are
+//! its own. One that is not running has no host, and the library then gives `ESRCH`.
 
-use super::layout::{Header, LAYOUT};
+use super::layout::{Header, LAYOUT, header_at};
+use super::linking::export;
 use libc::{c_char, c_int, pthread_t};
 use std::ffi::CStr;
+use std::sync::atomic::AtomicBool;
+#[cfg(not(target_feature = "crt-static"))]
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 /// Virtual threads have passed the self-test.
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// Also makes the linker keep the definitions.
 pub(super) fn enable() {
-    std::hint::black_box(&FIND_AT_START);
+    std::hint::black_box(pthread_kill as *const ());
     IN_USE.store(true, Relaxed);
 }
 
 /// The definition that gmp's hides.
+#[cfg(not(target_feature = "crt-static"))]
 struct Next(&'static str, AtomicUsize);
 
+#[cfg(not(target_feature = "crt-static"))]
 impl Next {
     fn address(&self) -> usize {
         if self.1.load(Relaxed) == 0 {
@@ -34,7 +39,7 @@ impl Next {
 
 /// A thread as a caller has named it.
 struct Target<'a> {
-    /// The one that glibc is to be asked about.
+    /// The one that the C library is to be asked about.
     real: pthread_t,
     /// Only a virtual thread has one.
     header: Option<&'a Header>,
@@ -43,51 +48,38 @@ struct Target<'a> {
 /// # Safety
 /// `thread` is alive, as POSIX demands of the caller.
 unsafe fn target<'a>(thread: pthread_t) -> Target<'a> {
-    let Some(layout) = LAYOUT.get().filter(|_| thread != 0) else {
+    let Some(layout) = LAYOUT.get().filter(|_| thread as usize != 0) else {
         return Target { real: thread, header: None };
     };
-    let descriptor = layout.symbols.descriptor.start;
+    let descriptor = layout.shape.descriptor.start;
     // SAFETY: the caller's promise.
-    let header = unsafe { layout.header_at((thread as usize).wrapping_add_signed(-descriptor)) };
+    let header = unsafe { header_at((thread as usize).wrapping_add_signed(-descriptor)) };
     let host = header.map(|header| header.host.load(Relaxed)).filter(|&host| host != 0);
     Target { real: host.map_or(thread, |host| host.wrapping_add_signed(descriptor) as pthread_t), header }
 }
 
-#[cfg(target_arch = "x86_64")]
-macro_rules! jump {
-    () => {
-        "jmp {}"
-    };
-}
-#[cfg(target_arch = "aarch64")]
-macro_rules! jump {
-    () => {
-        "b {}"
-    };
-}
-
 /// Defines each function, whose body can call the hidden one by the given name.
+#[cfg(not(target_feature = "crt-static"))]
 macro_rules! define {
     ($($name:ident($($parameter:ident: $type:ty),*) |$next:ident| $body:expr;)*) => {
-        #[allow(non_upper_case_globals)]
-        mod next {
-            use super::{AtomicUsize, Next};
-            $(pub(super) static $name: Next = Next(concat!(stringify!($name), "\0"), AtomicUsize::new(0));)*
-        }
-
         /// `dlsym` takes the loader's lock, which a signal handler or a new thread could not safely wait for.
-        #[used]
-        #[unsafe(link_section = ".init_array")]
-        static FIND_AT_START: extern "C" fn() = {
+        const _: () = {
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static FIND_AT_START: extern "C" fn() = find;
             extern "C" fn find() {
-                $(next::$name.address();)*
+                $($name::NEXT.address();)*
             }
-            find
         };
 
         $(
+            mod $name {
+                use super::{AtomicUsize, Next};
+                pub(super) static NEXT: Next = Next(concat!(stringify!($name), "\0"), AtomicUsize::new(0));
+            }
+
             unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
-                let address = next::$name.address();
+                let address = $name::NEXT.address();
                 if address == 0 {
                     return libc::ENOSYS;
                 }
@@ -98,23 +90,26 @@ macro_rules! define {
                 }
             }
 
-            std::arch::global_asm!(
-                ".pushsection .text.gmp_pthread_calls, \"ax\", %progbits",
-                ".p2align 2",
-                concat!(".weak ", stringify!($name)),
-                concat!(".type ", stringify!($name), ", %function"),
-                concat!(stringify!($name), ":"),
-                ".cfi_startproc",
-                jump!(),
-                ".cfi_endproc",
-                concat!(".size ", stringify!($name), ", . - ", stringify!($name)),
-                ".popsection",
-                sym $name,
-            );
+            export!($name = $name);
         )*
     };
 }
 
+/// Defines each function, whose body can call the one of `static_calls` by the given name.
+#[cfg(target_feature = "crt-static")]
+macro_rules! define {
+    ($($name:ident($($parameter:ident: $type:ty),*) |$next:ident| $body:expr;)*) => {$(
+        unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
+            let $next = super::static_calls::$name;
+            // SAFETY: the caller keeps the function's contract.
+            unsafe { $body }
+        }
+
+        export!($name = $name);
+    )*};
+}
+
+// Each of these has a namesake in `static_calls`.
 define! {
     pthread_getaffinity_np(thread: pthread_t, size: usize, set: *mut libc::cpu_set_t)
         |next| next(target(thread).real, size, set);
@@ -132,17 +127,6 @@ define! {
         Target { header: Some(_), .. } if signal == 0 => 0,
         _ if thread == libc::pthread_self() => next(thread, signal), // glibc then asks the kernel for the id
         target => next(target.real, signal),
-    };
-
-    pthread_getattr_np(thread: pthread_t, attributes: *mut libc::pthread_attr_t) |next| {
-        let target = target(thread);
-        let status = next(target.real, attributes);
-        if let Some([start, end]) = target.header.map(|header| header.stack.each_ref().map(|at| at.load(Relaxed)))
-            && (status, start < end) == (0, true)
-        {
-            libc::pthread_attr_setstack(attributes, start as *mut _, end - start);
-        }
-        status
     };
 
     pthread_setname_np(thread: pthread_t, name: *const c_char) |next| match target(thread).header {
@@ -170,6 +154,25 @@ define! {
         next(attributes, if inherits { libc::PTHREAD_PRIO_NONE } else { protocol })
     };
 }
+
+// A static link keeps the C library's own definitions of these.
+#[cfg(not(target_feature = "crt-static"))]
+define! {
+    pthread_getattr_np(thread: pthread_t, attributes: *mut libc::pthread_attr_t) |next| {
+        let target = target(thread);
+        let status = next(target.real, attributes);
+        if let Some([start, end]) = target.header.map(|header| header.stack.each_ref().map(|at| at.load(Relaxed)))
+            && (status, start < end) == (0, true)
+        {
+            libc::pthread_attr_setstack(attributes, start as *mut _, end - start);
+        }
+        status
+    };
+}
+
+// glibc's `pthread_getattr_np` asks for the thread's affinity by this name.
+#[cfg(all(target_feature = "crt-static", target_env = "gnu"))]
+export!(__pthread_getaffinity_np = pthread_getaffinity_np);
 
 impl Header {
     fn set_name(&self, name: &CStr) -> c_int {

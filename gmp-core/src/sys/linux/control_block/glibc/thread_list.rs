@@ -11,7 +11,7 @@
 //! - A node is complete before one store publishes it.
 //! - A removed node still leads on, and stays mapped until [`await_readers`] has had the lock pass through other hands.
 
-use super::lock::lock;
+use super::super::lock::lock;
 use super::thread_pointer::at;
 use crate::sys::fork::OnlyThread;
 use std::ptr;
