@@ -11,7 +11,7 @@ use gmp::http::{
 use gmp::sync::Context;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use support::or_exit;
 
 const USAGE: &str = "\
@@ -39,6 +39,8 @@ const HOP_BY_HOP: [&str; 8] = [
     "transfer-encoding",
     "upgrade",
 ];
+/// A request that has passed this many proxies is going round in a circle.
+const MAX_HOPS: usize = 16;
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 const X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -65,7 +67,7 @@ fn main() {
     let client = Client::builder().response_timeout(timeout).read_timeout(idle_timeout).build();
     let own_scheme = if options.has_tls() { "https" } else { "http" };
     let proxy = Proxy { client, scheme, authority, prefix, own_scheme, idle_timeout };
-    options.serve(Server::new(move |request| proxy.forward(request)), &operands[0]);
+    options.serve(Server::new(move |request| proxy.forward(request)).half_close(true), &operands[0]);
 }
 
 fn parse_backend(url: &str) -> Result<(Scheme, Authority, String), Box<dyn std::error::Error>> {
@@ -81,10 +83,13 @@ fn parse_backend(url: &str) -> Result<(Scheme, Authority, String), Box<dyn std::
 impl Proxy {
     fn forward(&self, mut request: Request<Body>) -> Response<Body> {
         let Some(target) = self.target(&request) else { return refuse(StatusCode::BAD_REQUEST) };
-        let protocol = requested_upgrade(request.headers());
-        let from_client = protocol.as_ref().and_then(|_| Upgrade::take(request.extensions_mut()));
+        if let Some(response) = count_hop(&mut request) {
+            return response;
+        }
+        let offered = requested_upgrade(request.headers());
+        let from_client = offered.as_ref().and_then(|_| Upgrade::take(request.extensions_mut()));
         self.rewrite_headers(&mut request);
-        if let Some(protocol) = protocol.filter(|_| from_client.is_some()) {
+        if let Some(protocol) = offered.clone().filter(|_| from_client.is_some()) {
             ask_for_upgrade(request.headers_mut(), protocol);
         }
         (*request.uri_mut(), *request.version_mut()) = (target, Version::HTTP_11);
@@ -107,21 +112,23 @@ impl Proxy {
         };
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             remove_hop_by_hop(response.headers_mut());
+            add_via(response.version(), response.headers_mut());
             return response;
         }
-        let protocol = response.headers().get(header::UPGRADE).cloned();
+        let protocol =
+            response.headers().get(header::UPGRADE).filter(|chosen| is_among(chosen, offered)).cloned();
         let (Some(protocol), Some(client), Some(backend)) =
             (protocol, from_client, Upgrade::take(response.extensions_mut()))
         else {
             return refuse(StatusCode::BAD_GATEWAY);
         };
         remove_hop_by_hop(response.headers_mut());
+        add_via(response.version(), response.headers_mut());
         ask_for_upgrade(response.headers_mut(), protocol);
         let idle_timeout = self.idle_timeout;
-        gmp::spawn(move || {
-            if let (Ok(client), Ok(backend)) = (client.wait(), backend.wait()) {
-                tunnel(&client, &backend, idle_timeout);
-            }
+        gmp::spawn(move || match (client.wait(), backend.wait()) {
+            (Ok(client), Ok(backend)) => tunnel(&client, &backend, idle_timeout),
+            (client, backend) => client.iter().chain(&backend).for_each(Upgraded::reset),
         });
         response
     }
@@ -147,8 +154,7 @@ impl Proxy {
             request.extensions().get::<SocketAddr>().expect("the server gives the peer").ip().to_canonical();
         // HTTP/2 has the host in the URI.
         let host = request.uri().authority().and_then(|host| HeaderValue::try_from(host.as_str()).ok());
-        let is_http2 = request.version() == Version::HTTP_2;
-        let headers = request.headers_mut();
+        let (version, headers) = (request.version(), request.headers_mut());
         let takes_trailers = tokens(headers, header::TE).any(|token| token.eq_ignore_ascii_case("trailers"));
         let host = host.or_else(|| headers.get(header::HOST).cloned());
         remove_hop_by_hop(headers);
@@ -156,17 +162,56 @@ impl Proxy {
         if takes_trailers {
             headers.insert(header::TE, HeaderValue::from_static("trailers"));
         }
-        if is_http2 {
-            join(headers, header::COOKIE, "; ", None);
-        }
-        join(headers, X_FORWARDED_FOR, ", ", Some(peer.to_string().as_bytes()));
+        add_via(version, headers);
+        append(headers, X_FORWARDED_FOR, &peer.to_string());
+        // A backend believes these, so none may come from the client. Of `X-Forwarded-For` it believes the last entry.
+        let claims: Vec<_> = headers.keys().filter(|name| is_forwarding_claim(name)).cloned().collect();
+        claims.iter().for_each(|name| _ = headers.remove(name));
+        let node = if peer.is_ipv6() { format!("\"[{peer}]\"") } else { peer.to_string() };
+        let mut forwarded = format!("for={node};proto={}", self.own_scheme);
         headers.insert(X_FORWARDED_PROTO, HeaderValue::from_static(self.own_scheme));
-        headers.remove(X_FORWARDED_HOST);
         if let Some(host) = host {
+            // The server has checked it, so it has no quotes.
+            forwarded += &format!(";host=\"{}\"", host.to_str().unwrap_or_default());
             headers.insert(X_FORWARDED_HOST, host.clone());
             headers.insert(header::HOST, host);
         }
+        append(headers, header::FORWARDED, &forwarded);
     }
+}
+
+fn is_forwarding_claim(name: &HeaderName) -> bool {
+    // Gateways such as CGI take `_` for `-`.
+    let plain = name.as_str().replace('_', "-");
+    name != X_FORWARDED_FOR
+        && (plain.starts_with("x-forwarded-") || plain == "forwarded" || plain == "x-real-ip")
+}
+
+/// Counts `Max-Forwards` down (RFC 9110, 7.6.2). Returns this proxy's own answer if the request may go no further.
+fn count_hop(request: &mut Request<Body>) -> Option<Response<Body>> {
+    if tokens(request.headers(), header::VIA).count() >= MAX_HOPS {
+        return Some(refuse(StatusCode::LOOP_DETECTED));
+    }
+    let left = request.headers().get(header::MAX_FORWARDS)?.to_str().ok()?.parse::<u64>().ok()?;
+    match (request.method(), left) {
+        (&Method::OPTIONS, 0) => return Some(Response::default()),
+        (&Method::TRACE, 0) => return Some(refuse(StatusCode::NOT_IMPLEMENTED)),
+        (&Method::OPTIONS | &Method::TRACE, _) => {
+            _ = request.headers_mut().insert(header::MAX_FORWARDS, (left - 1).into())
+        }
+        _ => {}
+    }
+    None
+}
+
+/// Names this proxy, and the version in which the message came to it.
+fn add_via(version: Version, headers: &mut HeaderMap) {
+    let entry = match version {
+        Version::HTTP_10 => "1.0 gmp",
+        Version::HTTP_2 => "2 gmp",
+        _ => "1.1 gmp",
+    };
+    append(headers, header::VIA, entry);
 }
 
 /// Whether a backend could take this segment of a path for `..`, and so serve something outside the prefix.
@@ -201,13 +246,12 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     }
 }
 
-/// Makes all the fields of one name, and `last`, into a single field.
-fn join(headers: &mut HeaderMap, name: HeaderName, separator: &str, last: Option<&[u8]>) {
-    let values: Vec<&[u8]> = headers.get_all(&name).iter().map(HeaderValue::as_bytes).chain(last).collect();
-    if !values.is_empty() {
-        let joined = HeaderValue::try_from(values.join(separator.as_bytes()));
-        headers.insert(name, joined.expect("each part is a valid value"));
-    }
+/// Adds `last` to the list that the fields of one name make, and leaves a single field.
+fn append(headers: &mut HeaderMap, name: HeaderName, last: &str) {
+    let values: Vec<&[u8]> =
+        headers.get_all(&name).iter().map(HeaderValue::as_bytes).chain([last.as_bytes()]).collect();
+    let joined = HeaderValue::try_from(values.join(&b", "[..]));
+    headers.insert(name, joined.expect("each part is a valid value"));
 }
 
 /// The protocol that the client wants to switch to. Not `h2c`: later requests would pass unseen through the tunnel.
@@ -218,32 +262,53 @@ fn requested_upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
     (is_asked && !is_http2).then(|| protocol.clone())
 }
 
+/// Whether the backend has switched only to protocols that the client offered.
+fn is_among(chosen: &HeaderValue, offered: Option<HeaderValue>) -> bool {
+    let words = |value: &HeaderValue| -> Vec<_> {
+        value
+            .as_bytes()
+            .split(|&byte| byte == b',')
+            .map(|word| word.trim_ascii().to_ascii_lowercase())
+            .collect()
+    };
+    offered.is_some_and(|offered| words(chosen).iter().all(|protocol| words(&offered).contains(protocol)))
+}
+
 fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
     headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
     headers.insert(header::UPGRADE, protocol);
 }
 
-/// Copies both ways until each side has ended, or nothing has moved for a whole `idle_timeout`.
+/// Copies both ways until each side has ended. A failure of one side resets the other, and so does a whole
+/// `idle_timeout` in which nothing moves.
 fn tunnel(client: &Upgraded, backend: &Upgraded, idle_timeout: Duration) {
-    let moved_at = gmp::sync::Mutex::new(std::time::Instant::now());
+    let moved_at = gmp::sync::Mutex::new(Instant::now());
+    let reset_both = || [client, backend].into_iter().for_each(Upgraded::reset);
+    // Returns whether all was delivered.
     let copy = |mut from: &Upgraded, mut to: &Upgraded| {
         from.set_read_timeout(Some(idle_timeout));
         to.set_write_timeout(Some(idle_timeout));
         let mut buffer = vec![0; 16 << 10];
         loop {
             match io::Read::read(&mut from, &mut buffer) {
-                Ok(count @ 1..) if to.write_all(&buffer[..count]).is_ok() => {
-                    *moved_at.lock().unwrap() = std::time::Instant::now();
-                }
+                Ok(0) => return to.shutdown().is_ok(),
+                // After a failed write, the other direction still delivers what `to` has sent.
+                Ok(count) if to.write_all(&buffer[..count]).is_err() => return false,
+                Ok(_) => *moved_at.lock().unwrap() = Instant::now(),
                 Err(error)
                     if error.kind() == ErrorKind::TimedOut
                         && moved_at.lock().unwrap().elapsed() < idle_timeout => {}
-                _ => break drop(to.shutdown()),
+                Err(_) => {
+                    reset_both();
+                    return false;
+                }
             }
         }
     };
     gmp::scope(|scope| {
-        scope.spawn(|| copy(client, backend));
-        copy(backend, client);
+        let upstream = scope.spawn(|| copy(client, backend));
+        if !(copy(backend, client) & upstream.join().unwrap_or(false)) {
+            reset_both();
+        }
     });
 }

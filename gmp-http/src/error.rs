@@ -1,6 +1,5 @@
-//! Turning the errors of hyper and of bodies into `io::Error`s.
+//! Turning the errors of hyper, of h2 and of bodies into `io::Error`s.
 
-use hyper_util::client::legacy;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::{fmt, iter};
@@ -16,7 +15,7 @@ pub(crate) fn into_io(error: impl Into<BoxError>) -> io::Error {
     }
 }
 
-pub(crate) fn kind(error: &(dyn Error + 'static)) -> ErrorKind {
+fn kind(error: &(dyn Error + 'static)) -> ErrorKind {
     causes(error).filter_map(kind_of).filter(|kind| is_final(*kind)).last().unwrap_or(ErrorKind::Other)
 }
 
@@ -35,8 +34,12 @@ fn kind_of(error: &(dyn Error + 'static)) -> Option<ErrorKind> {
         return Some(error.kind());
     }
     if let Some(error) = error.downcast_ref::<h2::Error>() {
-        let is_closing = error.is_go_away() && error.is_remote();
-        return error.get_io().map(io::Error::kind).or(is_closing.then_some(ErrorKind::ConnectionAborted));
+        return match error {
+            error if error.is_library() => Some(ErrorKind::InvalidData),
+            error if error.is_go_away() => Some(ErrorKind::ConnectionAborted),
+            error if error.is_reset() => Some(ErrorKind::ConnectionReset),
+            error => error.get_io().map(io::Error::kind),
+        };
     }
     match error.downcast_ref::<hyper::Error>()? {
         error if error.is_incomplete_message() => Some(ErrorKind::UnexpectedEof),
@@ -55,10 +58,7 @@ struct WithCauses(BoxError);
 impl fmt::Display for WithCauses {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = String::new();
-        // The pool's own message, such as "client error (Connect)", adds nothing to its cause's.
-        let says_something =
-            |error: &&(dyn Error + 'static)| !error.is::<legacy::Error>() || error.source().is_none();
-        for cause in causes(&*self.0).filter(says_something).map(ToString::to_string) {
+        for cause in causes(&*self.0).map(ToString::to_string) {
             if !text.contains(&cause) {
                 text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
             }

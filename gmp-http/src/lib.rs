@@ -16,7 +16,7 @@
 //! # std::io::Result::Ok(())
 //! ```
 //!
-//! Both speak HTTP/1.0, 1.1 and 2, with or without TLS. The protocols are hyper's and rustls's, and they run as
+//! Both speak HTTP/1.0, 1.1 and 2, with or without TLS. The protocols are hyper's, h2's and rustls's, and they run as
 //! futures on gmp's own scheduler, so a connection that waits has no stack. [`Request`], [`Response`] and the
 //! other message types are those of the `http` crate.
 
@@ -25,6 +25,8 @@
 mod body;
 mod client;
 mod error;
+mod fields;
+mod http2;
 mod runtime;
 mod server;
 pub mod tls;

@@ -1,4 +1,4 @@
-//! gmp's scheduler and timers, in the shapes that hyper and the rest of this crate need.
+//! gmp's scheduler and timers, in the shapes that this crate needs.
 
 use gmp_core::Sleep;
 use gmp_sync::sync::{CancelWaker, Context, ContextError};
@@ -11,40 +11,12 @@ pub(crate) fn now() -> Instant {
     gmp_core::parking::now()
 }
 
-/// hyper's executor and timer: the runtime of whoever calls it.
-#[derive(Clone, Copy)]
-pub(crate) struct CurrentRuntime;
-
-impl<F: Future<Output: Send + 'static> + Send + 'static> hyper::rt::Executor<F> for CurrentRuntime {
-    fn execute(&self, future: F) {
-        gmp_core::spawn_future(future);
-    }
-}
-
-impl hyper::rt::Timer for CurrentRuntime {
-    fn sleep(&self, duration: Duration) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        Box::pin(HyperSleep(gmp_core::sleep_async(duration)))
-    }
-
-    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn hyper::rt::Sleep>> {
-        Box::pin(HyperSleep(gmp_core::sleep_until_async(deadline)))
-    }
-
-    fn now(&self) -> Instant {
-        now()
-    }
-}
-
-struct HyperSleep(Sleep);
-
-impl hyper::rt::Sleep for HyperSleep {}
-
-impl Future for HyperSleep {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<()> {
-        Pin::new(&mut self.0).poll(cx)
-    }
+/// Waits for `future`, wherever the caller is.
+///
+/// Inside a poll of tokio's, its channels stop after 128 operations until that poll returns. A blocking call would wait
+/// for that for ever.
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    gmp_core::block_on(tokio::task::unconstrained(future))
 }
 
 /// A timer for a deadline that is postponed far more often than it is reached.

@@ -1,19 +1,57 @@
 //! A byte stream with or without TLS.
 
 use bytes::{Buf, Bytes};
+use gmp_net::compat::Async;
+use gmp_net::net::TcpStream;
+use socket2::{SockRef, TcpKeepalive};
 use std::io::{self, IoSlice};
+use std::mem;
+use std::os::fd::AsFd;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
 
 /// Up to this size, joining a message's pieces costs less than having the kernel gather them.
 const SMALL_MESSAGE: usize = 512;
 
+/// After this much silence the kernel probes a connection, which finds a peer that vanished without closing.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+
+/// A socket on which this fails does no worse than most programs' do.
+pub(crate) fn keep_alive(socket: &impl AsFd) {
+    _ = SockRef::from(socket)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE));
+}
+
+/// The socket under a transport.
+pub(crate) trait Tcp: AsyncRead + AsyncWrite + Unpin + 'static {
+    /// Has the close discard what is unsent, and reach the peer as an error.
+    fn reset_on_close(&self);
+
+    /// Whether the next thing to be written is an HTTP/1 response, whose first byte should go out now. That byte is
+    /// always the same, and a peer that has closed both directions answers it with a reset.
+    fn wants_probe(&self) -> bool {
+        false
+    }
+}
+
+impl Tcp for Async<TcpStream> {
+    fn reset_on_close(&self) {
+        _ = SockRef::from(self.get_ref()).set_linger(Some(Duration::ZERO));
+    }
+}
+
 pub(crate) struct Transport<S> {
     /// Read from `stream` to tell the protocol, and to be read again.
     unread: Bytes,
     stream: Stream<S>,
+    reads: Option<Arc<AtomicU64>>,
+    /// The next write's first byte has gone out. See [`Tcp::wants_probe`].
+    has_probed: bool,
 }
 
 enum Stream<S> {
@@ -22,17 +60,33 @@ enum Stream<S> {
 }
 
 impl<S> Transport<S> {
+    fn new(stream: Stream<S>) -> Self {
+        Self { unread: Bytes::new(), stream, reads: None, has_probed: false }
+    }
+
     pub(crate) fn plain(stream: S) -> Self {
-        Self { unread: Bytes::new(), stream: Stream::Plain(stream) }
+        Self::new(Stream::Plain(stream))
     }
 
     pub(crate) fn tls(stream: impl Into<TlsStream<S>>) -> Self {
-        Self { unread: Bytes::new(), stream: Stream::Tls(Box::new(stream.into())) }
+        Self::new(Stream::Tls(Box::new(stream.into())))
     }
 
     /// Has the next reads begin with `unread`.
     pub(crate) fn after(self, unread: Vec<u8>) -> Self {
         Self { unread: unread.into(), ..self }
+    }
+
+    /// Has each read that does not wait add one to `reads`.
+    pub(crate) fn counting_reads(self, reads: Arc<AtomicU64>) -> Self {
+        Self { reads: Some(reads), ..self }
+    }
+
+    pub(crate) fn tcp(&self) -> &S {
+        match &self.stream {
+            Stream::Plain(stream) => stream,
+            Stream::Tls(tls) => tls.get_ref().0,
+        }
     }
 
     /// Whether the TLS handshake chose HTTP/2.
@@ -43,21 +97,23 @@ impl<S> Transport<S> {
 
 macro_rules! forward {
     ($self:ident.$method:ident($($argument:expr),*)) => {
-        match &mut $self.get_mut().stream {
+        match &mut $self.stream {
             Stream::Plain(stream) => Pin::new(stream).$method($($argument),*),
             Stream::Tls(stream) => Pin::new(&mut **stream).$method($($argument),*),
         }
     };
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Transport<S> {
+impl<S: Tcp> AsyncRead for Transport<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         if self.unread.is_empty() {
-            return forward!(self.poll_read(cx, buf));
+            ready!(forward!(self.poll_read(cx, buf)))?;
+            self.reads.as_ref().map(|reads| reads.fetch_add(1, Relaxed));
+            return Poll::Ready(Ok(()));
         }
         let count = self.unread.len().min(buf.remaining());
         buf.put_slice(&self.unread.copy_to_bytes(count));
@@ -65,33 +121,40 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncRead for Transport<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Transport<S> {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+impl<S: Tcp> AsyncWrite for Transport<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
+        if !buf.is_empty() && mem::take(&mut self.has_probed) {
+            return Poll::Ready(Ok(1));
+        }
         forward!(self.poll_write(cx, buf))
     }
 
     fn poll_write_vectored(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > SMALL_MESSAGE {
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > SMALL_MESSAGE && !self.has_probed {
             return forward!(self.poll_write_vectored(cx, bufs));
         }
         let mut joined = [0; SMALL_MESSAGE];
         let length = io::Write::write_vectored(&mut &mut joined[..], bufs)?;
-        forward!(self.poll_write(cx, &joined[..length]))
+        self.poll_write(cx, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // hyper flushes in every poll, once it has written all that it had.
+        if !self.has_probed && self.tcp().wants_probe() {
+            self.has_probed = ready!(forward!(self.poll_write(cx, b"H")))? == 1;
+        }
         forward!(self.poll_flush(cx))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         forward!(self.poll_shutdown(cx))
     }
 }

@@ -145,6 +145,13 @@ impl<S: AsyncStream> Async<S> {
         polling.hang_up(descriptor, cx)
     }
 
+    /// Not public API. Ready once a socket can no longer send either, as after a reset.
+    #[doc(hidden)]
+    pub fn poll_broken(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let (descriptor, polling) = self.parts();
+        polling.until(descriptor, cx, || descriptor.with(|io| SockRef::from(io).peer_addr()).is_err())
+    }
+
     /// Not public API. How many written bytes the peer has yet to acknowledge, or 0 where the system does not say.
     #[doc(hidden)]
     pub fn unacknowledged(&mut self) -> usize {

@@ -9,7 +9,7 @@ pub(crate) use received::Received;
 pub use writer::BodyWriter;
 
 use crate::error::BoxError;
-use crate::runtime::lock;
+use crate::runtime::{self, lock};
 use bytes::{Buf, Bytes};
 use frames::{Foreign, Frames};
 use http::header::{HeaderMap, HeaderValue, TRAILER};
@@ -129,6 +129,40 @@ impl Body {
         Ok(bytes)
     }
 
+    /// How many bytes are left, if that is known.
+    pub(crate) fn length(&self) -> Option<u64> {
+        self.size().exact()
+    }
+
+    fn size(&self) -> SizeHint {
+        let rest = match &self.source {
+            Source::Ended => SizeHint::with_exact(0),
+            Source::Frames(frames) => lock(frames).size_hint(),
+            Source::Failed(..) | Source::Reader(_) => SizeHint::new(),
+        };
+        let (mut hint, buffered) = (SizeHint::new(), self.buffered.len() as u64);
+        hint.set_lower(rest.lower().saturating_add(buffered));
+        rest.upper().inspect(|upper| hint.set_upper(upper.saturating_add(buffered)));
+        hint
+    }
+
+    /// A second body with the same bytes, if they are all in memory. They are not copied.
+    pub(crate) fn try_clone(&self) -> Option<Self> {
+        let clone = || Self {
+            buffered: self.buffered.clone(),
+            source: Source::Ended,
+            trailers: self.trailers.clone(),
+        };
+        matches!(self.source, Source::Ended).then(clone)
+    }
+
+    /// Puts bytes that have been read back before the rest.
+    pub(crate) fn unread(&mut self, pieces: &[Bytes]) {
+        if !pieces.is_empty() {
+            self.buffered = [pieces, &[mem::take(&mut self.buffered)]].concat().concat().into();
+        }
+    }
+
     /// Names the trailers that are known already in `headers`. HTTP/1.1 sends no others.
     pub(crate) fn declare_trailers(&self, headers: &mut HeaderMap) {
         if let Some(trailers) = &self.trailers
@@ -206,7 +240,7 @@ impl Read for Body {
 impl BufRead for Body {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.buffered.is_empty() && !matches!(self.source, Source::Ended) {
-            gmp_core::block_on(poll_fn(|cx| self.poll_fill(cx)))?;
+            runtime::block_on(poll_fn(|cx| self.poll_fill(cx)))?;
         }
         Ok(&self.buffered)
     }
@@ -240,18 +274,10 @@ impl http_body::Body for Body {
     }
 
     fn size_hint(&self) -> SizeHint {
-        let rest = match &self.source {
-            Source::Ended => SizeHint::with_exact(0),
-            Source::Frames(frames) => lock(frames).size_hint(),
-            Source::Failed(..) | Source::Reader(_) => SizeHint::new(),
-        };
-        let (mut hint, buffered) = (SizeHint::new(), self.buffered.len() as u64);
-        hint.set_lower(rest.lower().saturating_add(buffered));
+        let (size, mut at_least) = (self.size(), SizeHint::new());
+        at_least.set_lower(size.lower());
         // An exact size becomes a `Content-Length`, which leaves HTTP/1.1 no place for trailers.
-        if let (Some(upper), None) = (rest.upper(), &self.trailers) {
-            hint.set_upper(upper.saturating_add(buffered));
-        }
-        hint
+        if self.trailers.is_some() { at_least } else { size }
     }
 }
 

@@ -1,32 +1,31 @@
 //! A body that arrives from the peer.
 
 use super::frames::NextFrame;
-use crate::error;
+use crate::error::{self, BoxError};
 use crate::runtime::{self, ContextEnd, LazyTimer};
 use bytes::Bytes;
 use http_body::SizeHint;
-use hyper::body::Incoming;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-/// hyper's body, which also fails if a context ends or the peer stays silent for too long.
-pub(crate) struct Received {
-    incoming: Incoming,
+/// A protocol's body, which also fails if a context ends or the peer stays silent for too long.
+pub(crate) struct Received<B> {
+    incoming: B,
     context: Option<ContextEnd>,
     timeout: Duration,
     waiting_since: Option<Instant>,
     timer: LazyTimer,
 }
 
-impl Received {
-    pub(crate) fn new(incoming: Incoming, timeout: Duration, context: Option<ContextEnd>) -> Self {
+impl<B> Received<B> {
+    pub(crate) fn new(incoming: B, timeout: Duration, context: Option<ContextEnd>) -> Self {
         Self { incoming, context, timeout, waiting_since: None, timer: LazyTimer::default() }
     }
 }
 
-impl http_body::Body for Received {
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin> http_body::Body for Received<B> {
     type Data = Bytes;
     type Error = io::Error;
 

@@ -1,7 +1,7 @@
 //! A body that blocking code produces in a goroutine of its own.
 
 use super::frames::NextFrame;
-use crate::error;
+use crate::{error, runtime};
 use bytes::Bytes;
 use http::HeaderMap;
 use http_body::Frame;
@@ -52,7 +52,7 @@ impl BodyWriter {
     }
 
     fn send(&self, message: Message) -> io::Result<()> {
-        let sent = gmp_core::block_on(self.sender.send(message));
+        let sent = runtime::block_on(self.sender.send(message));
         sent.map_err(|_| io::Error::new(ErrorKind::BrokenPipe, "nobody reads this body any more"))
     }
 

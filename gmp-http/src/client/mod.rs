@@ -1,39 +1,44 @@
-//! The client: hyper-util's pool, on gmp's sockets and scheduler.
+//! The client.
+//!
+//! | file | job |
+//! |---|---|
+//! | `mod.rs` | the public types, and when a request is sent again |
+//! | `rules.rs` | checks a request, and gives it the form of each protocol |
+//! | `pool.rs`, `connect.rs` | find or open a connection |
+//! | `http1.rs`, `http2/` | keep the connections of one protocol, and send a request on one |
+//! | `attempt.rs`, `sent.rs` | one try's limits and failure, and its body |
 
+mod attempt;
 mod connect;
+mod http1;
+mod http2;
+mod pool;
+mod rules;
 mod sent;
 
 pub use sent::RequestBodyError;
 
-use crate::body::{Body, Received};
-use crate::error::{self, invalid_input, timed_out};
-use crate::runtime::{ContextEnd, CurrentRuntime, LazyTimer};
-use connect::{Connector, Protocols, Used};
-use gmp_sync::sync::Context;
-use http::header::{CONTENT_LENGTH, HOST, HeaderValue, TRANSFER_ENCODING, UPGRADE};
-use http::{Extensions, Request, Response, Uri, Version, request};
-use http_body::Body as _;
-use hyper::body::Incoming;
-use hyper_util::client::legacy;
-use sent::{Progress, Sent};
-use std::fmt;
-use std::future::poll_fn;
-use std::io::{self, ErrorKind};
-use std::pin::Pin;
+use crate::body::Body;
+use crate::error::invalid_input;
+use crate::runtime;
+use attempt::{Attempt, Failure, Fate, Keeping};
+use connect::{Connector, Protocols};
+use gmp_sync::sync::{CancelGuard, Context};
+use http::{Request, Response};
+use pool::{Lease, Pool, Reuse};
+use rules::Head;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
+use std::{fmt, io};
 
-/// How much a server may send ahead of the reader of one HTTP/2 response.
-const STREAM_WINDOW: u32 = 1 << 20;
-/// So large that responses which nobody reads do not hold up the others.
-const CONNECTION_WINDOW: u32 = 1 << 30;
-/// The most bytes in a response's status line and headers, and in an HTTP/1 connection's buffer.
-const MAX_HEAD: usize = 256 << 10;
-
-type Pool = legacy::Client<Connector, Sent>;
+/// The pause before each new try of a request that the server has refused, in milliseconds.
+const REFUSAL_PAUSES: [u64; 5] = [0, 5, 25, 100, 400];
+/// An HTTP/2 server may answer a head far over its limit by closing the connection, so a larger one gets its own.
+const LARGE_HEAD: usize = 32 << 10;
 
 /// Sends requests, and keeps their connections for later ones. Clones share those.
+///
+/// It may be called from any goroutine or thread, and may be in a `static`. Each runtime has its own connections.
 ///
 /// `https` servers are verified against the system's root certificates, and choose between HTTP/1.1 and 2. For
 /// `http` it is HTTP/1.1, unless the request's version is `HTTP_2`. A request with an `Upgrade` header, or with a
@@ -52,10 +57,11 @@ type Pool = legacy::Client<Connector, Sent>;
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    /// By [`Protocols`].
-    pools: [Pool; 3],
+    pool: Pool,
+    connect_timeout: Duration,
     response_timeout: Duration,
     read_timeout: Duration,
+    _closes_connections: CancelGuard,
 }
 
 impl Client {
@@ -76,126 +82,69 @@ impl Client {
 
     /// Sends `request`, and returns when the response's headers have arrived. Both bodies go on streaming.
     ///
-    /// A [`Context`] in the request's extensions ends the call, and later both bodies. If a
-    /// kept connection turns out to be closed, an idempotent request with no body is sent again.
+    /// A [`Context`] in the request's extensions ends the call, and later both bodies. A URL's `user:password@`
+    /// is sent as `Authorization: Basic`, unless the request has that header.
+    ///
+    /// A request that the server never began is sent again, if its body is in memory or at most 256 KiB of it has been
+    /// sent. If a connection that other requests have used breaks before the response, an idempotent request whose body
+    /// is in memory is sent again, on a new connection.
     ///
     /// # Errors
-    /// A status such as 404 is no error. `InvalidInput` is a URL that is not absolute `http` or `https`.
+    /// A status such as 404 is no error. `InvalidInput` is a URL that is not absolute `http` or `https`, or a
+    /// `Content-Length` that is not the body's.
     /// `InvalidData` is a certificate that is not trusted, or a malformed response. `TimedOut` is a timeout or the
     /// context's deadline, and `Other` its cancellation. The rest are the socket's, or hold a [`RequestBodyError`].
     pub fn send(&self, request: Request<Body>) -> io::Result<Response<Body>> {
-        let (mut head, body) = request.into_parts();
-        check_url(&head.uri)?;
-        body.declare_trailers(&mut head.headers);
-        declare_chunks(&mut head, &body)?;
-        let mut context = head.extensions.remove::<Context>().map(ContextEnd::new);
-        let is_repeatable = body.is_end_stream() && head.method.is_idempotent();
-        head.extensions = Extensions::new();
-        let mut next = Request::from_parts(head, body);
-        let mut response = loop {
-            let copy = is_repeatable.then(|| without_body(&next));
-            match (self.attempt(next, &mut context)?, copy) {
-                (Ok(response), _) => break response,
-                // Each such failure takes a connection out of the pool, and a new connection never counts as one.
-                (Err(error), Some(copy)) if met_closed_connection(&error) => next = copy,
-                (Err(error), _) => return Err(error::into_io(error)),
+        let (mut parts, mut body) = request.into_parts();
+        let context = parts.extensions.remove::<Context>();
+        let mut head = Head::new(parts, &body)?;
+        let is_large = head.origin.protocols != Protocols::Http1 && head.size() > LARGE_HEAD;
+        let (mut reuse, mut refusals) = (if is_large { Reuse::Never } else { Reuse::Any }, 0);
+        loop {
+            let copy = body.try_clone();
+            let Failure { error, fate, body: rewound } =
+                match self.attempt(&head, body, reuse, refusals, context.as_ref()) {
+                    Ok(response) => return Ok(response),
+                    Err(failure) => failure,
+                };
+            match fate {
+                // This cannot go on for ever without the server getting through other requests.
+                Fate::Missed => {}
+                Fate::Refused if refusals < REFUSAL_PAUSES.len() => {
+                    let pause = Duration::from_millis(REFUSAL_PAUSES[refusals]);
+                    _ = context.clone().unwrap_or_default().done().recv_timeout(pause);
+                    refusals += 1;
+                }
+                Fate::NeedsHttp1 if head.origin.protocols == Protocols::Negotiated => {
+                    head.origin.protocols = Protocols::Http1;
+                }
+                // Over HTTP/2 the culprit may be repeated beside it, so it has a third try, alone. That is never lost.
+                Fate::Lost if head.method.is_idempotent() && copy.is_some() => {
+                    reuse = if reuse == Reuse::Any { Reuse::Since(runtime::now()) } else { Reuse::Never };
+                }
+                _ => return Err(error),
             }
-        };
-        response.extensions_mut().remove::<Used>().inspect(Used::mark);
-        Ok(response.map(|incoming| match incoming.is_end_stream() {
-            true => Body::empty(),
-            false => Body::from_frames(Received::new(incoming, self.0.read_timeout, context)),
-        }))
+            body = copy.or(rewound).ok_or(error)?;
+        }
     }
 
-    /// The outer error is that of the context, the timeout or the request's body.
     fn attempt(
         &self,
-        request: Request<Body>,
-        context: &mut Option<ContextEnd>,
-    ) -> io::Result<Result<Response<Incoming>, legacy::Error>> {
-        let (timeout, mut timer) = (self.0.response_timeout, LazyTimer::default());
-        let pool = &self.0.pools[protocols_for(&request) as usize];
-        let for_body =
-            context.as_ref().filter(|_| !request.body().is_end_stream()).map(|end| end.context().clone());
-        let progress = (timeout != Duration::MAX || !request.body().is_end_stream()).then(Progress::new);
-        let mut response = pool.request(request.map(|body| Sent::new(body, progress.clone(), for_body)));
-        gmp_core::block_on(poll_fn(|cx| {
-            if let Some(Poll::Ready(error)) = context.as_mut().map(|end| end.poll(cx)) {
-                return Poll::Ready(Err(error.into()));
-            }
-            if let Poll::Ready(result) = Pin::new(&mut response).poll(cx) {
-                let failure = progress.as_ref().filter(|_| result.is_err()).and_then(Progress::take_failure);
-                return Poll::Ready(failure.map_or(Ok(result), Err));
-            }
-            let Some(progress) = &progress else { return Poll::Pending };
-            let deadline = progress.waiting_since().and_then(|since| since.checked_add(timeout));
-            let expired = timer.poll_until_or_wake(cx, deadline, timeout.max(Duration::from_millis(1)));
-            expired.map(|()| Err(timed_out(format!("the server did not respond within {timeout:?}"))))
-        }))
+        head: &Head,
+        body: Body,
+        reuse: Reuse,
+        refusals: usize,
+        context: Option<&Context>,
+    ) -> Result<Response<Body>, Failure> {
+        let Shared { ref pool, connect_timeout, response_timeout, read_timeout, .. } = *self.0;
+        let attempt = Attempt { head, context, response_timeout, read_timeout, began_at: runtime::now() };
+        let context = &context.cloned().unwrap_or_default();
+        context.err().map_or(Ok(()), |error| Err(io::Error::from(error)))?;
+        match pool.lease(&head.origin, reuse, context, connect_timeout.min(response_timeout))? {
+            Lease::Http1(lease) => lease.send(&attempt, body),
+            Lease::Http2(lease) => lease.send(&attempt, body, refusals > 0),
+        }
     }
-}
-
-fn protocols_for(request: &Request<Body>) -> Protocols {
-    let (url, headers) = (request.uri(), request.headers());
-    // HTTP/2 has no upgrades, and only one name for the host.
-    let names_other_host =
-        || headers.get(HOST).zip(url.authority()).is_some_and(|(host, own)| host != own.as_str());
-    let needs_http1 =
-        || request.version() == Version::HTTP_10 || headers.contains_key(UPGRADE) || names_other_host();
-    match request.version() {
-        Version::HTTP_2 => Protocols::Http2,
-        _ if url.scheme_str() == Some("https") && needs_http1() => Protocols::Http1,
-        _ => Protocols::Negotiated,
-    }
-}
-
-fn check_url(url: &Uri) -> io::Result<()> {
-    let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
-        return Err(invalid_input(format!("{url} is not an absolute http or https URL")));
-    };
-    // `Uri` reports a port that it cannot parse as absent, which would send the request to the default one.
-    let after_host = authority.as_str().rsplit_once(authority.host()).map_or("", |(_, rest)| rest);
-    if authority.host().is_empty() || authority.port().is_none() && !matches!(after_host, "" | ":") {
-        return Err(invalid_input(format!("{url} has no valid host and port")));
-    }
-    Ok(())
-}
-
-/// Without this, hyper would leave out a body of unknown length on a `GET`, and on any HTTP/1.0 request.
-fn declare_chunks(head: &mut request::Parts, body: &Body) -> io::Result<()> {
-    if body.is_end_stream() || body.size_hint().exact().is_some() || head.headers.contains_key(CONTENT_LENGTH)
-    {
-        return Ok(());
-    }
-    if head.version == Version::HTTP_10 {
-        return Err(invalid_input("an HTTP/1.0 request's body needs a Content-Length"));
-    }
-    head.headers.entry(TRANSFER_ENCODING).or_insert(HeaderValue::from_static("chunked"));
-    Ok(())
-}
-
-fn without_body(request: &Request<Body>) -> Request<Body> {
-    let mut copy = Request::new(Body::empty());
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.version_mut() = request.version();
-    *copy.headers_mut() = request.headers().clone();
-    copy
-}
-
-/// Whether the server closed a connection that had served earlier requests, and did not answer this one.
-fn met_closed_connection(error: &legacy::Error) -> bool {
-    let mut extras = Extensions::new();
-    error.connect_info().inspect(|connection| connection.get_extras(&mut extras));
-    let is_closed = matches!(
-        error::kind(error),
-        ErrorKind::UnexpectedEof
-            | ErrorKind::ConnectionReset
-            | ErrorKind::ConnectionAborted
-            | ErrorKind::BrokenPipe
-    );
-    is_closed && extras.get::<Used>().is_some_and(Used::is_marked)
 }
 
 impl Default for Client {
@@ -274,25 +223,18 @@ impl ClientBuilder {
 
     /// The client. The system's roots are read at its first `https` request.
     pub fn build(self) -> Client {
-        let pool = |protocols| {
-            // hyper-util adds this to the clock without checking for overflow.
-            let idle_timeout = Some(self.idle_timeout).filter(|timeout| timeout.as_secs() < u32::MAX.into());
-            legacy::Client::builder(CurrentRuntime)
-                .pool_timer(CurrentRuntime)
-                .pool_idle_timeout(idle_timeout)
-                .pool_max_idle_per_host(if self.idle_timeout.is_zero() { 0 } else { self.max_idle_per_host })
-                .http1_max_buf_size(MAX_HEAD)
-                .http2_only(protocols == Protocols::Http2)
-                .http2_max_header_list_size(MAX_HEAD as u32)
-                .http2_initial_stream_window_size(STREAM_WINDOW)
-                .http2_initial_connection_window_size(CONNECTION_WINDOW)
-                .build(Connector::new(self.tls.clone(), self.connect_timeout, protocols))
-        };
-        let Self { response_timeout, read_timeout, .. } = self;
+        let Self { tls, connect_timeout, response_timeout, read_timeout, idle_timeout, max_idle_per_host } =
+            self;
+        let (client, cancel) = Context::background().with_cancel();
+        let max_idle = if idle_timeout.is_zero() { 0 } else { max_idle_per_host };
+        let pool = Pool::new(Connector::new(tls), Keeping { idle_timeout, max_idle, client });
+        let _closes_connections = cancel.cancel_on_drop();
         Client(Arc::new(Shared {
-            pools: [Protocols::Negotiated, Protocols::Http1, Protocols::Http2].map(pool),
+            pool,
+            connect_timeout,
             response_timeout,
             read_timeout,
+            _closes_connections,
         }))
     }
 }

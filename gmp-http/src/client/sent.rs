@@ -1,14 +1,18 @@
-//! A request's body, which tells the caller what they are waiting for, and why it failed.
+//! A request's body, which tells the caller what they are waiting for, and why it failed, and can begin again.
 
 use crate::body::{Body, NextFrame};
 use crate::runtime::{self, ContextEnd, lock};
 use bytes::Bytes;
-use http_body::SizeHint;
+use http::HeaderMap;
+use http_body::{Frame, SizeHint};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Instant;
 use std::{error, fmt, io};
+
+/// How much of a streamed body is kept until its response begins, in case the server refuses the request.
+const MAX_KEPT: usize = 256 << 10;
 
 /// Inside the `io::Error` of a call that failed because the request's own body did. That error has the same kind.
 ///
@@ -43,8 +47,8 @@ struct State {
 }
 
 impl Progress {
-    pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(State { waiting_since: Some(runtime::now()), failure: None })))
+    pub(super) fn new(began_at: Instant) -> Self {
+        Self(Arc::new(Mutex::new(State { waiting_since: Some(began_at), failure: None })))
     }
 
     /// Since when the request has waited for the server. `None` while it waits for its own body.
@@ -52,7 +56,7 @@ impl Progress {
         lock(&self.0).waiting_since
     }
 
-    /// The body's own error. Over HTTP/2, hyper reports only that it has reset the stream.
+    /// The body's own error. The protocol is given only a copy.
     pub(super) fn take_failure(&self) -> Option<io::Error> {
         lock(&self.0).failure.take().map(|error| io::Error::new(error.kind(), RequestBodyError(error)))
     }
@@ -63,6 +67,10 @@ pub(super) struct Sent {
     progress: Option<Progress>,
     /// The upload may outlast the call, if the server answers early.
     context: Option<Box<ContextEnd>>,
+    /// All that has been sent. `None` once that is more than `room`.
+    kept: Option<Vec<Bytes>>,
+    kept_trailers: Option<Box<HeaderMap>>,
+    room: usize,
 }
 
 impl Sent {
@@ -71,7 +79,35 @@ impl Sent {
         progress: Option<Progress>,
         context: Option<gmp_sync::sync::Context>,
     ) -> Self {
-        Self { body, progress, context: context.map(|context| Box::new(ContextEnd::new(context))) }
+        let context = context.map(|context| Box::new(ContextEnd::new(context)));
+        Self { body, progress, context, kept: Some(Vec::new()), kept_trailers: None, room: 0 }
+    }
+
+    /// Has it keep the start of what it sends.
+    pub(super) fn rewindable(self) -> Self {
+        Self { room: MAX_KEPT, ..self }
+    }
+
+    pub(super) fn forget_sent(&mut self) {
+        self.kept = None;
+    }
+
+    /// The body from its start, unless too much has been sent.
+    pub(super) fn rewind(mut self) -> Option<Body> {
+        self.body.unread(&self.kept?);
+        Some(self.body.with_trailers(self.kept_trailers.map(|trailers| *trailers).unwrap_or_default()))
+    }
+
+    fn keep(&mut self, frame: &Frame<Bytes>) {
+        let Some(kept) = &mut self.kept else { return };
+        match frame.data_ref() {
+            Some(data) if data.len() > self.room => self.kept = None,
+            Some(data) => {
+                self.room -= data.len();
+                kept.push(data.clone());
+            }
+            None => self.kept_trailers = frame.trailers_ref().cloned().map(Box::new),
+        }
     }
 }
 
@@ -84,6 +120,9 @@ impl http_body::Body for Sent {
             return Poll::Ready(Some(Err(error.into())));
         }
         let frame = Pin::new(&mut self.body).poll_frame(cx);
+        if let Poll::Ready(Some(Ok(frame))) = &frame {
+            self.keep(frame);
+        }
         let Some(Progress(state)) = &self.progress else { return frame };
         let mut state = lock(state);
         state.waiting_since = frame.is_ready().then(runtime::now);

@@ -6,9 +6,9 @@ use super::handler::{Handler, Peer, Shared};
 use super::settings::{GRACE, Settings};
 use super::socket::Socket;
 use crate::error::timed_out;
+use crate::transport;
 use gmp_net::net::{TcpListener, TcpStream};
 use gmp_sync::sync::{Context, WaitGroup};
-use socket2::{SockRef, TcpKeepalive};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -21,8 +21,6 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(1
 const LINGERING_REFUSALS: usize = 256;
 /// The most connections that a shutdown still takes from the kernel's queue.
 const LAST_ACCEPTS: usize = 4096;
-/// After this much silence the kernel probes a connection, which finds a client that vanished without closing.
-const KEEPALIVE: Duration = Duration::from_secs(15);
 
 const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: 21\r\n\
     content-type: text/plain\r\nretry-after: 1\r\n\r\ntoo many connections\n";
@@ -55,9 +53,7 @@ impl Acceptor<'_> {
     fn run(&self, listener: TcpListener) -> io::Result<()> {
         let until = &self.server.settings.until;
         listener.set_nonblocking(false)?;
-        // Accepted sockets inherit this. They do no worse without it than on most servers.
-        _ = SockRef::from(&listener)
-            .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE));
+        transport::keep_alive(&listener); // accepted sockets inherit it
         listener.set_context(Some(until));
         let result = self.accept_all(&listener, until);
         listener.set_context(None);

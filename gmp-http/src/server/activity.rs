@@ -44,15 +44,21 @@ pub(super) struct Activity {
     pub accepted_at: Instant,
     /// Nanoseconds from `accepted_at` to the last progress.
     progress: AtomicU64,
-    /// By [`Work`].
-    counts: [AtomicU32; 2],
+    /// The [`Working`]s.
+    requests: AtomicU32,
     /// A request has begun.
     pub established: Flag,
     /// Bytes have arrived since the last request ended. With none under way, they are the next one's head.
     pub has_input: Flag,
     /// The kernel refused the last write.
     pub write_blocked: Flag,
-    /// The client has closed its side.
+    /// The client has closed its side, and may still wait for its response.
+    pub is_half_closed: Flag,
+    /// An HTTP/1 handler has yet to give its response.
+    pub is_deciding: Flag,
+    /// Reads of the socket wait, with no waker.
+    pub is_input_paused: Flag,
+    /// The client counts as gone.
     pub hung_up: Flag,
     /// A request's body was dropped before its end, so the client may still be sending.
     pub body_abandoned: Flag,
@@ -61,24 +67,18 @@ pub(super) struct Activity {
     _place: ConnectionSlot,
 }
 
-/// What keeps a connection from being idle.
-#[derive(Clone, Copy)]
-pub(super) enum Work {
-    /// A request whose response is not complete, or whose body is still being read.
-    Request,
-    /// A piece of an HTTP/2 response that waits for the client to make room.
-    UnsentData,
-}
-
 impl Activity {
     pub(super) fn new(place: ConnectionSlot) -> Self {
         Self {
             accepted_at: runtime::now(),
             progress: AtomicU64::new(0),
-            counts: Default::default(),
+            requests: AtomicU32::new(0),
             established: Flag::default(),
             has_input: Flag::default(),
             write_blocked: Flag::default(),
+            is_half_closed: Flag::default(),
+            is_deciding: Flag::default(),
+            is_input_paused: Flag::default(),
             hung_up: Flag::default(),
             body_abandoned: Flag::default(),
             is_http10: Flag::default(),
@@ -86,13 +86,8 @@ impl Activity {
         }
     }
 
-    pub(super) fn has(&self, work: Work) -> bool {
-        self.counts[work as usize].load(Acquire) > 0
-    }
-
-    /// Whether there are bytes that the client has yet to take.
-    pub(super) fn awaits_client(&self) -> bool {
-        self.write_blocked.get() || self.has(Work::UnsentData)
+    pub(super) fn requests(&self) -> u32 {
+        self.requests.load(Acquire)
     }
 
     pub(super) fn last_progress(&self) -> Instant {
@@ -105,36 +100,28 @@ impl Activity {
     }
 
     /// Records a write that went through, or that has to wait. The usual one needs no look at the clock.
-    ///
-    /// A write by itself is no progress for [`Work::UnsentData`], since it may be just the answer to a ping.
     pub(super) fn note_write(&self, blocked: bool) {
-        let counts =
-            if blocked { !self.awaits_client() } else { self.write_blocked.get() || self.hung_up.get() };
-        if counts {
+        if blocked != self.write_blocked.get() || !blocked && self.hung_up.get() {
             self.note_progress();
         }
         self.write_blocked.set(blocked);
     }
 
-    pub(super) fn begin(self: &Arc<Self>, work: Work) -> Working {
-        if matches!(work, Work::UnsentData) && !self.awaits_client() {
-            self.note_progress();
-        }
-        self.counts[work as usize].fetch_add(1, AcqRel);
-        Working { activity: Arc::clone(self), work }
+    pub(super) fn begin(self: &Arc<Self>) -> Working {
+        self.requests.fetch_add(1, AcqRel);
+        Working { activity: Arc::clone(self) }
     }
 }
 
-/// Counts one piece of [`Work`] for as long as it lives.
+/// Keeps the connection from being idle: a response that is not complete, a body that is being read, or a tunnel.
 pub(super) struct Working {
     pub activity: Arc<Activity>,
-    work: Work,
 }
 
 impl Drop for Working {
     fn drop(&mut self) {
         self.activity.note_progress();
         self.activity.has_input.set(false);
-        self.activity.counts[self.work as usize].fetch_sub(1, AcqRel);
+        self.activity.requests.fetch_sub(1, AcqRel);
     }
 }

@@ -1,11 +1,16 @@
 //! One connection, from its first byte to its close. It is a future, so it has no stack while it waits.
 
-use super::exchange::Service;
+use super::exchange::{Exchange, Responding};
 use super::handler::Peer;
 use super::socket::Socket;
 use super::supervisor::{Protocol, Supervisor};
+use super::{http2, request_body};
 use crate::error;
-use crate::transport::Transport;
+use crate::transport::{Tcp, Transport};
+use crate::upgrade::Resetter;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use std::future::poll_fn;
 use std::io;
@@ -29,22 +34,22 @@ async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
     let mut supervisor = Supervisor::new(&peer.server, socket);
     let opened = supervisor.run(Protocol::Undecided, pin!(open(peer, socket.clone())), |_| {}).await??;
     let Some((transport, protocol)) = opened else { return Ok(()) };
-    let (io, service) = (TokioIo::new(transport), Service(Arc::clone(peer)));
     let is_aborted = || peer.server.aborting.err().is_some();
     let may_linger = |stalled_for| stalled_for < settings.write_timeout && !is_aborted();
 
     if protocol == Protocol::Http2 {
-        let mut connection = Box::pin(settings.http2().serve_connection(io, service));
-        let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await;
-        let is_given_up = result.is_err() && (activity.awaits_client() || is_aborted());
+        let mut connection = Box::pin(http2::Connection::new(peer, transport, supervisor.keep_open()));
+        let result = supervisor.run(protocol, connection.as_mut(), |mut it| it.wind_down()).await;
+        let is_given_up = result.is_err() && (activity.write_blocked.get() || is_aborted());
         drop(connection);
         // A client acknowledges what it reads, so there is input for as long as output is on its way.
         if !is_given_up {
             socket.linger(may_linger).await;
         }
-        return result?.map_err(error::into_io);
+        return result?;
     }
 
+    let (io, service) = (TokioIo::new(transport), service_fn(|request| respond_by_http1(peer, request)));
     let mut connection = Box::pin(settings.http1().serve_connection(io, service).with_upgrades());
     let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await;
     // hyper keeps nothing of a connection that it has handed over for an upgrade.
@@ -60,6 +65,12 @@ async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
         socket.linger(may_linger).await;
     }
     result?.map_err(error::into_io)
+}
+
+fn respond_by_http1(peer: &Arc<Peer>, request: Request<Incoming>) -> Responding {
+    let (mut request, unasked) = request_body::wrap(request, &peer.activity, &peer.server.settings);
+    Resetter::attach::<Socket>(request.extensions_mut());
+    Exchange::begin(peer, &mut request).handle(peer, request, unasked, None)
 }
 
 /// Shakes hands, and finds out the protocol. `None` if the client closes without a request.

@@ -1,81 +1,66 @@
 //! One request, from its head to the last byte of its response.
 
-use super::activity::{Work, Working};
+use super::activity::Working;
 use super::handler::{Call, Peer};
-use super::request_body::{self, Unasked};
+use super::request_body::Unasked;
+use super::rules::{self, Asked, plain};
 use crate::Body;
-use crate::upgrade::InUse;
-use bytes::{Buf, Bytes};
+use crate::body::NextFrame;
+use bytes::Bytes;
+use gmp_core::Sleep;
 use gmp_sync::sync::{Cancel, Context};
-use http::header::{CONTENT_TYPE, HeaderValue};
-use http::{Method, Request, Response, StatusCode, Version};
-use http_body::{Frame, SizeHint};
-use hyper::body::Incoming;
+use http::header::{CONNECTION, HeaderValue};
+use http::{Request, Response, StatusCode, Version};
+use http_body::SizeHint;
 use std::convert::Infallible;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{self, Poll, ready};
+use std::task::{self, Poll};
+use std::time::Duration;
 use std::{io, mem};
+use tokio::sync::OwnedSemaphorePermit;
 
-/// What hyper calls for each request of one connection.
-pub(super) struct Service(pub Arc<Peer>);
-
-impl Service {
-    /// The limits that hyper does not apply to HTTP/2.
-    fn refusal(&self, request: &Request<Incoming>) -> Option<StatusCode> {
-        let settings = &self.0.server.settings;
-        if request.headers().len() > settings.max_headers {
-            return Some(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
-        }
-        // Resetting a stream frees its place at once, while its handler runs on. Each handler holds the peer.
-        let handlers = Arc::strong_count(&self.0).saturating_sub(2); // so do the connection and this
-        let is_full = request.version() == Version::HTTP_2 && handlers >= 2 * settings.max_streams as usize;
-        is_full.then_some(StatusCode::SERVICE_UNAVAILABLE)
-    }
-}
-
-impl hyper::service::Service<Request<Incoming>> for Service {
-    type Response = Response<ResponseBody>;
-    type Error = Infallible;
-    type Future = Responding;
-
-    fn call(&self, request: Request<Incoming>) -> Responding {
-        let (peer, activity) = (&self.0, &self.0.activity);
-        activity.established.set(true);
-        activity.is_http10.set(request.version() == Version::HTTP_10);
-        let (context, cancel) = Context::background().with_cancel();
-        let is_http2 = request.version() == Version::HTTP_2;
-        let exchange = Some(Exchange { cancel, working: activity.begin(Work::Request), is_http2 });
-        if let Some(status) = self.refusal(&request) {
-            return Responding { step: Step::Decided(Box::new(plain(status))), exchange };
-        }
-        let (mut request, unasked) = request_body::wrap(request, activity, &peer.server.settings);
-        request.extensions_mut().insert(peer.address);
-        request.extensions_mut().insert(context);
-        if is_http2 && request.method() == Method::CONNECT {
-            request.extensions_mut().insert(InUse { _guard: Arc::new(activity.begin(Work::Request)) });
-        }
-        Responding { step: Step::Handling(peer.call(request), unasked), exchange }
-    }
-}
-
-/// A response that says no more than its status.
-fn plain(status: StatusCode) -> Response<Body> {
-    let mut response = Response::new(format!("{status}\n").into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response
-}
-
-/// Lives until the response is complete, or hyper gives up on it. Dropping it ends the request's context.
-struct Exchange {
+/// Lives until the response is complete, or is given up. Dropping it ends the request's context.
+pub(super) struct Exchange {
     cancel: Cancel,
     working: Working,
-    is_http2: bool,
+    asked: Asked,
 }
 
 impl Exchange {
+    /// Counts `request` as under way, and gives it its extensions.
+    pub(super) fn begin(peer: &Peer, request: &mut Request<Body>) -> Self {
+        let (activity, (context, cancel)) = (&peer.activity, Context::background().with_cancel());
+        activity.established.set(true);
+        activity.is_http10.set(request.version() == Version::HTTP_10);
+        request.extensions_mut().insert(peer.address);
+        request.extensions_mut().insert(context);
+        Self { cancel, working: activity.begin(), asked: Asked::of(request) }
+    }
+
+    /// Starts the handler, unless the request must be refused. The handler keeps `place` until it returns.
+    pub(super) fn handle(
+        self,
+        peer: &Arc<Peer>,
+        mut request: Request<Body>,
+        unasked: Unasked,
+        place: Option<OwnedSemaphorePermit>,
+    ) -> Responding {
+        let settings = &peer.server.settings;
+        if let Err(status) = rules::admit(&mut request, settings) {
+            return self.refuse(status);
+        }
+        self.working.activity.is_deciding.set(true);
+        let limit = Some(settings.handler_timeout).filter(|&limit| limit != Duration::MAX);
+        let timer = limit.map(|limit| Box::new(gmp_core::sleep_async(limit)));
+        Responding { step: Step::Handling(peer.call(request, place), unasked, timer), exchange: Some(self) }
+    }
+
+    pub(super) fn refuse(self, status: StatusCode) -> Responding {
+        Responding { step: Step::Decided(Box::new(last_word(status))), exchange: Some(self) }
+    }
+
     /// An HTTP/1 client that has closed its side has most likely gone. It gets its response all the same.
     fn cancel_if_hung_up(&self) {
         if self.working.activity.hung_up.get() {
@@ -90,8 +75,15 @@ impl Drop for Exchange {
     }
 }
 
+/// A response that ends an HTTP/1 connection, whose input is in doubt or whose handler is still running.
+fn last_word(status: StatusCode) -> Response<Body> {
+    let mut response = plain(status);
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    response
+}
+
 enum Step {
-    Handling(Call, Unasked),
+    Handling(Call, Unasked, Option<Box<Sleep>>),
     Decided(Box<Response<Body>>),
 }
 
@@ -104,27 +96,34 @@ pub(super) struct Responding {
 impl Future for Responding {
     type Output = Result<Response<ResponseBody>, Infallible>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
-        self.exchange.iter().for_each(Exchange::cancel_if_hung_up);
-        let response = match &mut self.step {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
+        let Self { step, exchange: slot } = self.get_mut();
+        let exchange = slot.as_ref().expect("a response is given once");
+        exchange.cancel_if_hung_up();
+        let response = match step {
             Step::Decided(response) => mem::take(&mut **response),
-            Step::Handling(call, unasked) => {
-                let response = ready!(call.poll(cx));
-                let response = response.unwrap_or_else(|| plain(StatusCode::INTERNAL_SERVER_ERROR));
-                if response.status().is_success() && mem::take(unasked).ask() {
-                    self.step = Step::Decided(Box::new(response));
+            Step::Handling(call, unasked, timer) => match call.poll(cx) {
+                Poll::Ready(None) => plain(StatusCode::INTERNAL_SERVER_ERROR),
+                Poll::Ready(Some(response))
+                    if response.status().as_u16() < 300 && mem::take(unasked).ask() =>
+                {
+                    *step = Step::Decided(Box::new(response));
                     cx.waker().wake_by_ref();
                     return Poll::Pending;
                 }
-                response
-            }
+                Poll::Ready(Some(response)) => response,
+                Poll::Pending
+                    if timer.as_mut().is_some_and(|timer| Pin::new(&mut **timer).poll(cx).is_ready()) =>
+                {
+                    exchange.cancel.cancel_with("the handler ran out of time");
+                    last_word(StatusCode::SERVICE_UNAVAILABLE)
+                }
+                Poll::Pending => return Poll::Pending,
+            },
         };
-        let (mut head, body) = response.into_parts();
-        body.declare_trailers(&mut head.headers);
-        // The version is the connection's business. A proxy's response still has that of its backend.
-        head.version = Version::HTTP_11;
-        let exchange = self.exchange.take().expect("a response is given once");
-        Poll::Ready(Ok(Response::from_parts(head, ResponseBody { body, exchange })))
+        let exchange = slot.take().expect("a response is given once");
+        exchange.working.activity.is_deciding.set(false);
+        Poll::Ready(Ok(exchange.asked.frame(response).map(|body| ResponseBody { body, exchange })))
     }
 }
 
@@ -134,19 +133,14 @@ pub(super) struct ResponseBody {
 }
 
 impl http_body::Body for ResponseBody {
-    type Data = Chunk;
+    type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut task::Context<'_>,
-    ) -> Poll<Option<io::Result<Frame<Chunk>>>> {
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> NextFrame {
         let Self { body, exchange } = self.get_mut();
         exchange.cancel_if_hung_up();
-        let frame = catch_unwind(AssertUnwindSafe(|| Pin::new(body).poll_frame(cx)))
-            .unwrap_or_else(|_| Poll::Ready(Some(Err(io::Error::other("the response's body panicked")))));
-        let unsent = || exchange.is_http2.then(|| exchange.working.activity.begin(Work::UnsentData));
-        frame.map_ok(|frame| frame.map_data(|bytes| Chunk { bytes, unsent: unsent() }))
+        catch_unwind(AssertUnwindSafe(|| Pin::new(body).poll_frame(cx)))
+            .unwrap_or_else(|_| Poll::Ready(Some(Err(io::Error::other("the response's body panicked")))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -155,30 +149,5 @@ impl http_body::Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         self.body.size_hint()
-    }
-}
-
-/// A piece of a response. HTTP/2 keeps it until the client's window has let all of it through, which is how the
-/// supervisor learns of a client that reads its socket and yet takes nothing.
-pub(super) struct Chunk {
-    bytes: Bytes,
-    unsent: Option<Working>,
-}
-
-impl Buf for Chunk {
-    fn remaining(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.bytes.advance(count);
-        // The last part counts when the piece is dropped.
-        if let Some(unsent) = self.unsent.as_ref().filter(|_| !self.bytes.is_empty()) {
-            unsent.activity.note_progress();
-        }
     }
 }

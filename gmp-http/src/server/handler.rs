@@ -13,7 +13,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
-use tokio::sync::oneshot;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 type ServiceCall = Pin<Box<dyn Future<Output = Result<Response<Body>, BoxError>> + Send>>;
 
@@ -68,15 +68,20 @@ impl Peer {
         Arc::new(Self { server, address, activity })
     }
 
-    /// Starts the handler: a function in a new goroutine, or a tower service's future in a new task.
-    pub(super) fn call(self: &Arc<Self>, request: Request<Body>) -> Call {
+    /// Starts the handler: a function in a new goroutine, or a tower service's future in a new task. It keeps `place`.
+    pub(super) fn call(
+        self: &Arc<Self>,
+        request: Request<Body>,
+        place: Option<OwnedSemaphorePermit>,
+    ) -> Call {
         let peer = Arc::clone(self);
         if let Handler::Tower(_) = self.server.handler {
             let (reply, response) = oneshot::channel();
-            gmp_core::spawn_future(peer.call_service(request, reply));
+            gmp_core::spawn_future(peer.call_service(request, reply, place));
             return Call::Service(response);
         }
         Call::Function(Some(gmp_core::spawn(move || {
+            let _place = place;
             let Handler::Function(function) = &peer.server.handler else { return None };
             catch_unwind(AssertUnwindSafe(|| function(request))).ok()
         })))
@@ -86,6 +91,7 @@ impl Peer {
         self: Arc<Self>,
         request: Request<Body>,
         mut reply: oneshot::Sender<Response<Body>>,
+        _place: Option<OwnedSemaphorePermit>,
     ) {
         let Handler::Tower(service) = &self.server.handler else { return };
         let Ok(mut call) = catch_unwind(AssertUnwindSafe(|| service(request))) else { return };

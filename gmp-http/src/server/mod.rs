@@ -4,8 +4,10 @@
 //! |---|---|
 //! | `accept.rs` | accepts connections, refuses those over the limit, and drains at the end |
 //! | `connection.rs` | one future for each connection: TLS, the choice of protocol, hyper, and closing |
+//! | `http2.rs` | an HTTP/2 connection on h2, and a task for each stream |
 //! | `supervisor.rs` | ends a connection that has timed out, and tells it of a shutdown |
 //! | `exchange.rs` | one request: starts its handler, and passes the response on |
+//! | `rules.rs` | refuses a malformed request, and frames a response |
 //! | `request_body.rs` | a request's body, and `Expect: 100-continue` |
 //! | `handler.rs` | runs a function or a tower service in a goroutine |
 //! | `socket.rs`, `activity.rs` | record what a connection is doing, for the supervisor |
@@ -16,7 +18,9 @@ mod activity;
 mod connection;
 mod exchange;
 mod handler;
+mod http2;
 mod request_body;
+mod rules;
 mod settings;
 mod socket;
 mod supervisor;
@@ -138,9 +142,39 @@ impl Server {
         self
     }
 
-    /// How long a client may take none of a response that is waiting for it. The default is 30 seconds.
+    /// How long a client may take none of a response that is waiting for it. Over HTTP/2 each response has
+    /// this time to itself. The default is 30 seconds.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.settings.write_timeout = timeout;
+        self
+    }
+
+    /// How long a handler may take to return its response. Then the client gets a 503, and the request's context
+    /// ends. The body of a response that came in time may take any time. The default is no limit.
+    ///
+    /// A function that ignores its context runs on, and its response is dropped. A tower service's future is dropped.
+    ///
+    /// ```
+    /// use gmp::http::{Response, Server};
+    ///
+    /// let server = Server::new(|_| Response::default()).handler_timeout(std::time::Duration::from_secs(5));
+    /// ```
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.handler_timeout = timeout;
+        self
+    }
+
+    /// Whether an HTTP/1 client that closes only its sending side is still waiting, as a proxy must assume. By default
+    /// it counts as gone: the request's context ends, though the response is sent.
+    ///
+    /// With `true` the context ends when the client rejects what it is sent. To find that out at once, the server sends
+    /// the first byte of the response early.
+    ///
+    /// ```
+    /// let server = gmp::http::Server::new(|_| Default::default()).half_close(true);
+    /// ```
+    pub fn half_close(mut self, is_waiting: bool) -> Self {
+        self.settings.half_close = is_waiting;
         self
     }
 
@@ -164,6 +198,9 @@ impl Server {
     }
 
     /// The most requests at once on one HTTP/2 connection. More are refused. The default is 250.
+    ///
+    /// A client may send 64 MiB divided by `count` ahead of each handler, within 64 KiB to 1 MiB. So a lower count lets
+    /// one upload from far away go faster.
     pub fn max_streams(mut self, count: u32) -> Self {
         self.settings.max_streams = count;
         self

@@ -1,24 +1,45 @@
 //! A request's body, and the client that waits for `100 Continue` before it sends one.
 //!
-//! hyper sends that interim response when the body is first read, unless the final response has begun. A handler
+//! Over HTTP/1, hyper sends that interim response when the body is first read, unless the final response has begun. A handler
 //! that passes the body on as its response reads nothing before then, and client and server would wait for each
 //! other. So if the body is still alive when the handler returns, the exchange asks for it through [`Unasked`].
 
-use super::activity::{Activity, Work, Working};
+use super::activity::{Activity, Working};
 use super::settings::Settings;
 use crate::body::{Body, NextFrame, Received};
+use crate::error::BoxError;
+use crate::fields;
 use crate::runtime::lock;
 use bytes::Bytes;
 use http::header::EXPECT;
-use http::{Request, Version};
+use http::{HeaderMap, Request, Version};
 use http_body::{Body as _, SizeHint};
 use hyper::body::Incoming;
 use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll, Waker};
+use tokio::sync::oneshot;
 
-/// Gives `request` the body that its handler sees.
+pub(super) fn expects_continue(headers: &HeaderMap) -> bool {
+    fields::has_token(headers, EXPECT, "100-continue")
+}
+
+/// The body that a handler sees. Its first read is told to `first_read`.
+pub(super) fn counted<B>(
+    body: B,
+    activity: &Arc<Activity>,
+    settings: &Settings,
+    first_read: Option<oneshot::Sender<()>>,
+) -> Body
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+{
+    let received = Received::new(body, settings.read_timeout, None);
+    Body::from_frames(Counted { received, working: Some(activity.begin()), first_read })
+}
+
+/// Gives an HTTP/1 request the body that its handler sees.
 pub(super) fn wrap(
     request: Request<Incoming>,
     activity: &Arc<Activity>,
@@ -27,11 +48,10 @@ pub(super) fn wrap(
     if request.body().is_end_stream() {
         return (request.map(|_| Body::empty()), Unasked(Weak::new()));
     }
-    let expects = request.version() == Version::HTTP_11 && request.headers().contains_key(EXPECT);
+    let expects = request.version() == Version::HTTP_11 && expects_continue(request.headers());
     let mut unasked = Unasked(Weak::new());
     let request = request.map(|incoming| {
-        let received = Received::new(incoming, settings.read_timeout, None);
-        let body = Body::from_frames(Counted { received, working: Some(activity.begin(Work::Request)) });
+        let body = counted(incoming, activity, settings, None);
         if !expects {
             return body;
         }
@@ -43,16 +63,18 @@ pub(super) fn wrap(
 }
 
 /// Keeps the connection from counting as idle until the body has been read or dropped.
-struct Counted {
-    received: Received,
+struct Counted<B> {
+    received: Received<B>,
     working: Option<Working>,
+    first_read: Option<oneshot::Sender<()>>,
 }
 
-impl http_body::Body for Counted {
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Unpin> http_body::Body for Counted<B> {
     type Data = Bytes;
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> NextFrame {
+        _ = self.first_read.take().map(|first_read| first_read.send(()));
         let frame = Pin::new(&mut self.received).poll_frame(cx);
         if matches!(frame, Poll::Ready(None)) || self.received.is_end_stream() {
             self.working = None;
@@ -69,7 +91,7 @@ impl http_body::Body for Counted {
     }
 }
 
-impl Drop for Counted {
+impl<B> Drop for Counted<B> {
     fn drop(&mut self) {
         if let Some(working) = &self.working {
             working.activity.body_abandoned.set(true);

@@ -3,6 +3,7 @@
 use super::activity::Activity;
 use super::settings::GRACE;
 use crate::runtime::{self, lock};
+use crate::transport::Tcp;
 use gmp_net::compat::Async;
 use gmp_net::net::TcpStream;
 use std::future::poll_fn;
@@ -35,9 +36,9 @@ impl Socket {
         lock(&self.stream).unacknowledged()
     }
 
-    /// Has the close discard what is unsent, and reach the client as an error.
-    pub(super) fn reset_on_close(&self) {
-        _ = socket2::SockRef::from(lock(&self.stream).get_ref()).set_linger(Some(Duration::ZERO));
+    /// Ready once the connection is broken in both directions.
+    pub(super) fn poll_broken(&self, cx: &mut Context<'_>) -> Poll<()> {
+        lock(&self.stream).poll_broken(cx)
     }
 
     /// Sends `response`, and closes. A client rejects a response that comes before its request, so this gives the
@@ -71,8 +72,21 @@ impl Socket {
     }
 }
 
+impl Tcp for Socket {
+    fn reset_on_close(&self) {
+        lock(&self.stream).reset_on_close();
+    }
+
+    fn wants_probe(&self) -> bool {
+        self.activity.is_half_closed.get() && self.activity.is_deciding.get()
+    }
+}
+
 impl AsyncRead for Socket {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if self.activity.is_input_paused.get() {
+            return Poll::Pending;
+        }
         ready!(Pin::new(&mut *lock(&self.stream)).poll_read(cx, buf))?;
         self.activity.has_input.set(true);
         Poll::Ready(Ok(()))

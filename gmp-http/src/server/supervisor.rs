@@ -4,7 +4,7 @@
 //!
 //! | the connection | ends |
 //! |---|---|
-//! | has bytes that the client does not take | `write_timeout` after the last progress |
+//! | has bytes that the socket does not take | `write_timeout` after the last progress |
 //! | has a request under way | never, unless the client has hung up |
 //! | is receiving a head | `header_timeout` after that began |
 //! | is idle | `idle_timeout` after the last request, gracefully |
@@ -15,12 +15,14 @@
 //! Once it is winding down, the last two get only a moment. One timer serves them all, and a request that arrives
 //! whole and is answered in time never touches it.
 
-use super::activity::{Activity, Work};
+use super::activity::Activity;
 use super::handler::{Handler, Shared};
 use super::settings::GRACE;
 use super::socket::Socket;
 use crate::error::timed_out;
 use crate::runtime::{self, ContextEnd, LazyTimer};
+use crate::transport::Tcp;
+use gmp_sync::sync::CancelGuard;
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
@@ -29,6 +31,8 @@ use std::time::Instant;
 
 /// How often the backlog is sampled in one `write_timeout`.
 const BACKLOG_SAMPLES: u32 = 4;
+
+pub(super) const RESPONSE_NOT_TAKEN: &str = "the client did not take its response in time";
 
 /// What the supervised future speaks.
 #[derive(Clone, Copy, PartialEq)]
@@ -73,6 +77,13 @@ impl<'a> Supervisor<'a> {
             backlog: None,
             winding_down_since: None,
         }
+    }
+
+    /// Has the connection wind down when the guard is dropped, as it does at a shutdown.
+    pub(super) fn keep_open(&mut self) -> CancelGuard {
+        let (draining, drain) = self.server.draining.with_cancel();
+        self.draining = ContextEnd::new(draining);
+        drain.cancel_on_drop()
     }
 
     /// Polls `future` until it is ready, or its time is up. `wind_down` asks it to take no more requests.
@@ -124,13 +135,11 @@ impl<'a> Supervisor<'a> {
 
     fn phase(&self, protocol: Protocol) -> Phase {
         let activity = self.activity;
-        // A request hands over its last piece before it ends, so this order misses neither.
-        let is_handling = activity.has(Work::Request);
         if !activity.established.get() {
             Phase::ReadingHead
-        } else if activity.awaits_client() {
+        } else if activity.write_blocked.get() {
             Phase::Writing
-        } else if is_handling {
+        } else if activity.requests() > 0 {
             Phase::Handling
         } else if protocol == Protocol::Http1 && activity.has_input.get() {
             Phase::ReadingHead
@@ -139,12 +148,20 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Ready once, when the client hangs up. The exchange sees that at its next poll.
+    /// Ready when the client closes its side, and when it counts as gone. The exchange sees that at its next poll.
     fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
         if self.activity.hung_up.get() {
             return Poll::Pending;
         }
-        ready!(self.socket.poll_hang_up(cx));
+        if self.activity.is_half_closed.get() {
+            ready!(self.socket.poll_broken(cx));
+        } else {
+            ready!(self.socket.poll_hang_up(cx));
+            if self.server.settings.half_close {
+                self.activity.is_half_closed.set(true);
+                return Poll::Ready(());
+            }
+        }
         self.activity.note_progress();
         self.activity.hung_up.set(true);
         Poll::Ready(())
@@ -203,7 +220,7 @@ impl<'a> Supervisor<'a> {
         match phase {
             Phase::Writing => {
                 self.socket.reset_on_close();
-                timed_out("the client did not take its response in time")
+                timed_out(RESPONSE_NOT_TAKEN)
             }
             Phase::Handling => {
                 io::Error::new(io::ErrorKind::ConnectionAborted, "the client left before its response")

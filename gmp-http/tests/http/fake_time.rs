@@ -39,3 +39,27 @@ fn an_unfinished_head_is_cut_off_at_its_timeout() {
     _ = server.raw("GET / HT").read_to_end(&mut Vec::new());
     assert_eq!(now() - start, 40 * SECOND);
 }
+
+#[gmp::test(fake_time)]
+fn a_handler_that_runs_out_of_time_gives_a_503_and_a_slow_body_does_not() {
+    use Protocol::*;
+    for protocol in [Http1, Http2, Http1OverTls, Http2OverTls] {
+        let (ends, end) = gmp::chan::unbounded();
+        let server = Server::new(move |request| {
+            let context = crate::util::context_of(&request);
+            if request.method() == "POST" {
+                _ = context.done().recv();
+                ends.send(now()).unwrap();
+                gmp::sleep(100 * SECOND);
+            }
+            Response::new(Body::from_writer(move |out| {
+                gmp::sleep(9 * SECOND);
+                std::io::Write::write_all(out, format!("{:?}", context.err()).as_bytes())
+            }))
+        });
+        let (server, start) = (protocol.start(server.handler_timeout(3 * SECOND)), now());
+        assert_eq!(server.post("/", "unread").unwrap().status(), 503);
+        assert_eq!([now(), end.recv().unwrap()], [start + 3 * SECOND; 2], "{protocol:?}");
+        assert_eq!(text(server.get("/")), "None");
+    }
+}

@@ -242,6 +242,27 @@ fn a_reader_that_is_too_slow_to_make_room_in_the_kernel_is_not_dropped() {
 }
 
 #[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "only Linux tells what a socket has yet to send")]
+fn an_http_2_response_that_waits_only_for_a_slow_socket_is_not_reset() {
+    use crate::mocks::*;
+    run(2, || {
+        let endless = Server::new(|_| Response::new(Body::from_reader(io::repeat(0))));
+        let (server, report) = reporting(Http2, endless.write_timeout(4 * SHORT));
+        let mut stream = server.raw(HTTP2_PREFACE);
+        socket2::SockRef::from(&stream).set_recv_buffer_size(64 << 10).unwrap();
+        let wide = [frame(SETTINGS, 0, 0, b"\0\x04\x10\0\0\0"), frame(WINDOW_UPDATE, 0, 0, b"\x10\0\0\0")];
+        stream
+            .write_all(&[wide.concat(), frame(HEADERS, END_HEADERS | END_STREAM, 1, GET)].concat())
+            .unwrap();
+        for _ in 0..100 {
+            stream.read_exact(&mut [0; 16 << 10]).unwrap();
+            gmp::sleep(SHORT / 10);
+        }
+        assert!(report.is_empty());
+    });
+}
+
+#[test]
 fn pings_do_not_count_as_taking_a_response() {
     run(2, || {
         let (server, report) = reporting(Http2, hello().write_timeout(SHORT));
@@ -272,5 +293,44 @@ fn http_2_has_the_same_time_for_its_first_request_and_for_any_body() {
         let silent = Body::from_writer(move |_| wait.recv().map_err(io::Error::other));
         let request = server.request("/").method("POST").header("content-type", "application/grpc");
         assert_eq!(text(server.client.send(request.body(silent).unwrap())), "timed out");
+    });
+}
+
+/// How many MiB the process grows by when one connection sends `frames(id)` to each of 250 handlers that read nothing.
+fn growth_for(frames: impl Fn(u32) -> Vec<u8>) -> usize {
+    use crate::mocks::*;
+    let (_never, wait) = gmp::chan::unbounded::<()>();
+    let server = Http2.start(Server::new(move |_unread| (_ = wait.recv(), Response::default()).1));
+    let stream = server.raw(HTTP2_PREFACE);
+    let send = |bytes: &[u8]| (&stream).write_all(bytes).unwrap();
+    let settle = || {
+        send(HTTP2_PING);
+        while read_frame(&stream).inspect(|got| assert_ne!(got.kind, RESET)).unwrap().kind != PING {}
+        crate::support::process_status("VmRSS") >> 10
+    };
+    send(&frame(SETTINGS, 0, 0, b""));
+    settle();
+    send(&frame(SETTINGS, 1, 0, b""));
+    (0..250).for_each(|n| send(&frame(HEADERS, END_HEADERS, 2 * n + 1, POST)));
+    gmp::sleep(SHORT);
+    let before = settle();
+    (0..250).for_each(|n| send(&frames(2 * n + 1)));
+    settle().saturating_sub(before)
+}
+
+#[test]
+#[cfg_attr(not(target_os = "linux"), ignore = "it reads /proc")]
+fn unread_input_takes_no_more_memory_than_its_window() {
+    use crate::mocks::{DATA, frame};
+    passes_in_child(&[], || {
+        run(2, || {
+            // A frame of an unknown kind is dropped, but it lies in the same read buffer as the data.
+            let scattered = growth_for(|id| {
+                [frame(DATA, 0, id, &[0; 256]), frame(99, 0, 0, &[0; 16_000])].concat().repeat(40)
+            });
+            assert!(scattered < 32, "2.5 MiB of data among 150 MiB of other frames took {scattered} MiB");
+            let full = growth_for(|id| frame(DATA, 0, id, &[0; 16_384]).repeat(16));
+            assert!(full < 80, "63 MiB of data took {full} MiB");
+        });
     });
 }

@@ -3,15 +3,21 @@
 #[path = "../../../tests/support/mod.rs"]
 mod support;
 
+mod mocks;
 mod util;
 
 mod bodies;
 mod client;
 mod fake_time;
 mod limits;
+mod mixed;
+mod recovery;
+mod rules;
 mod server;
+mod sharing;
 mod shutdown;
 mod tower;
+mod upgraded;
 
 // Where the tests have virtual threads, they then run as a program with `#[gmp::main]` does.
 gmp::intercept!();

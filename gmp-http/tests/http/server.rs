@@ -288,3 +288,38 @@ fn each_call_runs_in_a_new_goroutine() {
         assert_eq!(ids.len(), 20);
     });
 }
+
+#[test]
+fn with_half_close_only_a_client_that_has_really_gone_ends_the_context() {
+    run(2, || {
+        let (ends, end) = gmp::chan::unbounded();
+        let server = Server::new(move |request| {
+            let patience = if request.uri() == "/gone" { crate::support::patience() / 4 } else { SHORT };
+            _ = context_of(&request).done().recv_timeout(patience);
+            ends.send(context_of(&request).err().is_some()).unwrap();
+            Response::new("x".repeat(1000).into())
+        });
+        let server = Http1.start(server.half_close(true));
+        let stream = server.raw(&"GET / HTTP/1.1\r\nhost: a\r\n\r\n".repeat(2));
+        stream.shutdown(Shutdown::Write).unwrap();
+        let both = io::read_to_string(stream).unwrap();
+        assert!(both.starts_with("HTTP/1.1 200") && both.contains("xHTTP/1.1 200"), "{both}");
+        drop(server.raw("GET /gone HTTP/1.1\r\nhost: a\r\n\r\n"));
+        assert_eq!([(); 3].map(|()| end.recv().unwrap()), [false, false, true]);
+    });
+    run(2, || {
+        let (events, event) = gmp::chan::unbounded();
+        let waiting = Server::new(move |request| {
+            (events.send("began"), _ = context_of(&request).done().recv(), events.send("ended")).0.unwrap();
+            Response::default()
+        });
+        let (server, (context, cancel)) =
+            (Http1OverTls.start(waiting.half_close(true)), gmp::sync::Context::background().with_cancel());
+        gmp::spawn(move || {
+            server.client.send(server.request("/").extension(context).body(Body::empty()).unwrap())
+        });
+        assert_eq!(event.recv(), Ok("began"));
+        cancel.cancel();
+        assert_eq!(event.recv(), Ok("ended"));
+    });
+}

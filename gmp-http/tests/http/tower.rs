@@ -72,3 +72,13 @@ fn a_call_is_dropped_when_its_client_leaves() {
         assert_eq!(event.recv(), Ok("dropped"));
     });
 }
+
+#[test]
+fn a_call_that_runs_out_of_time_is_dropped() {
+    in_each_protocol(|protocol| {
+        let (events, event) = gmp::chan::unbounded();
+        let server = protocol.start(Server::tower(Service(events)).handler_timeout(SHORT));
+        assert_eq!(server.get("/forever").unwrap().status(), 503);
+        assert_eq!([event.recv(), event.recv()], [Ok("began"), Ok("dropped")]);
+    });
+}

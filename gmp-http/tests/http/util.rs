@@ -154,3 +154,16 @@ pub fn raw_http2(address: SocketAddr, window: u32) -> h2::client::SendRequest<gm
     gmp::spawn_future(connection);
     sender
 }
+
+/// The results of `count` calls that run at once.
+pub fn at_once<T: Send>(count: usize, call: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let call = &call;
+    gmp::scope(|scope| {
+        let calls: Vec<_> = (0..count).map(|n| scope.spawn(move || call(n))).collect();
+        calls.into_iter().map(|call| call.join().unwrap()).collect()
+    })
+}
+
+pub fn within(limit: Duration) -> Context {
+    Context::background().with_timeout(limit).0
+}

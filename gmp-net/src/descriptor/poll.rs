@@ -115,6 +115,25 @@ impl Polling {
         }
     }
 
+    /// Ready once `condition` holds, which is asked again after each event for reading.
+    pub fn until<T: Stream>(
+        &mut self,
+        descriptor: &Descriptor<T>,
+        context: &mut Context<'_>,
+        condition: impl Fn() -> bool,
+    ) -> Poll<()> {
+        let gate = descriptor.gate();
+        loop {
+            let seen = gate.readiness().snapshot(Direction::Read);
+            if condition() || gate.register(descriptor.fd()).is_err() {
+                return Poll::Ready(());
+            }
+            if self.hang_up.get_or_insert_default().watch(gate, Direction::Read, seen, context.waker()) {
+                return Poll::Pending;
+            }
+        }
+    }
+
     /// Takes the wakers out of the descriptor, which may outlive the future.
     pub fn stop(&mut self, gate: &Gate) {
         let waits = self.directions.iter_mut().chain(self.hang_up.as_deref_mut());

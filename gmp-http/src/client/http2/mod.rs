@@ -1,0 +1,6 @@
+//! HTTP/2 connections, which requests share.
+
+mod connection;
+mod request;
+
+pub(super) use connection::{Connections, Lease};
