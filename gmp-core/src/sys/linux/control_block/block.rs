@@ -1,9 +1,9 @@
 //! The life of a block: it is made, serves one virtual thread after another, and is freed.
 
 use super::float_mode::FloatMode;
-use super::layout::{Header, LAYOUT, Layout, mark};
-use super::library::MARK_WORD;
-use super::mount::{Mount, call_opaque, on_host, own_header};
+use super::layout::{ControlBlock, Header, LAYOUT, Layout, MARK_WORD, mark};
+use super::library::Library;
+use super::mount::own_header;
 use super::thread_id;
 use super::thread_pointer::at;
 use crate::sys::arch;
@@ -11,13 +11,16 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The thread-locals, errno, pthread keys and identity of one virtual thread at a time. Dropping one leaks it.
-pub(crate) struct ControlBlock(NonNull<Header>);
+/// Set before the first block is made.
+pub(super) static LIBRARY: OnceLock<Library> = OnceLock::new();
 
-// SAFETY: what is in it is used only while a thread pointer is at it, and to that code it is one thread throughout.
-unsafe impl Send for ControlBlock {}
+#[inline(always)]
+pub(super) fn library() -> &'static Library {
+    LIBRARY.get().expect("the C library has been found")
+}
 
 /// A block whose destructors have run, and which the C library's list no longer leads to.
 pub(crate) struct Finished(ControlBlock);
@@ -50,18 +53,12 @@ impl ControlBlock {
         unsafe {
             at::<u8>(place, 0).write_bytes(0, layout.place.len());
             at::<Header>(place, 0).write(header);
-            layout.library.build(base, id).inspect_err(|_| thread_id::release(id))?;
+            library().build(base, id).inspect_err(|_| thread_id::release(id))?;
             at::<usize>(base, MARK_WORD).write(mark());
             let mut block = Self(NonNull::new_unchecked(at(place, 0)));
-            block.call(&mut || layout.library.start_thread());
+            block.call(&mut || library().start_thread());
             Ok(block)
         }
-    }
-
-    #[inline(always)]
-    pub(super) fn header(&self) -> &Header {
-        // SAFETY: invariant 1.
-        unsafe { self.0.as_ref() }
     }
 
     #[inline]
@@ -80,30 +77,8 @@ impl ControlBlock {
         #[cfg(target_feature = "crt-static")]
         // SAFETY: the block is ours.
         unsafe {
-            header.layout.library.set_stack(header.thread_pointer(), stack)
+            library().set_stack(header.thread_pointer(), stack)
         };
-    }
-
-    /// Calls `body`, which must not unwind or switch goroutines, with this block's thread-locals.
-    pub(super) fn call(&mut self, body: &mut dyn FnMut()) {
-        // SAFETY: `body` is called through a function that is not inlined.
-        unsafe { on_host(&mut || self.run(|| call_opaque(body))) }
-    }
-
-    /// Runs `switch` with the thread pointer at this block.
-    ///
-    /// # Safety
-    /// `switch` neither unwinds nor uses a thread-local, except on the other side of a call that is never inlined
-    /// or of a context switch. The caller is on a real thread's block, and so is `switch` as it returns.
-    #[inline(never)]
-    pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
-        // SAFETY: invariants 2 and 4, by the borrow and the caller's promise.
-        unsafe {
-            let mount = Mount::enter(self);
-            let result = switch();
-            mount.leave();
-            result
-        }
     }
 
     /// Runs the destructors of its thread-locals and pthread keys, on the calling thread.
@@ -112,7 +87,7 @@ impl ControlBlock {
         // SAFETY: this is the last code to run on the block, which is on the list.
         unsafe {
             self.call(&mut || run_destructors());
-            self.header().layout.library.unlist(self.header().thread_pointer());
+            library().unlist(self.header().thread_pointer());
         }
         thread_id::release(self.header().id.load(Relaxed));
         Finished(self)
@@ -128,7 +103,7 @@ impl ControlBlock {
 pub(crate) unsafe fn run_destructors() {
     let Some(header) = own_header() else { return };
     // SAFETY: the caller's promise, and its own block.
-    unsafe { header.layout.library.end_thread(header.thread_pointer()) };
+    unsafe { library().end_thread(header.thread_pointer()) };
 }
 
 /// Makes the caller's block that of a new thread. It never parks, and does nothing on a real thread's block.
@@ -142,7 +117,7 @@ pub(crate) unsafe fn renew() {
         let id = thread_id::next(header.id.load(Relaxed));
         header.id.store(id, Relaxed);
         // SAFETY: the caller's promise, and its own block.
-        unsafe { header.layout.library.renew(header.thread_pointer(), id) };
+        unsafe { library().renew(header.thread_pointer(), id) };
         header.name[0].store(0, Relaxed);
         header.float_mode.renew();
     });
@@ -151,12 +126,12 @@ pub(crate) unsafe fn renew() {
 /// Frees the blocks. If the system refuses a thread just now, they are left in place for another try.
 pub(crate) fn free(blocks: &mut Vec<Finished>) {
     let Some(layout) = blocks.first().map(|block| block.0.header().layout) else { return };
-    if !layout.library.await_readers() {
+    if !library().await_readers() {
         return;
     }
     let dismantle = |Finished(block): Finished| {
         // SAFETY: nothing can reach the block any more.
-        unsafe { layout.library.dismantle(block.header().thread_pointer()) };
+        unsafe { library().dismantle(block.header().thread_pointer()) };
         block.0.addr().get()
     };
     // SAFETY: as above.

@@ -1,11 +1,11 @@
 //! All that is known of this process's blocks, and the header that gmp puts in front of each.
 
 use super::float_mode::FloatMode;
-use super::library::{Library, MARK_WORD};
 use super::storage::Storage;
 use super::thread_pointer::at;
 use crate::sys::memory;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize};
 
@@ -14,11 +14,34 @@ const MOST_HOST_WORDS: usize = 8;
 /// Set once blocks can be made, which is before they have been tested.
 pub(super) static LAYOUT: OnceLock<Layout> = OnceLock::new();
 
+/// A word of the descriptor that the C library does not use while a thread runs. glibc has set it aside for good, and
+/// musl keeps a thread's result there.
+pub(super) const MARK_WORD: isize = match (cfg!(target_env = "musl"), cfg!(target_arch = "x86_64")) {
+    (false, true) => 56,
+    (false, false) => 8,
+    (true, true) => 112,
+    (true, false) => -104,
+};
+
 /// What a block has at [`MARK_WORD`]. No real thread has it there, and nor has a block of another copy of gmp, which
 /// another library may have brought into the process.
 #[inline(always)]
 pub(super) fn mark() -> usize {
     std::ptr::from_ref(&LAYOUT).addr()
+}
+
+/// The thread-locals, errno, pthread keys and identity of one virtual thread at a time. Dropping one leaks it.
+pub(crate) struct ControlBlock(pub(super) NonNull<Header>);
+
+// SAFETY: what is in it is used only while a thread pointer is at it, and to that code it is one thread throughout.
+unsafe impl Send for ControlBlock {}
+
+impl ControlBlock {
+    #[inline(always)]
+    pub(super) fn header(&self) -> &Header {
+        // SAFETY: invariant 1.
+        unsafe { self.0.as_ref() }
+    }
 }
 
 /// It starts a block's memory.
@@ -68,19 +91,11 @@ pub(super) struct Layout {
     /// The whole of a block's memory, from its header on.
     pub place: Range<isize>,
     pub shape: Shape,
-    pub library: Library,
     pub storage: Storage,
 }
 
 impl Layout {
-    /// `own_words` are the addresses of the calling thread's host words that are gmp's.
-    pub(super) fn discover(own_words: &[usize]) -> Result<Self, &'static str> {
-        let own_words: Vec<_> =
-            own_words.iter().map(|&word| super::thread_pointer::offset_of(word)).collect();
-        let (library, shape) = Library::discover(&own_words)?;
-        if !own_words.iter().all(|word| shape.extent.contains(word)) {
-            return Err("gmp is part of a library that was loaded with dlopen");
-        }
+    pub(super) fn new(shape: Shape) -> Result<Self, &'static str> {
         if shape.alignment > memory::page_size() {
             return Err("a thread-local is aligned to more than a page");
         }
@@ -101,7 +116,6 @@ impl Layout {
             storage: Storage::new(place.len()),
             place,
             shape,
-            library,
         })
     }
 

@@ -56,12 +56,15 @@ mod self_test;
 #[cfg(target_feature = "crt-static")]
 mod static_calls;
 mod storage;
+#[cfg(target_feature = "crt-static")]
+mod system_calls;
 #[cfg(test)]
 mod tests;
 mod thread_id;
 mod thread_pointer;
 
-pub(crate) use block::{BlockHint, ControlBlock, Finished, free};
+pub(crate) use block::{BlockHint, Finished, free};
+pub(crate) use layout::ControlBlock;
 pub(crate) use mount::{is_on_block, on_host};
 pub(crate) use self_test::{Support, support};
 #[allow(unused_imports, reason = "the scheduler does not call them yet")]

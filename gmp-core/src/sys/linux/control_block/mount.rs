@@ -3,8 +3,7 @@
 //! A signal may come at any instruction. Its handler always finds the thread pointer at a complete block, whose
 //! header names the host: a block learns its host before the pointer comes, and forgets it after the pointer has gone.
 
-use super::block::ControlBlock;
-use super::layout::{Header, Layout, header_at, is_block};
+use super::layout::{ControlBlock, Header, Layout, header_at, is_block};
 use super::thread_pointer::{self, at};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -66,6 +65,30 @@ impl Mount {
         // SAFETY: invariants 2 and 4, by the caller's promise.
         unsafe { header.layout.go(header.thread_pointer(), self.host) };
         header.host.store(0, Relaxed);
+    }
+}
+
+impl ControlBlock {
+    /// Calls `body`, which must not unwind or switch goroutines, with this block's thread-locals.
+    pub(super) fn call(&mut self, body: &mut dyn FnMut()) {
+        // SAFETY: `body` is called through a function that is not inlined.
+        unsafe { on_host(&mut || self.run(|| call_opaque(body))) }
+    }
+
+    /// Runs `switch` with the thread pointer at this block.
+    ///
+    /// # Safety
+    /// `switch` neither unwinds nor uses a thread-local, except on the other side of a call that is never inlined
+    /// or of a context switch. The caller is on a real thread's block, and so is `switch` as it returns.
+    #[inline(never)]
+    pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
+        // SAFETY: invariants 2 and 4, by the borrow and the caller's promise.
+        unsafe {
+            let mount = Mount::enter(self);
+            let result = switch();
+            mount.leave();
+            result
+        }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Showing, once for the process, that blocks work here.
 
-use super::block::{self, ControlBlock};
+use super::block::{self, LIBRARY, library};
 use super::image::copy_words;
-use super::layout::{LAYOUT, Layout};
+use super::layout::{ControlBlock, LAYOUT, Layout};
+use super::library::Library;
 use super::mount::{is_on_block, on_host, own_header};
 use super::thread_pointer::{self, at};
 use super::{pthread_calls, thread_id};
@@ -29,13 +30,13 @@ impl Support {
 
     /// Each process calls this before it makes a block. Only a forked child has anything to do.
     pub(crate) fn renew(self) -> Result<(), &'static str> {
-        self.layout.library.prepare_process()
+        library().prepare_process()
     }
 
     /// Forgets the parent's blocks, but for the caller's.
     pub(crate) fn enter_child(self, only_thread: &OnlyThread) {
         self.layout.storage.enter_child(only_thread);
-        self.layout.library.enter_child(own_header().map(|header| header.host.load(Relaxed)), only_thread);
+        library().enter_child(own_header().map(|header| header.host.load(Relaxed)), only_thread);
         thread_id::shuffle();
     }
 }
@@ -54,9 +55,15 @@ pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
     if is_sanitized() {
         return Err("the program runs under a sanitizer");
     }
-    let layout = Layout::discover(own_words)?;
+    let own_words: Vec<_> = own_words.iter().map(|&word| thread_pointer::offset_of(word)).collect();
+    let (found, shape) = Library::discover(&own_words)?;
+    if !own_words.iter().all(|word| shape.extent.contains(word)) {
+        return Err("gmp is part of a library that was loaded with dlopen");
+    }
+    let layout = Layout::new(shape)?;
+    LIBRARY.get_or_init(|| found);
     let layout = LAYOUT.get_or_init(|| layout);
-    layout.library.take_over()?;
+    library().take_over()?;
     thread_id::shuffle();
     let mut block = ControlBlock::new(layout).map_err(|_| "there was no memory for the self-test")?;
     if !is_a_thread_of_its_own(layout, &mut block) {
@@ -66,7 +73,7 @@ pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
     if !ends_and_starts_anew(layout, &mut block) {
         return Err("the C library failed the self-test of a thread's end");
     }
-    layout.library.try_out(&mut block)?;
+    library().try_out(&mut block)?;
     pthread_calls::enable();
     Ok(Support { layout, allocator_keeps_heaps })
 }
@@ -154,7 +161,7 @@ fn ends_and_starts_anew(layout: &Layout, block: &mut ControlBlock) -> bool {
                 }
                 passed &= libc::pthread_getspecific(key).is_null()
                     && libc::pthread_setspecific(key, std::ptr::dangling()) == 0
-                    && layout.library.has_familiar_keys(base)
+                    && library().has_familiar_keys(base)
                     && USED.try_with(|used| used.0.replace(true)) == Ok(false);
                 if passed {
                     block::run_destructors();

@@ -4,6 +4,7 @@
 //! its work, for real threads, whether or not blocks are in use.
 
 use super::library;
+use super::system_calls::{get_affinity, raise};
 use libc::{c_char, c_int, c_long, cpu_set_t, pthread_t, sched_param};
 use std::ffi::CStr;
 use std::io::{self, Read, Write};
@@ -21,18 +22,6 @@ unsafe fn about(thread: pthread_t, call: impl FnOnce(c_long) -> c_long) -> c_int
             true => 0,
             false => libc::ESRCH,
         }
-    }
-}
-
-/// As the system call, but it clears the part of the set that the kernel has not filled.
-pub(super) unsafe fn get_affinity(id: c_long, size: usize, set: *mut cpu_set_t) -> c_long {
-    // SAFETY: the caller gives a set of that size.
-    unsafe {
-        let filled = libc::syscall(libc::SYS_sched_getaffinity, id, size, set);
-        if let Ok(filled) = usize::try_from(filled) {
-            set.cast::<u8>().add(filled).write_bytes(0, size - filled);
-        }
-        filled.min(0)
     }
 }
 
@@ -127,12 +116,6 @@ functions! {
             _ => libc::EINVAL,
         }
     }
-}
-
-/// Sends a signal to the calling kernel thread.
-pub(super) fn raise(signal: c_int) -> c_long {
-    // SAFETY: calls without pointers.
-    unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), libc::syscall(libc::SYS_gettid), signal) }
 }
 
 unsafe fn with_name_file(

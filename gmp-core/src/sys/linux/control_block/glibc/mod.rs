@@ -11,7 +11,7 @@ pub(super) mod trials;
 
 use super::ControlBlock;
 use super::image::Image;
-use super::layout::Shape;
+use super::layout::{MARK_WORD, Shape};
 use super::module::Module;
 use super::thread_pointer::{self, at};
 use super::{robust, storage};
@@ -24,8 +24,6 @@ use symbols::{Symbols, UNFAMILIAR};
 use template::Sample;
 use thread_list::ThreadList;
 
-/// A word at the start of a block that glibc has set aside and does not use.
-pub(super) const MARK_WORD: isize = if cfg!(target_arch = "x86_64") { 56 } else { 8 };
 /// What `sched_getcpu` takes as a sign that it must ask the kernel.
 const RSEQ_UNREGISTERED: i32 = -2;
 /// Another thread may start between the two anchors, with a stack of its own, and so come between them on the list.
@@ -81,7 +79,7 @@ impl Library {
         let stack =
             sample.descriptor.words().find(|word| word.value == sample.stack).ok_or(UNFAMILIAR)?.offset;
         let library = Self {
-            renewed: renewal::stretches(symbols.early_locals(), kept.collect()),
+            renewed: stretches(symbols.early_locals(), kept.collect()),
             robust_head: robust::find_head(&sample.descriptor).ok_or(UNFAMILIAR)?,
             #[cfg(target_feature = "crt-static")]
             stack,
@@ -167,15 +165,6 @@ impl Library {
         Ok(())
     }
 
-    /// The first code to run on a block.
-    #[inline(never)]
-    pub(super) fn start_thread(&self) {
-        renewal::use_global_locale();
-        // If gmp's thread-locals are dynamic, this allocates them, so that a signal handler of gmp's never has to.
-        thread_local!(static ANY: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
-        ANY.with(|any| _ = std::hint::black_box(any));
-    }
-
     /// # Safety
     /// `base` is the thread pointer of a block that the caller owns.
     #[cfg(target_feature = "crt-static")]
@@ -204,6 +193,15 @@ impl Library {
         // SAFETY: the caller's promise.
         unsafe { (self.symbols.deallocate_tls)(base, false) };
     }
+}
+
+/// `whole`, but for the words at the offsets `kept`.
+fn stretches(whole: Range<isize>, mut kept: Vec<isize>) -> Vec<Range<isize>> {
+    kept.retain(|word| whole.contains(word));
+    kept.sort_unstable();
+    let starts = [whole.start].into_iter().chain(kept.iter().map(|word| word + 8));
+    let ends = kept.iter().copied().chain([whole.end]);
+    starts.zip(ends).map(|(start, end)| start..end).filter(|stretch| !stretch.is_empty()).collect()
 }
 
 fn anchors(symbols: &Symbols) -> Result<(Sample, ThreadList), &'static str> {

@@ -6,7 +6,6 @@
 use super::thread_pointer::at;
 use super::{Library, teardown};
 use crate::sys::arch::peek;
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{compiler_fence, fence};
 
@@ -14,6 +13,15 @@ use std::sync::atomic::{compiler_fence, fence};
 const UNALLOCATED: usize = usize::MAX;
 
 impl Library {
+    /// The first code to run on a block.
+    #[inline(never)]
+    pub(in super::super) fn start_thread(&self) {
+        use_global_locale();
+        // If gmp's thread-locals are dynamic, this allocates them, so that a signal handler of gmp's never has to.
+        thread_local!(static ANY: std::cell::Cell<u8> = const { std::cell::Cell::new(0) });
+        ANY.with(|any| _ = std::hint::black_box(any));
+    }
+
     /// # Safety
     /// `base` is the caller's thread pointer, and nothing refers to its thread-locals any more.
     #[inline]
@@ -71,18 +79,9 @@ impl Library {
 }
 
 /// As a new thread does, since `setlocale` may have changed the tables since the template was taken.
-pub(super) fn use_global_locale() {
+fn use_global_locale() {
     // SAFETY: that is `LC_GLOBAL_LOCALE`.
     unsafe { libc::uselocale(std::ptr::without_provenance_mut(usize::MAX)) };
-}
-
-/// `whole`, but for the words at the offsets `kept`.
-pub(super) fn stretches(whole: Range<isize>, mut kept: Vec<isize>) -> Vec<Range<isize>> {
-    kept.retain(|word| whole.contains(word));
-    kept.sort_unstable();
-    let starts = [whole.start].into_iter().chain(kept.iter().map(|word| word + 8));
-    let ends = kept.iter().copied().chain([whole.end]);
-    starts.zip(ends).map(|(start, end)| start..end).filter(|stretch| !stretch.is_empty()).collect()
 }
 
 /// Restores the static thread-locals that lie beyond libc's, where `dlopen` may be writing at this very moment.

@@ -7,8 +7,8 @@
 use super::super::layout::header_at;
 use super::super::linking::{export, linked};
 use super::super::thread_id::THREAD_IDS;
-use super::super::{static_calls, thread_pointer};
-use super::{DESCRIPTOR, Descriptor, kernel_id};
+use super::super::{system_calls, thread_pointer};
+use super::{DESCRIPTOR, Descriptor, Library, kernel_id};
 use libc::{c_int, c_void, cpu_set_t};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
@@ -38,8 +38,15 @@ export!(abort = abort);
 export!(sched_getaffinity = get_affinity);
 export!(sched_setaffinity = set_affinity);
 
+impl Library {
+    /// The last step of the self-test that comes before the first block.
+    pub(in super::super) fn take_over(&self) -> Result<(), &'static str> {
+        are_in_place().then_some(()).ok_or("musl's setuid does not reach other threads in the expected way")
+    }
+}
+
 /// Also makes the linker keep the definitions.
-pub(super) fn are_in_place() -> bool {
+fn are_in_place() -> bool {
     std::hint::black_box(&PROBING).store(own_id(), SeqCst);
     // SAFETY: a call without pointers, which would change nothing.
     unsafe { libc::setresgid(!0, !0, !0) };
@@ -52,7 +59,7 @@ extern "C" fn own_id() -> c_int {
 }
 
 extern "C" fn raise(signal: c_int) -> c_int {
-    static_calls::raise(signal) as c_int
+    system_calls::raise(signal) as c_int
 }
 
 extern "C" fn abort() -> ! {
@@ -74,7 +81,7 @@ extern "C" fn abort() -> ! {
 
 unsafe extern "C" fn get_affinity(id: libc::pid_t, size: usize, set: *mut cpu_set_t) -> c_int {
     // SAFETY: the caller gives a set of that size.
-    unsafe { static_calls::get_affinity(id.into(), size, set) as c_int }
+    unsafe { system_calls::get_affinity(id.into(), size, set) as c_int }
 }
 
 unsafe extern "C" fn set_affinity(id: libc::pid_t, size: usize, set: *const cpu_set_t) -> c_int {

@@ -2,10 +2,10 @@
 //!
 //! A block has the thread-locals, the descriptor, and then the table of modules and the values of pthread keys.
 
-pub(super) mod calls;
+mod calls;
 
 use super::image::{Image, Word, copy_words};
-use super::layout::Shape;
+use super::layout::{MARK_WORD, Shape};
 use super::linking::linked;
 use super::module::Module;
 use super::robust;
@@ -54,8 +54,8 @@ macro_rules! field {
     };
 }
 
-/// Only a thread's exit writes this word, and only a join reads it.
-pub(super) const MARK_WORD: isize = field!(result);
+// Only a thread's exit writes this word, and only a join reads it.
+const _: () = assert!(MARK_WORD == field!(result));
 
 /// Offsets count from the thread pointer.
 pub(super) struct Library {
@@ -211,13 +211,6 @@ impl Library {
             (*(*own).next).previous = added;
             (*own).next = added;
         });
-    }
-
-    /// The last step of the self-test that comes before the first block.
-    pub(super) fn take_over(&self) -> Result<(), &'static str> {
-        calls::are_in_place()
-            .then_some(())
-            .ok_or("musl's setuid does not reach other threads in the expected way")
     }
 
     /// Nothing is left to show with a block: a static musl has no `dlopen`.
