@@ -268,3 +268,30 @@ fn a_waiting_goroutine_holds_no_thread() {
         eventually("all end", || gmp::stats().goroutines == 1);
     });
 }
+
+/// `benches/build-time` watches how long such a program takes to build.
+#[test]
+fn large_messages_arrive_whole_and_come_back_whole() {
+    let packet = |number: u8| std::array::from_fn::<u8, 20_000, _>(|index| number ^ index as u8);
+    for capacity in [0, 1, 3] {
+        run(2, || {
+            let (tx, rx) = chan::bounded(capacity);
+            let sender = spawn(move || {
+                for number in (0..30).step_by(3) {
+                    tx.send(packet(number)).unwrap();
+                    select! { send(tx, packet(number + 1)) -> sent => sent.unwrap() }
+                    gmp::block_on(tx.send_async(packet(number + 2))).unwrap();
+                }
+                tx
+            });
+            for number in (0..30).step_by(2) {
+                assert!(rx.recv() == Ok(packet(number)));
+                assert!(gmp::block_on(rx.recv_async()) == Ok(packet(number + 1)));
+            }
+            let tx = sender.join().unwrap();
+            drop(rx);
+            assert!(tx.send(packet(1)).unwrap_err().into_inner() == packet(1));
+            assert!(tx.try_send(packet(2)).unwrap_err().into_inner() == packet(2));
+        });
+    }
+}

@@ -2,12 +2,12 @@
 //!
 //! This is the waiter's half of invariants 6 and 7 of [`waiter`](super::waiter), behind a safe interface.
 
-use super::state::{Channel, ChannelGuard};
+use super::state::{Channel, ChannelGuard, PlainGuard};
 use super::waiter::{ChannelSide, ChannelWaiter, Notify, Promise, QueueKind, WaiterNode, WakeReason};
 use gmp_core::parking::{AbortOnUnwind, Undo, UndoHook, Wait};
 use std::borrow::Borrow;
 use std::cell::Cell;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{self, Continue};
 use std::ptr::{self, NonNull};
 use std::task::Waker;
 use std::time::Instant;
@@ -15,30 +15,28 @@ use std::time::Instant;
 /// What a dump says of a matched receiver.
 const AWAITING_VALUE: &str = "chan receive (a select is computing the value)";
 
-// The lock is taken here, and lent to `attempt`, so that each operation is one function from the lock to the park.
-// After a switch the processor mispredicts the return from every frame, and moving a guard to another frame stalls
-// on the stores just made to it.
-impl<T> Channel<T> {
-    /// Buffers `message`, or else calls `attempt` with it under the lock. Unless that breaks, parks as a sender with the message and until the deadline
-    /// that it gives, and then continues with the message if nobody has taken it.
+// The guard is lent to `attempt`, so that each operation is one function from here to the park. After a switch the
+// processor mispredicts the return from every frame, and moving a `ChannelGuard` to another frame stalls on the stores
+// just made to it.
+impl<T> PlainGuard<'_, T> {
+    /// Calls `attempt` with the full `slot`. Unless that breaks, parks as a sender until the deadline that it gives, and
+    /// then continues. The slot is empty if a receiver has taken the message.
     #[inline(always)]
     pub(super) fn attempt_or_park_sender<R>(
-        &self,
-        message: T,
-        attempt: impl FnOnce(&mut ChannelGuard<'_, T>, T) -> ControlFlow<R, (T, Option<Instant>)>,
-    ) -> ControlFlow<R, Option<T>> {
-        let (mut slot, node, linked, wait, deadline);
+        self,
+        slot: &mut Option<T>,
+        attempt: impl FnOnce(&mut ChannelGuard<'_, T>, &mut Option<T>) -> ControlFlow<R, Option<Instant>>,
+    ) -> ControlFlow<R> {
+        let (channel, node, linked, wait, deadline);
         {
-            let mut plain = self.lock_plainly();
-            let Err(message) = plain.put(message) else { return Continue(None) };
-            let mut guard = plain.into_guard();
-            match attempt(&mut guard, message) {
-                Break(result) => return Break(result),
-                Continue((message, until)) => (slot, deadline) = (Some(message), until),
-            }
+            let mut guard = self.into_guard();
+            (channel, deadline) = (guard.channel(), attempt(&mut guard, slot)?);
             wait = Wait::new();
-            node =
-                ChannelWaiter::node(ChannelSide::Send, (&raw mut slot).cast(), Notify::Parked(wait.ticket()));
+            node = ChannelWaiter::node(
+                ChannelSide::Send,
+                ptr::from_mut(slot).cast(),
+                Notify::Parked(wait.ticket()),
+            );
             linked = AbortOnUnwind;
             // SAFETY: the slot is of this channel's type (invariant 7). It is next used, and this frame can end, only
             // after `end_wait` has seen the node out of its queue (invariant 6).
@@ -47,34 +45,34 @@ impl<T> Channel<T> {
         // A claim gives a sender nothing, so there is nothing to undo.
         let token = wait.park(&"chan send", deadline);
         // SAFETY: the node joined this channel.
-        unsafe { self.end_wait(&node, token) };
+        unsafe { channel.end_wait(&node, token) };
         linked.defuse();
-        Continue(slot)
+        Continue(())
     }
 
-    /// Takes a buffered message, or else calls `attempt` under the lock. Unless that breaks, parks as a receiver with the pairing, if any, and until the
-    /// deadline that it gives, and then continues with the message if one has come.
+    /// Calls `attempt` with the empty `slot`. Unless that breaks, parks as a receiver with the pairing, if any, and until
+    /// the deadline that it gives, and then continues. The slot is full if a message has come.
     #[inline(always)]
     pub(super) fn attempt_or_park_receiver<R>(
-        &self,
-        attempt: impl FnOnce(&mut ChannelGuard<'_, T>) -> ControlFlow<R, (Promise, Option<Instant>)>,
-    ) -> ControlFlow<R, Option<T>> {
-        let (mut slot, receiving, linked, wait, pairing, deadline);
+        self,
+        slot: &mut Option<T>,
+        attempt: impl FnOnce(
+            &mut ChannelGuard<'_, T>,
+            &mut Option<T>,
+        ) -> ControlFlow<R, (Promise, Option<Instant>)>,
+    ) -> ControlFlow<R> {
+        let (channel, receiving, linked, wait, pairing, deadline);
         {
-            let mut plain = self.lock_plainly();
-            if let message @ Some(_) = plain.take() {
-                return Continue(message);
-            }
-            let mut guard = plain.into_guard();
-            match attempt(&mut guard) {
-                Break(result) => return Break(result),
-                Continue(how) => (pairing, deadline) = how,
-            }
-            (slot, wait) = (None::<T>, Wait::new());
-            let node =
-                ChannelWaiter::node(ChannelSide::Recv, (&raw mut slot).cast(), Notify::Parked(wait.ticket()));
+            let mut guard = self.into_guard();
+            (channel, (pairing, deadline)) = (guard.channel(), attempt(&mut guard, slot)?);
+            wait = Wait::new();
+            let node = ChannelWaiter::node(
+                ChannelSide::Recv,
+                ptr::from_mut(slot).cast(),
+                Notify::Parked(wait.ticket()),
+            );
             node.value.promise.set(pairing);
-            (receiving, linked) = (UndoHook::new(Receiving { channel: self, node }), AbortOnUnwind);
+            (receiving, linked) = (UndoHook::new(Receiving { channel, node }), AbortOnUnwind);
             let queue = if pairing == Promise::NOTHING { QueueKind::Receivers } else { QueueKind::Matched };
             // SAFETY: as for a sender.
             unsafe { guard.queues().join(queue, NonNull::from(&receiving.node)) };
@@ -82,11 +80,13 @@ impl<T> Channel<T> {
         let reason = if pairing == Promise::NOTHING { &"chan receive" } else { &AWAITING_VALUE };
         let token = wait.park_or(&receiving, reason, deadline);
         // SAFETY: the node joined this channel.
-        unsafe { self.end_wait(&receiving.node, token) };
+        unsafe { channel.end_wait(&receiving.node, token) };
         linked.defuse();
-        Continue(slot)
+        Continue(())
     }
+}
 
+impl<T> Channel<T> {
     /// Returns with `node` out of its queue, after a park that ended with `token`.
     ///
     /// # Safety
@@ -141,12 +141,9 @@ impl<T, N: Borrow<WaiterNode>> Undo for Receiving<'_, T, N> {
         let (mut guard, node) = (self.channel.lock(), self.node.borrow());
         // SAFETY: the node is this channel's, and so is its slot's type (invariant 7). Once dequeued, the slot
         // is the receiver's, which will never run.
-        let message = unsafe {
+        unsafe {
             guard.queues().leave(NonNull::from(node));
-            (*node.value.slot.cast::<Option<T>>()).take()
-        };
-        if let Some(message) = message {
-            guard.put_back(message);
+            guard.put_back(&mut *node.value.slot.cast());
         }
     }
 }
@@ -169,10 +166,11 @@ unsafe impl<T: Send> Send for FutureWaiter<'_, T> {}
 unsafe impl<T: Send> Sync for FutureWaiter<'_, T> {}
 
 impl<'a, T> FutureWaiter<'a, T> {
+    /// Joins `queue`, with whatever `slot` holds.
     pub(super) fn join(
         guard: &mut ChannelGuard<'a, T>,
         queue: QueueKind,
-        message: Option<T>,
+        slot: &mut Option<T>,
         promise: Promise,
         waker: Waker,
     ) -> Self {
@@ -181,7 +179,7 @@ impl<'a, T> FutureWaiter<'a, T> {
         node.value.promise.set(promise);
         let parts = Box::into_raw(Box::new(FutureParts {
             node,
-            slot: Cell::new(message),
+            slot: Cell::new(slot.take()),
             waker: Cell::new(Some(waker)),
         }));
         // SAFETY: the parts are new, the slot is of this channel's type (invariant 7), and only `leave` frees
@@ -210,13 +208,13 @@ impl<'a, T> FutureWaiter<'a, T> {
         waits
     }
 
-    /// Steps out of its queue, and gives what the slot holds.
-    pub(super) fn leave(self) -> Option<T> {
+    /// Steps out of its queue, and moves what its own slot holds to `slot`.
+    pub(super) fn leave(self, slot: &mut Option<T>) {
         // SAFETY: the node joined this channel, and once dequeued the parts are ours alone (invariant 6).
         let parts = unsafe {
             self.channel.leave(&self.parts.as_ref().node);
             Box::from_raw(self.parts.as_ptr())
         };
-        parts.slot.take()
+        *slot = parts.slot.take();
     }
 }

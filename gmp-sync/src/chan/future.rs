@@ -6,9 +6,10 @@
 
 use super::deadline_waker::DeadlineWaker;
 use super::enqueue::FutureWaiter;
-use super::error::{RecvError, SendError, TrySendError};
+use super::error::{RecvError, SendError};
 use super::receiver::Receiver;
 use super::sender::Sender;
+use super::state::Refusal;
 use super::waiter::{Promise, QueueKind, Taken};
 use std::fmt;
 use std::pin::Pin;
@@ -49,11 +50,15 @@ impl<T> SendFuture<'_, T> {
     /// assert_eq!(tx.send_async(1).cancel(), Some(1));
     /// ```
     pub fn cancel(mut self) -> Option<T> {
-        self.unsent()
+        self.leave();
+        self.message.take()
     }
 
-    fn unsent(&mut self) -> Option<T> {
-        self.place.take().map_or_else(|| self.message.take(), FutureWaiter::leave)
+    /// Steps out of the channel's queue, and takes the message back unless it has been sent.
+    fn leave(&mut self) {
+        if let Some(place) = self.place.take() {
+            place.leave(&mut self.message);
+        }
     }
 }
 
@@ -72,28 +77,27 @@ impl<T> Future for SendFuture<'_, T> {
             return Poll::Pending;
         }
         let waker = context.waker().clone();
-        let Some(message) = this.unsent() else { return Poll::Ready(Ok(())) };
-        let mut guard = this.sender.channel.lock();
-        match guard.put(message) {
-            Ok(()) => Poll::Ready(Ok(())),
-            Err(TrySendError::Disconnected(message)) => Poll::Ready(Err(SendError(message))),
-            Err(TrySendError::Full(message)) => {
+        this.leave();
+        if this.message.is_some() {
+            let mut guard = this.sender.channel.lock();
+            if let Err(Refusal::Full) = guard.put(&mut this.message) {
                 this.place = Some(FutureWaiter::join(
                     &mut guard,
                     QueueKind::Senders,
-                    Some(message),
+                    &mut this.message,
                     Promise::NOTHING,
                     waker,
                 ));
-                Poll::Pending
+                return Poll::Pending;
             }
         }
+        Poll::Ready(this.message.take().map_or(Ok(()), |unsent| Err(SendError(unsent))))
     }
 }
 
 impl<T> Drop for SendFuture<'_, T> {
     fn drop(&mut self) {
-        self.unsent();
+        self.leave();
     }
 }
 
@@ -128,29 +132,40 @@ impl<T> Unpin for RecvFuture<'_, T> {}
 impl<T> Future for RecvFuture<'_, T> {
     type Output = Result<T, RecvError>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.get_mut();
-        let Some(channel) = &this.receiver.channel else { return Poll::Pending };
+        let mut slot = None;
+        self.get_mut().poll_into(&mut slot, context).map(|()| slot.ok_or(RecvError))
+    }
+}
+
+impl<T> RecvFuture<'_, T> {
+    /// Is ready once it has filled `slot`, or has found the channel disconnected.
+    #[inline(never)]
+    fn poll_into(&mut self, slot: &mut Option<T>, context: &mut Context<'_>) -> Poll<()> {
+        let Some(channel) = &self.receiver.channel else { return Poll::Pending };
         // Nobody takes a timer's receiver out of its queue when the time comes, so it always looks for itself.
-        let timed = this.deadline_waker.take().is_some();
-        if !timed && this.place.as_mut().is_some_and(|place| place.still_waits(context.waker())) {
+        let timed = self.deadline_waker.take().is_some();
+        if !timed && self.place.as_mut().is_some_and(|place| place.still_waits(context.waker())) {
             return Poll::Pending;
         }
-        if let Some(message) = this.place.take().and_then(FutureWaiter::leave) {
-            return Poll::Ready(Ok(message));
+        if let Some(place) = self.place.take() {
+            place.leave(slot);
+        }
+        if slot.is_some() {
+            return Poll::Ready(());
         }
         let waker = context.waker().clone();
         let mut guard = channel.lock();
-        let (queue, promise) = match guard.take() {
-            Taken::Message(message) => return Poll::Ready(Ok(message)),
-            Taken::Closed => return Poll::Ready(Err(RecvError)),
+        let (queue, promise) = match guard.take(slot) {
+            Taken::Message | Taken::Closed => return Poll::Ready(()),
             Taken::Promised(pairing) => (QueueKind::Matched, pairing),
             Taken::Empty => (QueueKind::Receivers, Promise::NOTHING),
         };
-        this.place = Some(FutureWaiter::join(&mut guard, queue, None, promise, waker));
+        self.place = Some(FutureWaiter::join(&mut guard, queue, slot, promise, waker));
         let next_event = guard.next_event();
         drop(guard);
-        this.deadline_waker =
+        self.deadline_waker =
             next_event.map(|deadline| DeadlineWaker::set(deadline, context.waker().clone()));
         Poll::Pending
     }
@@ -159,9 +174,10 @@ impl<T> Future for RecvFuture<'_, T> {
 impl<T> Drop for RecvFuture<'_, T> {
     fn drop(&mut self) {
         if let Some(place) = self.place.take() {
-            let channel = place.channel();
-            if let Some(message) = place.leave() {
-                channel.lock().put_back(message);
+            let (channel, mut slot) = (place.channel(), None);
+            place.leave(&mut slot);
+            if slot.is_some() {
+                channel.lock().put_back(&mut slot);
             }
         }
     }

@@ -54,14 +54,14 @@ impl<T> Ring<T> {
 
     #[inline]
     pub(super) fn pop_front(&mut self) -> Option<T> {
-        self.len = self.len.checked_sub(1)?;
-        // SAFETY: the place at `head` was initialised (invariant 5), and now counts as vacant.
-        let value = unsafe { self.start.add(self.head).read() };
-        self.head = self.wrap(self.head + 1);
-        if self.len < self.shrink_below {
+        let left = self.len.checked_sub(1)?;
+        if left < self.shrink_below {
             self.resize(self.slots / 2);
         }
-        Some(value)
+        let head = self.head;
+        (self.head, self.len) = (self.wrap(head + 1), left);
+        // SAFETY: the place at the old `head` was initialised (invariant 5), and now counts as vacant.
+        Some(unsafe { self.start.add(head).read() })
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use super::error::{SendError, SendTimeoutError, TrySendError};
 use super::handle::SendHandle;
 use super::limit::WaitLimit;
-use super::state::UNBOUNDED;
+use super::state::{Refusal, UNBOUNDED};
 use gmp_core::parking::yield_point;
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -64,7 +64,7 @@ impl<T> Sender<T> {
     #[inline]
     pub fn send(&self, message: T) -> Result<(), SendError<T>> {
         yield_point();
-        self.channel.send(message, &mut WaitLimit::Never).map_err(|error| SendError(error.into_inner()))
+        self.channel.send(message, &mut WaitLimit::Never, |_, unsent| SendError(unsent))
     }
 
     /// Sends `message` if there is room or a receiver is waiting.
@@ -83,7 +83,10 @@ impl<T> Sender<T> {
     /// Like [`try_send`](Self::try_send), but never switches goroutines.
     #[inline]
     pub(crate) fn offer(&self, message: T) -> Result<(), TrySendError<T>> {
-        self.channel.lock().put(message)
+        self.channel.send(message, &mut WaitLimit::Now, |refusal, unsent| match refusal {
+            Refusal::Full => TrySendError::Full(unsent),
+            Refusal::Closed => TrySendError::Disconnected(unsent),
+        })
     }
 
     /// Like [`send`](Self::send), but waits no longer than `timeout`.
@@ -111,7 +114,10 @@ impl<T> Sender<T> {
 
     fn send_within(&self, message: T, mut limit: WaitLimit) -> Result<(), SendTimeoutError<T>> {
         yield_point();
-        self.channel.send(message, &mut limit)
+        self.channel.send(message, &mut limit, |refusal, unsent| match refusal {
+            Refusal::Full => SendTimeoutError::Timeout(unsent),
+            Refusal::Closed => SendTimeoutError::Disconnected(unsent),
+        })
     }
 
     /// Disconnects the channel for every sender, as if all had been dropped. Waiting and later sends

@@ -5,6 +5,12 @@
 //! receiver that makes room moves the first waiting sender's message into it. So the one woken has
 //! nothing left to do, and waiters are served in order. Receivers wait only while the buffer is empty.
 //!
+//! # Slots
+//!
+//! Beyond the buffer's fast path, a message stays in its caller's *slot*, an `Option<T>`, and each step is lent that
+//! slot. Passing the message by value, inside results that hold it at different offsets, makes LLVM split it into its
+//! single bytes, and a user's build then takes minutes. `benches/build-time` watches for that.
+//!
 //! # Sending from a select
 //!
 //! A send arm's value is computed only after the arm is chosen, by user code that may wait or panic. So
@@ -23,7 +29,6 @@
 //! and then empty, a receiver that would give up waits for the message, for up to [`VALUE_WAIT`].
 
 use super::clock::Clock;
-use super::error::TrySendError;
 use super::limit::WaitLimit;
 use super::readiness::ReadyCount;
 use super::ring::Ring;
@@ -37,6 +42,13 @@ use std::time::Instant;
 
 /// The capacity of a channel without a limit.
 pub(super) const UNBOUNDED: usize = usize::MAX;
+
+/// Why a channel has not taken a message.
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Full,
+    Closed,
+}
 
 pub(super) struct Channel<T> {
     state: ShortLock<ChannelState<T>>,
@@ -130,30 +142,39 @@ pub(super) struct PlainGuard<'a, T> {
 }
 
 impl<'a, T> PlainGuard<'a, T> {
-    /// Sends, if there is room and that concerns nobody else.
+    /// Whether there is room, and a send concerns nobody else.
     #[inline(always)]
-    pub(super) fn put(&mut self, message: T) -> Result<(), T> {
-        let state = &mut *self.state;
-        if state.buffer.len() + state.promised >= self.channel.capacity
-            || state.closed | state.counts_readiness | state.queues.has_audience(QueueKind::Receivers)
-        {
-            return Err(message);
-        }
-        state.buffer.push_back(message);
-        self.channel.quiet.store(false, Ordering::Release);
-        Ok(())
+    pub(super) fn can_put(&self) -> bool {
+        let state = &*self.state;
+        state.buffer.len() + state.promised < self.channel.capacity
+            && !(state.closed | state.counts_readiness | state.queues.has_audience(QueueKind::Receivers))
     }
 
-    /// Receives, if a message is buffered and that concerns nobody else.
+    /// Sends, after [`can_put`](Self::can_put).
     #[inline(always)]
-    pub(super) fn take(&mut self) -> Option<T> {
-        let state = &mut *self.state;
-        if state.buffer.len() == 0 || state.counts_readiness | state.queues.has_audience(QueueKind::Senders) {
-            return None;
-        }
-        let message = state.buffer.pop_front();
-        self.channel.quiet.store(state.is_quiet(), Ordering::Release);
+    pub(super) fn put(mut self, message: T) {
+        self.state.buffer.push_back(message);
+        self.channel.quiet.store(false, Ordering::Release);
+    }
+
+    /// Whether a message is buffered, and taking it concerns nobody else.
+    #[inline(always)]
+    pub(super) fn can_take(&self) -> bool {
+        let state = &*self.state;
+        state.buffer.len() > 0 && !(state.counts_readiness | state.queues.has_audience(QueueKind::Senders))
+    }
+
+    /// Receives, after [`can_take`](Self::can_take).
+    #[inline(always)]
+    pub(super) fn take(mut self) -> T {
+        let message = self.state.buffer.pop_front().expect("a message is buffered");
+        self.channel.quiet.store(self.state.is_quiet(), Ordering::Release);
         message
+    }
+
+    #[inline(always)]
+    pub(super) fn channel(&self) -> &'a Channel<T> {
+        self.channel
     }
 
     #[inline(always)]
@@ -194,52 +215,59 @@ impl<'a, T> ChannelGuard<'a, T> {
         &mut self.state.queues
     }
 
-    /// Sends, if that needs no waiting.
+    /// Sends `message`, if that needs no waiting.
     #[inline(always)]
-    pub(super) fn put(&mut self, mut message: T) -> Result<(), TrySendError<T>> {
+    pub(super) fn put(&mut self, message: &mut Option<T>) -> Result<(), Refusal> {
         if self.state.closed {
-            return Err(TrySendError::Disconnected(message));
+            return Err(Refusal::Closed);
         }
-        match self.hand_over(message) {
-            Ok(()) => return Ok(()),
-            Err(unwanted) => message = unwanted,
+        if !self.hand_over(message) {
+            if !self.has_room() {
+                return Err(Refusal::Full);
+            }
+            self.buffer(message);
         }
-        if !self.has_room() {
-            return Err(TrySendError::Full(message));
-        }
-        self.state.buffer.push_back(message);
         Ok(())
     }
 
-    /// Receives, if that needs no waiting.
+    /// Receives into the empty `slot`, if that needs no waiting.
     #[inline(always)]
-    pub(super) fn take(&mut self) -> Taken<T> {
-        if let Some(message) = self.state.buffer.pop_front() {
+    pub(super) fn take(&mut self, slot: &mut Option<T>) -> Taken {
+        if self.state.buffer.len() > 0 {
+            *slot = self.state.buffer.pop_front();
             self.admit_senders();
-            return Taken::Message(message);
+            return Taken::Message;
         }
-        match self.state.queues.accept(WaiterQueues::new_pairing, &mut self.wakeups) {
+        match self.state.queues.accept(slot, WaiterQueues::new_pairing, &mut self.wakeups) {
             Taken::Empty => {}
             taken => return taken,
         }
         if self.state.clock.is_some() || self.channel.closes_at.is_some() {
-            return self.take_from_clock();
+            return self.take_from_clock(slot);
         }
         if self.state.closed { Taken::Closed } else { Taken::Empty }
     }
 
     #[inline(never)]
-    fn take_from_clock(&mut self) -> Taken<T> {
+    fn take_from_clock(&mut self, slot: &mut Option<T>) -> Taken {
         if let Some(clock) = &mut self.state.clock {
-            return clock.take().inspect(|_| self.count_tick()).map_or(Taken::Empty, Taken::Message);
+            *slot = clock.take();
+            if slot.is_none() {
+                return Taken::Empty;
+            }
+            self.count_tick();
+            return Taken::Message;
         }
         // Other waiters need no waking at the expiry: each parks with it as its deadline.
         if self.state.closed || self.channel.has_expired() { Taken::Closed } else { Taken::Empty }
     }
 
-    /// Returns a message that its receiver never looked at to the head of the channel.
-    pub(super) fn put_back(&mut self, message: T) {
-        if let Err(message) = self.hand_over(message) {
+    /// Returns a message that its receiver never looked at, if `slot` has one, to the head of the channel.
+    pub(super) fn put_back(&mut self, slot: &mut Option<T>) {
+        if slot.is_some()
+            && !self.hand_over(slot)
+            && let Some(message) = slot.take()
+        {
             self.state.buffer.push_front(message);
         }
     }
@@ -257,25 +285,18 @@ impl<'a, T> ChannelGuard<'a, T> {
         self.state.queues.match_receiver(&mut self.wakeups)
     }
 
-    /// Completes a select's send. Gives the message back if the channel has closed meanwhile.
+    /// Completes a select's send. Leaves `message` where it is if the channel has closed meanwhile.
     #[inline]
-    pub(super) fn fulfil(&mut self, promise: Promise, mut message: T) -> Result<(), T> {
+    pub(super) fn fulfil(&mut self, promise: Promise, message: &mut Option<T>) {
         if promise == Promise::ROOM {
             self.end_promise();
-        } else {
-            match self.state.queues.hand_to_matched(promise, message, &mut self.wakeups) {
-                Ok(()) => return Ok(()),
-                Err(unwanted) => message = unwanted,
-            }
+        } else if self.state.queues.hand_to_matched(promise, message, &mut self.wakeups) {
+            return;
         }
         if self.state.closed {
-            return Err(message);
+            return;
         }
-        match self.hand_over(message) {
-            Ok(()) => self.admit_senders(),
-            Err(message) => self.state.buffer.push_back(message),
-        }
-        Ok(())
+        if self.hand_over(message) { self.admit_senders() } else { self.buffer(message) }
     }
 
     /// Gives up a select's send.
@@ -382,8 +403,15 @@ impl<'a, T> ChannelGuard<'a, T> {
     }
 
     #[inline]
-    fn hand_over(&mut self, message: T) -> Result<(), T> {
+    fn hand_over(&mut self, message: &mut Option<T>) -> bool {
         self.state.queues.hand_over(message, &mut self.wakeups)
+    }
+
+    #[inline]
+    fn buffer(&mut self, message: &mut Option<T>) {
+        if let Some(message) = message.take() {
+            self.state.buffer.push_back(message);
+        }
     }
 
     /// Fills whatever room there is from the waiting senders.
@@ -396,8 +424,9 @@ impl<'a, T> ChannelGuard<'a, T> {
 
     #[inline(never)]
     fn admit_first_sender(&mut self) {
-        match self.state.queues.accept(|_| Promise::ROOM, &mut self.wakeups) {
-            Taken::Message(message) => self.state.buffer.push_back(message),
+        let mut slot = None;
+        match self.state.queues.accept(&mut slot, |_| Promise::ROOM, &mut self.wakeups) {
+            Taken::Message => self.buffer(&mut slot),
             Taken::Promised(_) => self.state.promised += 1,
             Taken::Empty | Taken::Closed => {}
         }

@@ -17,7 +17,7 @@ use crate::wait_queue::{DeferredWakeups, QueueEnd};
 use gmp_core::parking::{Ticket, Woken};
 use std::cell::Cell;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::task::Waker;
 
 pub(super) type WaiterNode = ListNode<ChannelWaiter>;
@@ -165,30 +165,32 @@ fn wake_task(waker: Option<Waker>, wakeups: &mut DeferredWakeups<ChannelWakeup>)
     wakeups.push(ChannelWakeup::Task { _waker: WakeOnDrop(waker) });
 }
 
-/// Wakes `receiver` with `message`, or gives that back if its wait is over.
+/// Wakes `receiver` with `message`. False if its wait is over, and then the message stays.
 ///
 /// # Safety
 /// The caller took `receiver` from a queue of the receivers of a `WaiterQueues<T>`, under the lock that it still holds.
 #[inline]
 unsafe fn deliver<T>(
     receiver: WaiterPtr,
-    message: T,
+    message: &mut Option<T>,
     wakeups: &mut DeferredWakeups<ChannelWakeup>,
-) -> Result<(), T> {
+) -> bool {
     // SAFETY: a receiver has a slot (invariant 7). It is ours unless `wake` succeeds (invariant 6).
     unsafe {
         let slot = receiver.as_ref().value.slot.cast::<Option<T>>();
-        slot.write(Some(message));
-        if wake(receiver, WakeReason::Done, wakeups) {
-            return Ok(());
+        slot.write(message.take());
+        let is_woken = wake(receiver, WakeReason::Done, wakeups);
+        if !is_woken {
+            *message = (*slot).take();
         }
-        (*slot).take().map_or(Ok(()), Err)
+        is_woken
     }
 }
 
 /// What a receiver finds.
-pub(super) enum Taken<T> {
-    Message(T),
+pub(super) enum Taken {
+    /// A message, which is now in its slot.
+    Message,
     /// A select will send. The receiver must join [`QueueKind::Matched`] with this before it unlocks.
     Promised(Promise),
     Empty,
@@ -249,49 +251,49 @@ impl<T> WaiterQueues<T> {
         }
     }
 
-    /// Gives `message` to the first receiver that is still waiting.
+    /// Gives `message` to the first receiver that is still waiting, and says whether there was one.
     #[inline]
     pub(super) fn hand_over(
         &mut self,
-        mut message: T,
+        message: &mut Option<T>,
         wakeups: &mut DeferredWakeups<ChannelWakeup>,
-    ) -> Result<(), T> {
+    ) -> bool {
         while let Some(receiver) = self.pop(QueueKind::Receivers) {
             // SAFETY: it has just left its queue.
-            match unsafe { deliver(receiver, message, wakeups) } {
-                Ok(()) => return Ok(()),
-                Err(unwanted) => message = unwanted,
+            if unsafe { deliver(receiver, message, wakeups) } {
+                return true;
             }
         }
-        Err(message)
+        false
     }
 
-    /// Wakes the first sender that is still waiting, and takes its message. A select has none yet, and gets the
-    /// result of `promise`. `Empty` if no sender waits.
+    /// Wakes the first sender that is still waiting, and moves its message to the empty slot `into`. A select has
+    /// none yet, and gets the result of `promise`. `Empty` if no sender waits.
     #[inline]
     pub(super) fn accept(
         &mut self,
+        into: &mut Option<T>,
         promise: impl Fn(&mut Self) -> Promise,
         wakeups: &mut DeferredWakeups<ChannelWakeup>,
-    ) -> Taken<T> {
+    ) -> Taken {
         while let Some(sender) = self.pop(QueueKind::Senders) {
             // SAFETY: it has just left its queue, so it and its slot are ours unless `wake` succeeds (invariant 6).
             // The slot is null or of this type (invariant 7).
             unsafe {
                 let slot = sender.as_ref().value.slot.cast::<Option<T>>();
-                let taken = match slot.as_mut().and_then(Option::take) {
-                    Some(message) => Taken::Message(message),
-                    None => {
-                        let promise = promise(self);
-                        sender.as_ref().value.promise.set(promise);
-                        Taken::Promised(promise)
-                    }
+                let taken = if slot.is_null() {
+                    let promise = promise(self);
+                    sender.as_ref().value.promise.set(promise);
+                    Taken::Promised(promise)
+                } else {
+                    ptr::write(into, (*slot).take());
+                    Taken::Message
                 };
                 if wake(sender, WakeReason::Done, wakeups) {
                     return taken;
                 }
-                if let Taken::Message(message) = taken {
-                    slot.write(Some(message));
+                if !slot.is_null() {
+                    slot.write(into.take());
                 }
             }
         }
@@ -318,17 +320,16 @@ impl<T> WaiterQueues<T> {
         }
     }
 
-    /// Gives `message` to the receiver of `pairing`, unless that has gone.
+    /// Gives `message` to the receiver of `pairing`. False if that has gone.
     #[inline]
     pub(super) fn hand_to_matched(
         &mut self,
         pairing: Promise,
-        message: T,
+        message: &mut Option<T>,
         wakeups: &mut DeferredWakeups<ChannelWakeup>,
-    ) -> Result<(), T> {
-        let Some(receiver) = self.pop_matched(pairing) else { return Err(message) };
+    ) -> bool {
         // SAFETY: it has just left its queue.
-        unsafe { deliver(receiver, message, wakeups) }
+        self.pop_matched(pairing).is_some_and(|receiver| unsafe { deliver(receiver, message, wakeups) })
     }
 
     /// Has the receiver of `pairing` start again.

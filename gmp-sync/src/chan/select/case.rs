@@ -356,10 +356,9 @@ impl<T> Endpoint for Receiver<T> {
     }
 
     unsafe fn undo(&self, slot: *mut (), _: Promise) {
-        // SAFETY: the slot is of this type (invariant 7), and in no queue.
-        if let (Some(message), Some(channel)) = (unsafe { (*slot.cast::<Option<T>>()).take() }, &self.channel)
-        {
-            channel.lock().put_back(message);
+        if let Some(channel) = &self.channel {
+            // SAFETY: the slot is of this type (invariant 7), and in no queue.
+            channel.lock().put_back(unsafe { &mut *slot.cast() });
         }
     }
 }

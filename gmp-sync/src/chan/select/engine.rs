@@ -179,9 +179,14 @@ impl<'a, T> ChosenSend<'a, T> {
     /// Completes the send.
     #[inline]
     pub fn send(self, message: T) -> Result<(), SendError<T>> {
-        let this = ManuallyDrop::new(self);
-        let result = this.sender.channel.lock().fulfil(this.promise, message);
-        result.map_err(SendError)
+        let mut slot = Some(message);
+        ManuallyDrop::new(self).send_from(&mut slot);
+        slot.map_or(Ok(()), |unsent| Err(SendError(unsent)))
+    }
+
+    #[inline(never)]
+    fn send_from(&self, slot: &mut Option<T>) {
+        self.sender.channel.lock().fulfil(self.promise, slot);
     }
 }
 
