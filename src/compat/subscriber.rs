@@ -1,22 +1,20 @@
-//! A `tracing` subscriber whose current span follows the goroutine.
+//! A `tracing` subscriber for any number of goroutines.
 //!
-//! tracing-subscriber keeps three things for each thread: the entered spans, the filters' verdict between `enabled`
-//! and the span or event that follows, and a shard of span storage, of which there can be only 4,096. So the adapter
-//! lists each goroutine's entered spans itself, and chooses whose thread-locals each call sees:
+//! tracing-subscriber keeps a shard of span storage for each thread that makes or closes a span, and there can be only
+//! 4,096 shards. So a goroutine's calls that make, filter or close a span run with the thread-locals of its *host*, the
+//! real thread underneath. All other calls, and all calls of a real thread, run where they are.
 //!
-//! | caller | making, filtering and closing a span | all else |
-//! |---|---|---|
-//! | a real thread | its own | its own |
-//! | a virtual thread | the host thread's, so it takes no shard | its own |
-//! | a lean goroutine | the host thread's | the host thread's |
+//! Filters keep two more things for each thread: the entered spans, and their verdict between `enabled` and the span that
+//! follows. So the adapter lists each goroutine's entered spans, and enters them on the host while a filter is asked.
+//! Nothing switches during a call on the host, and between calls a host is in no span.
 //!
-//! Nothing switches during a call on the host thread. If the call depends on the entered spans, they are entered
-//! there before it and exited after it, so between calls a host thread is in no span.
-//!
-//! Giving each event an explicit parent instead would not do: `EnvFilter`'s span directives, and layers that call
-//! `lookup_current`, see only spans that are really entered.
+//! A call on the host is sound for the same reason as a call on a scoped thread: only what is `Send` goes there or comes
+//! back. [`on_host`] demands that, and [`fields`] copies the values that are not.
 
-use gmp_core::parking::{on_host_thread, on_virtual_thread};
+mod fields;
+
+use fields::CopiedFields;
+use gmp_core::parking::{caller_id, on_host_thread, on_virtual_thread};
 use std::any::TypeId;
 use std::cell::{Cell, RefCell};
 use std::ptr;
@@ -25,10 +23,10 @@ use tracing_core::dispatcher::{self, Dispatch, WeakDispatch};
 use tracing_core::span::{Attributes, Current, Id, Record};
 use tracing_core::{Event, Interest, LevelFilter, Metadata};
 
-/// A `tracing` subscriber whose current span follows the goroutine, of either kind, however many there are.
+/// A `tracing` subscriber for any number of goroutines.
 ///
-/// Without it, tracing-subscriber panics once 4,096 virtual threads have made spans, and gives a lean goroutine the
-/// spans of others. Wrap the finished subscriber, with all its layers:
+/// Without it, tracing-subscriber panics once 4,096 goroutines have spans. Wrap the finished subscriber, with all its
+/// layers:
 ///
 /// ```
 /// let subscriber = tracing_subscriber::fmt().finish();
@@ -47,12 +45,24 @@ use tracing_core::{Event, Interest, LevelFilter, Metadata};
 ///
 /// # What layers see
 ///
-/// A lean goroutine's spans are entered and exited around each call to the subscriber, so their `time.busy` counts
-/// only those calls. A virtual thread's are entered once, as on a thread, and again only while a filter is asked
-/// about a span inside them.
+/// A goroutine's spans are entered once, as on a thread, and again while a filter is asked about a span inside them.
 ///
 /// `on_new_span` and `on_close` run with the thread-locals of the real thread underneath, so they wait for a lock
-/// that the goroutine itself holds, such as `stdout().lock()`. For a lean goroutine, all calls run there.
+/// that the goroutine itself holds, such as `stdout().lock()`. A new span's fields are formatted before that, on the
+/// goroutine's own thread-locals. So `on_new_span` gets the text of a `?` or `%` field, and a copy of an error that
+/// prints alike and cannot be downcast.
+///
+/// The subscriber must be `Sync`, as every dispatcher's is:
+///
+/// ```compile_fail,E0277
+/// use tracing_subscriber::layer::{Layer, SubscriberExt};
+///
+/// struct Unshared(std::rc::Rc<u8>);
+/// impl<S: tracing::Subscriber> Layer<S> for Unshared {}
+///
+/// let subscriber = tracing_subscriber::fmt().finish().with(Unshared(0.into()));
+/// let _: &dyn tracing::Subscriber = &gmp::compat::Subscriber::new(subscriber);
+/// ```
 #[derive(Debug)]
 pub struct Subscriber<S> {
     inner: S,
@@ -60,54 +70,13 @@ pub struct Subscriber<S> {
     dispatch: OnceLock<WeakDispatch>,
 }
 
-/// What the adapters know of one goroutine.
-#[derive(Default)]
-struct Goroutine {
-    /// Its entered spans, outermost first, each with the address of its subscriber and a reference of its own.
-    entered: RefCell<Vec<(usize, Id)>>,
-    /// A host thread has said `enabled`, and the span or event has yet to follow.
-    has_verdict: Cell<bool>,
-}
-
-gmp_core::goroutine_local!(static GOROUTINE: Goroutine = Goroutine::default());
-
 thread_local! {
-    /// A goroutine's call is under way on this host thread, so any further call comes from the subscriber itself.
-    static IS_HOSTING: Cell<bool> = const { Cell::new(false) };
-    /// The goroutine whose verdict this host thread's filters hold.
+    /// A goroutine's entered spans, outermost first, each with the address of its subscriber.
+    static ENTERED: RefCell<Vec<(usize, Id)>> = const { RefCell::new(Vec::new()) };
+    /// Whether a host has told this goroutine `enabled`, and the span has yet to follow.
+    static HAS_VERDICT: Cell<bool> = const { Cell::new(false) };
+    /// The goroutine whose verdict this host's filters hold.
     static VERDICT_FOR: Cell<Option<u64>> = const { Cell::new(None) };
-}
-
-/// The rows of the table above.
-#[derive(Clone, Copy, PartialEq)]
-enum Caller {
-    /// Or the subscriber itself.
-    Thread,
-    VirtualThread,
-    /// A virtual thread that is a real one. It lists its spans only for the sake of `lock_os_thread`.
-    RealThread,
-    /// Or any goroutine inside `lock_os_thread`.
-    Lean,
-}
-
-impl Caller {
-    /// Not inlined, so that a lean goroutine keeps no thread-local's address.
-    #[inline(never)]
-    fn find() -> Self {
-        if on_virtual_thread() {
-            Self::VirtualThread
-        } else if !gmp_core::in_goroutine() || IS_HOSTING.get() {
-            Self::Thread
-        } else if gmp_core::parking::on_real_thread() {
-            Self::RealThread
-        } else {
-            Self::Lean
-        }
-    }
-
-    fn makes_spans_on_host(self) -> bool {
-        matches!(self, Self::VirtualThread | Self::Lean)
-    }
 }
 
 /// Runs its closure when dropped, also by a panic.
@@ -119,12 +88,11 @@ impl<F: FnMut()> Drop for Finally<F> {
     }
 }
 
-fn on_host<T>(call: impl FnOnce() -> T) -> T {
-    on_host_thread(|| {
-        IS_HOSTING.set(true);
-        let _done = Finally(|| IS_HOSTING.set(false));
-        call()
-    })
+/// Makes `call` with the thread-locals of the real thread underneath.
+#[allow(unsafe_code, unused_unsafe)]
+fn on_host<T: Send>(call: impl FnOnce() -> T + Send) -> T {
+    // SAFETY: `call` and its result are `Send`, so nothing that is bound to one set of thread-locals reaches the other.
+    unsafe { on_host_thread(call) }
 }
 
 impl<S> Subscriber<S> {
@@ -143,36 +111,28 @@ impl<S> Subscriber<S> {
     }
 }
 
-impl<S: tracing_core::Subscriber> Subscriber<S> {
-    /// Makes `call` inside the goroutine's spans, on a host thread.
-    fn in_spans<T>(&self, call: impl FnOnce() -> T) -> T {
-        GOROUTINE.with(|goroutine| {
-            let entered = goroutine.entered.borrow();
-            let own = || entered.iter().filter(|(subscriber, _)| *subscriber == self.address());
-            own().for_each(|(_, span)| self.inner.enter(span));
-            let _exit = Finally(|| own().rev().for_each(|(_, span)| self.inner.exit(span)));
-            call()
+impl<S: tracing_core::Subscriber + Sync> Subscriber<S> {
+    /// The spans of this subscriber that the calling goroutine is in.
+    fn entered(&self) -> Vec<Id> {
+        let own = |(subscriber, span): &(usize, Id)| (*subscriber == self.address()).then(|| span.clone());
+        ENTERED.try_with(|entered| entered.borrow().iter().filter_map(own).collect()).unwrap_or_default()
+    }
+
+    /// Asks the filters of a host about a span inside `entered`.
+    fn enabled_inside(&self, entered: &[Id], metadata: &Metadata<'_>) -> bool {
+        self.as_default(|| {
+            entered.iter().for_each(|span| self.inner.enter(span));
+            let _exit = Finally(|| entered.iter().rev().for_each(|span| self.inner.exit(span)));
+            self.inner.enabled(metadata)
         })
-    }
-
-    /// Makes a call that needs the entered spans, and no shard.
-    fn with_spans<T>(&self, call: impl FnOnce() -> T) -> T {
-        if Caller::find() == Caller::Lean { on_host(|| self.in_spans(call)) } else { call() }
-    }
-
-    /// Whether this host thread's filters hold a verdict that is not the caller's, or lack the caller's. That is so
-    /// after a goroutine has waited while it computed a field's value.
-    fn take_verdict_is_wrong() -> bool {
-        let has_verdict = GOROUTINE.with(|goroutine| goroutine.has_verdict.take());
-        VERDICT_FOR.take() != has_verdict.then(|| gmp_core::current().id())
     }
 
     fn is_default(&self) -> bool {
         dispatcher::get_default(|default| default.downcast_ref::<Self>().is_some_and(|it| ptr::eq(it, self)))
     }
 
-    /// Makes `call` with this as the host thread's default dispatcher, through which a registry closes a span's
-    /// parent. A virtual thread's `with_default` does not reach that thread.
+    /// Makes `call` with this as the host's default dispatcher, through which a registry lets go of a span when it
+    /// exits that span or closes its child. A goroutine's `with_default` does not reach the host.
     fn as_default<T>(&self, call: impl FnOnce() -> T) -> T {
         match self.dispatch.get().filter(|_| !self.is_default()).and_then(WeakDispatch::upgrade) {
             Some(dispatch) => dispatcher::with_default(&dispatch, call),
@@ -181,7 +141,7 @@ impl<S: tracing_core::Subscriber> Subscriber<S> {
     }
 }
 
-impl<S: tracing_core::Subscriber> tracing_core::Subscriber for Subscriber<S> {
+impl<S: tracing_core::Subscriber + Sync> tracing_core::Subscriber for Subscriber<S> {
     fn on_register_dispatch(&self, dispatch: &Dispatch) {
         _ = self.dispatch.set(dispatch.downgrade());
         self.inner.on_register_dispatch(dispatch);
@@ -196,94 +156,78 @@ impl<S: tracing_core::Subscriber> tracing_core::Subscriber for Subscriber<S> {
     }
 
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        let caller = Caller::find();
-        if !(caller == Caller::Lean || metadata.is_span() && caller.makes_spans_on_host()) {
+        if !(metadata.is_span() && on_virtual_thread()) {
             return self.inner.enabled(metadata);
         }
-        on_host(|| {
-            let enabled = self.in_spans(|| self.inner.enabled(metadata));
-            GOROUTINE.with(|goroutine| goroutine.has_verdict.set(enabled));
-            VERDICT_FOR.set(enabled.then(|| gmp_core::current().id()));
+        let (caller, entered) = (caller_id(), self.entered());
+        let enabled = on_host(|| {
+            let enabled = self.enabled_inside(&entered, metadata);
+            VERDICT_FOR.set(enabled.then_some(caller));
             enabled
-        })
+        });
+        HAS_VERDICT.set(enabled);
+        enabled
     }
 
     fn new_span(&self, attributes: &Attributes<'_>) -> Id {
-        let make = |attributes: &Attributes<'_>| self.inner.new_span(attributes);
-        let renew_verdict = || _ = self.inner.enabled(attributes.metadata());
-        match Caller::find() {
-            Caller::Thread | Caller::RealThread => make(attributes),
-            Caller::Lean => on_host(|| {
-                self.in_spans(|| {
-                    Self::take_verdict_is_wrong().then(renew_verdict);
-                    make(attributes)
-                })
-            }),
-            Caller::VirtualThread => {
-                let current = self.inner.current_span();
-                let parent = current.id().filter(|_| attributes.is_contextual()).cloned();
-                let child = parent.map(|it| Attributes::child_of(it, attributes.metadata(), attributes.values()));
-                on_host(|| {
-                    Self::take_verdict_is_wrong().then(|| self.in_spans(renew_verdict));
-                    make(child.as_ref().unwrap_or(attributes))
-                })
-            }
+        if !on_virtual_thread() {
+            return self.inner.new_span(attributes);
         }
+        let (metadata, verdict_for) = (attributes.metadata(), HAS_VERDICT.take().then(caller_id));
+        let (fields, entered, is_root) = (CopiedFields::of(attributes), self.entered(), attributes.is_root());
+        let parent = match attributes.is_contextual() {
+            true => self.inner.current_span().id().cloned(),
+            false => attributes.parent().cloned(),
+        };
+        on_host(|| {
+            // The filters hold another verdict if the goroutine has been switched out since it asked them.
+            if VERDICT_FOR.take() != verdict_for {
+                self.enabled_inside(&entered, metadata);
+            }
+            let values = fields.values();
+            let values = metadata.fields().value_set_all(&values);
+            self.inner.new_span(&match parent {
+                Some(parent) => Attributes::child_of(parent, metadata, &values),
+                None if is_root => Attributes::new_root(metadata, &values),
+                None => Attributes::new(metadata, &values),
+            })
+        })
     }
 
     fn record(&self, span: &Id, values: &Record<'_>) {
-        self.with_spans(|| self.inner.record(span, values));
+        self.inner.record(span, values);
     }
 
     fn record_follows_from(&self, span: &Id, follows: &Id) {
         // Whoever looks at `follows` just as it closes frees its storage, and that takes a shard.
         let record = || self.inner.record_follows_from(span, follows);
-        if Caller::find().makes_spans_on_host() { on_host(record) } else { record() }
+        if on_virtual_thread() { on_host(record) } else { record() }
     }
 
     fn event_enabled(&self, event: &Event<'_>) -> bool {
-        // For a lean goroutine `event` asks, which saves entering its spans once more.
-        Caller::find() == Caller::Lean || self.inner.event_enabled(event)
+        self.inner.event_enabled(event)
     }
 
     fn event(&self, event: &Event<'_>) {
-        if Caller::find() != Caller::Lean {
-            return self.inner.event(event);
-        }
-        on_host(|| {
-            self.in_spans(|| {
-                let enabled = !Self::take_verdict_is_wrong() || self.inner.enabled(event.metadata());
-                if enabled && self.inner.event_enabled(event) {
-                    self.inner.event(event);
-                }
-            });
-        });
+        self.inner.event(event);
     }
 
     fn enter(&self, span: &Id) {
-        let caller = Caller::find();
-        if caller != Caller::Thread {
-            let entry = (self.address(), self.inner.clone_span(span));
-            GOROUTINE.with(|goroutine| goroutine.entered.borrow_mut().push(entry));
+        if on_virtual_thread() {
+            _ = ENTERED.try_with(|entered| entered.borrow_mut().push((self.address(), span.clone())));
         }
-        if caller == Caller::Lean { on_host(|| self.in_spans(|| ())) } else { self.inner.enter(span) }
+        self.inner.enter(span);
     }
 
     fn exit(&self, span: &Id) {
-        let caller = Caller::find();
-        if caller != Caller::Lean {
-            self.inner.exit(span);
+        if on_virtual_thread() {
+            _ = ENTERED.try_with(|entered| {
+                let mut entered = entered.borrow_mut();
+                let position = entered.iter().rposition(|entry| entry.0 == self.address() && entry.1 == *span);
+                position.map(|position| entered.remove(position))
+            });
         }
-        let unlist = |goroutine: &Goroutine| {
-            let mut entered = goroutine.entered.borrow_mut();
-            let position = entered.iter().rposition(|entry| entry.0 == self.address() && entry.1 == *span)?;
-            Some(entered.remove(position).1)
-        };
-        if caller != Caller::Thread
-            && let Some(reference) = GOROUTINE.with(unlist)
-        {
-            self.try_close(reference);
-        }
+        self.inner.exit(span);
     }
 
     fn clone_span(&self, span: &Id) -> Id {
@@ -292,15 +236,11 @@ impl<S: tracing_core::Subscriber> tracing_core::Subscriber for Subscriber<S> {
 
     fn try_close(&self, span: Id) -> bool {
         let close = || self.inner.try_close(span);
-        match Caller::find() {
-            Caller::Thread | Caller::RealThread => close(),
-            Caller::VirtualThread => on_host(|| self.as_default(close)),
-            Caller::Lean => on_host(close),
-        }
+        if on_virtual_thread() { on_host(|| self.as_default(close)) } else { close() }
     }
 
     fn current_span(&self) -> Current {
-        self.with_spans(|| self.inner.current_span())
+        self.inner.current_span()
     }
 
     #[allow(unsafe_code, reason = "the trait declares it so")]

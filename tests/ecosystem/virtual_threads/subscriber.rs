@@ -1,25 +1,27 @@
-//! `compat::Subscriber`, on both kinds of goroutine. Most tests have a process to themselves, for its global subscriber.
+//! `compat::Subscriber`. Most tests have a process to themselves, for its global subscriber.
 
 use crate::spans::{Log, plain_layer, sorted};
 use crate::support::passes_in_child;
 use crate::{crowd, each, on_goroutines, wait};
 use gmp::compat::Subscriber;
 use gmp::sync::Barrier;
+use std::cell::Cell;
+use std::error::Error;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use tracing::span::{Attributes, Id};
-use tracing::{Span, debug, debug_span, info, info_span};
-use tracing_subscriber::filter::{EnvFilter, LevelFilter};
+use tracing::{Span, debug, debug_span, field, info, info_span};
+use tracing_subscriber::filter::{EnvFilter, LevelFilter, dynamic_filter_fn};
 use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::{Registry, registry};
 
-fn on_both_kinds(subscriber: impl tracing::Subscriber + Send + Sync, test: impl Fn() + Sync) {
+fn globally(subscriber: impl tracing::Subscriber + Send + Sync, test: impl Fn() + Sync) {
     passes_in_child(&[], || {
         tracing::subscriber::set_global_default(Subscriber::new(subscriber)).unwrap();
         on_goroutines(true, &test);
-        on_goroutines(false, &test);
     });
 }
 
@@ -63,34 +65,29 @@ fn ten_thousand_open_spans_are_all_right() {
         assert_eq!(Span::current(), own);
     }
     let (log, counts) = (Log::default(), Counts::default());
-    on_both_kinds(registry().with(plain_layer!(log)).with(counts.clone()), || {
+    globally(registry().with(plain_layer!(log)).with(counts.clone()), || {
         let count = crowd(10_000);
         let all_open = Barrier::new(count);
         each(count, |id| request(id, &all_open));
         let expected = (0..count).map(|id| format!("INFO request{{id={id}}}:query: answered {id}"));
         assert!(log.take_sorted() == sorted(expected));
-        let [made, entered, exited, closed] = counts.take();
-        assert_eq!((made, closed, exited), (2 * count, 2 * count, entered));
-        assert!(entered == made || !gmp::is_virtual_thread());
+        assert_eq!(counts.take(), [2 * count; 4]);
     });
 }
 
 #[test]
 fn an_env_filters_span_directive_enables_only_the_goroutine_in_that_span() {
     let log = Log::default();
-    on_both_kinds(
-        registry().with(EnvFilter::new("info,[request{id=3}]=debug")).with(plain_layer!(log)),
-        || {
-            each(8, |id| {
-                let _request = info_span!("request", id).entered();
-                wait();
-                let _detail = debug_span!("detail").entered();
-                wait();
-                debug!("seen");
-            });
-            assert_eq!(log.take(), ["DEBUG request{id=3}:detail: seen"]);
-        },
-    );
+    globally(registry().with(EnvFilter::new("info,[request{id=3}]=debug")).with(plain_layer!(log)), || {
+        each(8, |id| {
+            let _request = info_span!("request", id).entered();
+            wait();
+            let _detail = debug_span!("detail").entered();
+            wait();
+            debug!("seen");
+        });
+        assert_eq!(log.take(), ["DEBUG request{id=3}:detail: seen"]);
+    });
 }
 
 #[test]
@@ -99,7 +96,7 @@ fn each_layer_gets_what_its_own_filter_allows_though_fields_wait() {
     let subscriber = registry()
         .with(plain_layer!(terse).with_filter(LevelFilter::INFO))
         .with(plain_layer!(verbose).with_filter(EnvFilter::new("info,[request]=debug")));
-    on_both_kinds(subscriber, || {
+    globally(subscriber, || {
         let slowly = |id: usize| (wait(), id).1;
         let serve = |id| {
             let _request = info_span!("request", id = slowly(id)).entered();
@@ -125,7 +122,7 @@ fn each_layer_gets_what_its_own_filter_allows_though_fields_wait() {
 #[test]
 fn spans_may_be_left_out_of_order_and_by_a_panic_and_are_not_inherited() {
     let log = Log::default();
-    on_both_kinds(registry().with(plain_layer!(log)), || {
+    globally(registry().with(plain_layer!(log)), || {
         let (outer, inner) = (info_span!("outer").entered(), info_span!(parent: None, "inner").entered());
         drop(outer);
         info!("one");
@@ -136,7 +133,7 @@ fn spans_may_be_left_out_of_order_and_by_a_panic_and_are_not_inherited() {
         info!("five");
         drop(inner);
         info!("six");
-        let expected = ["inner: one", "two", "inner:locked: three", "inner: four", "inner: five", "six"];
+        let expected = ["inner: one", "two", "locked: three", "inner: four", "inner: five", "six"];
         assert_eq!(log.take(), expected.map(|line| format!("INFO {line}")));
     });
 }
@@ -152,7 +149,7 @@ fn a_field_may_use_tracing_and_wait_or_panic_while_it_is_formatted() {
         }
     }
     let log = Log::default();
-    on_both_kinds(registry().with(plain_layer!(log)), || {
+    globally(registry().with(plain_layer!(log)), || {
         each(8, |_| {
             std::panic::catch_unwind(|| {
                 info_span!("doomed").in_scope(|| info_span!("new", bad = ?Nosy(false)))
@@ -179,5 +176,78 @@ fn a_virtual_threads_own_default_closes_parents_and_sees_each_step_once() {
             let expected = steps.into_iter().chain(["parent:child: close", "parent: close"]);
             assert_eq!(log.take(), expected.map(|step| format!("INFO {step}")).collect::<Vec<_>>());
         });
+    });
+}
+
+/// On the host's thread-locals, a field could trade an `Rc` with those of every other goroutine there.
+#[test]
+fn a_fields_own_code_runs_on_the_goroutines_thread_locals() {
+    thread_local!(static OWNER: Cell<usize> = const { Cell::new(usize::MAX) });
+    struct Owner;
+    impl fmt::Debug for Owner {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "{}", OWNER.get())
+        }
+    }
+    impl fmt::Display for Owner {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            fmt::Debug::fmt(self, f)
+        }
+    }
+    impl Error for Owner {}
+    let log = Log::default();
+    globally(registry().with(plain_layer!(log)), || {
+        each(8, |id| {
+            OWNER.set(id);
+            let span = info_span!("span", a = ?Owner, b = %Owner, c = &Owner as &dyn Error, d = field::Empty);
+            span.record("d", field::debug(Owner)).in_scope(|| info!(e = ?Owner));
+        });
+        let expected = (0..8).map(|id| format!("INFO span{{a={id} b={id} c={id} d={id}}}: e={id}"));
+        assert_eq!(log.take_sorted(), sorted(expected));
+    });
+}
+
+#[test]
+fn fields_of_every_type_print_as_they_do_without_the_adapter() {
+    #[derive(Debug)]
+    struct Outer(std::io::Error);
+    impl fmt::Display for Outer {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("outer")
+        }
+    }
+    impl Error for Outer {
+        fn source(&self) -> Option<&(dyn Error + 'static)> {
+            Some(&self.0)
+        }
+    }
+    let speak = || {
+        let error: &dyn Error = &Outer(std::io::Error::other("inner"));
+        let (text, bytes, absent) = ("a \"quote\"", &b"ab"[..], None::<u8>);
+        let numbers =
+            info_span!("numbers", a = -1, b = u64::MAX, c = i128::MIN, d = u128::MAX, e = 0.5, f = true);
+        info_span!(parent: &numbers, "rest", text, bytes, error, absent, ?text, %text, "in {}", "words")
+            .in_scope(|| info!("."));
+    };
+    on_goroutines(true, || {
+        let (plain, adapted) = (Log::default(), Log::default());
+        tracing::subscriber::with_default(registry().with(plain_layer!(plain)), speak);
+        tracing::subscriber::with_default(Subscriber::new(registry().with(plain_layer!(adapted))), speak);
+        let expected = plain.take();
+        assert!(expected[0].contains("inner"), "{expected:?}");
+        assert_eq!(adapted.take(), expected);
+    });
+}
+
+#[test]
+fn a_span_closes_although_a_goroutines_own_default_has_filtered_inside_it() {
+    on_goroutines(true, || {
+        let counts = Counts::default();
+        let subscriber = registry().with(dynamic_filter_fn(|_, _| true)).with(counts.clone());
+        tracing::subscriber::with_default(Subscriber::new(subscriber), || {
+            info_span!("parent").in_scope(|| drop(info_span!("child")));
+        });
+        let [made, .., closed] = counts.take();
+        assert_eq!((made, closed), (2, 2));
     });
 }
