@@ -17,6 +17,7 @@ use http_body::{Frame, SizeHint};
 use std::any::Any;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, Read};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
@@ -204,6 +205,12 @@ impl Body {
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// The next frame to send. Another crate's body may panic, which must fail only its own message.
+    pub(crate) fn poll_frame_caught(&mut self, cx: &mut Context<'_>) -> NextFrame {
+        catch_unwind(AssertUnwindSafe(|| http_body::Body::poll_frame(Pin::new(self), cx)))
+            .unwrap_or_else(|_| Poll::Ready(Some(Err(io::Error::other("the body panicked")))))
     }
 
     /// Makes every later read fail too, so that none can take the error for the end.

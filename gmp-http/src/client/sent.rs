@@ -67,7 +67,7 @@ pub(super) struct Sent {
     progress: Option<Progress>,
     /// The upload may outlast the call, if the server answers early.
     context: Option<Box<ContextEnd>>,
-    /// All that has been sent. `None` once that is more than `room`.
+    /// All that has been sent. `None` once a piece has found no `room` left.
     kept: Option<Vec<Bytes>>,
     kept_trailers: Option<Box<HeaderMap>>,
     room: usize,
@@ -101,9 +101,9 @@ impl Sent {
     fn keep(&mut self, frame: &Frame<Bytes>) {
         let Some(kept) = &mut self.kept else { return };
         match frame.data_ref() {
-            Some(data) if data.len() > self.room => self.kept = None,
+            Some(_) if self.room == 0 => self.kept = None,
             Some(data) => {
-                self.room -= data.len();
+                self.room = self.room.saturating_sub(data.len());
                 kept.push(data.clone());
             }
             None => self.kept_trailers = frame.trailers_ref().cloned().map(Box::new),
@@ -119,7 +119,7 @@ impl http_body::Body for Sent {
         if let Some(Poll::Ready(error)) = self.context.as_mut().map(|end| end.poll(cx)) {
             return Poll::Ready(Some(Err(error.into())));
         }
-        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        let frame = self.body.poll_frame_caught(cx);
         if let Poll::Ready(Some(Ok(frame))) = &frame {
             self.keep(frame);
         }

@@ -13,7 +13,6 @@ use http::header::{CONNECTION, HeaderValue};
 use http::{Request, Response, StatusCode, Version};
 use http_body::SizeHint;
 use std::convert::Infallible;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -139,8 +138,7 @@ impl http_body::Body for ResponseBody {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> NextFrame {
         let Self { body, exchange } = self.get_mut();
         exchange.cancel_if_hung_up();
-        catch_unwind(AssertUnwindSafe(|| Pin::new(body).poll_frame(cx)))
-            .unwrap_or_else(|_| Poll::Ready(Some(Err(io::Error::other("the response's body panicked")))))
+        body.poll_frame_caught(cx)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -88,8 +88,9 @@ fn posts_that_a_goaway_left_out_are_sent_again_and_carried_out_once() {
             let client = Client::new();
             at_once(callers, |caller| {
                 for size in 1..=calls {
-                    let size = if (caller, size) == (0, 2) { 1 << 20 } else { 10 * size };
+                    let size = if matches!((caller, size), (0 | 2, 2)) { 1 << 20 } else { 10 * size };
                     let body = match caller % 2 {
+                        0 if caller == 2 => Body::from_async(Body::from(vec![0; size])),
                         0 => vec![0; size].into(),
                         _ => Body::from_reader(io::Cursor::new(vec![0; size])),
                     };
@@ -176,6 +177,30 @@ fn of_the_calls_on_a_connection_that_breaks_only_idempotent_ones_are_repeated() 
             assert_eq!(echo.as_deref(), is_repeated.then_some("ping"));
             assert_eq!(seen.load(SeqCst), 1 + usize::from(is_repeated));
         }
+    });
+}
+
+#[test]
+fn a_body_that_panics_fails_its_own_call() {
+    struct Panics;
+    impl http_body::Body for Panics {
+        type Data = gmp::http::Bytes;
+        type Error = io::Error;
+
+        fn poll_frame(
+            self: std::pin::Pin<&mut Self>,
+            _: &mut std::task::Context<'_>,
+        ) -> std::task::Poll<Option<io::Result<http_body::Frame<Self::Data>>>> {
+            std::panic::resume_unwind(Box::new(()))
+        }
+    }
+    in_each_protocol(|protocol| {
+        let server = protocol.start(Server::new(|request| {
+            Response::new(request.into_body().into_vec(9).unwrap_or_default().into())
+        }));
+        let error = server.post("/", Body::from_async(Panics)).unwrap_err();
+        assert_eq!(error.to_string(), "cannot read the request's body: the body panicked");
+        assert_eq!(text(server.post("/", "ping")), "ping");
     });
 }
 
