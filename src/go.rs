@@ -21,12 +21,6 @@
 /// # use gmp::go;
 /// go!(String::new().len());
 /// ```
-///
-/// # Kinds
-///
-/// Under `#[gmp::main]` it is a virtual thread, which every library takes for a thread. Elsewhere it is lean by
-/// default, and must keep [the thread-local rule](crate::Builder::virtual_thread): breaking that can be undefined
-/// behaviour without `unsafe`.
 #[macro_export]
 macro_rules! go {
     (move || $($body:tt)+) => { $crate::spawn(move || $($body)+) };

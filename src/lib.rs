@@ -47,12 +47,6 @@
 //! | `tracing` | `compat::Subscriber`, for any number of goroutines with spans |
 //! | `tokio`, `futures-io` | their `AsyncRead` and `AsyncWrite` for [`compat::Async`] |
 //! | `metrics` | `gmp::metrics`, which exports [`Stats`] |
-//!
-//! # Lean goroutines
-//!
-//! Without `#[gmp::main]`, the first spawn starts the default [`Runtime`] with *lean* goroutines. They are the
-//! smallest and fastest kind, for millions of goroutines or for gmp inside a library, and they share the
-//! thread-locals of whichever thread runs them. Read [`Builder::virtual_thread`] before you use them.
 
 #![deny(unsafe_code)]
 

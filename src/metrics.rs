@@ -43,7 +43,6 @@ pub fn publish(stats: &Stats, labels: &[(&str, &str)]) {
     all.counter("gmp_preemptions_total", "Goroutines told to yield", stats.preemptions);
     all.counter("gmp_switches_total", "Goroutines started or resumed", stats.switches);
     all.counter("gmp_migrations_total", "Goroutines resumed on another thread", stats.migrations);
-    all.counter("gmp_held_back_total", "Migrations refused for a thread-local", stats.held_back);
     all.counter("gmp_held_calls_total", "Intercepted calls that held a thread", stats.held_calls);
     let kinds = [
         ("absent", stats.interception == Interception::Absent),

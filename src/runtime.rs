@@ -123,30 +123,24 @@ impl RuntimeBuilder {
         Self(Config { stack_size: Some(bytes), ..self.0 })
     }
 
-    /// The most threads that may run goroutines, blocked ones included. At the cap, work waits.
-    /// The default is 10,000. Where virtual threads are real ones there may be as many again, and one more is an error.
-    pub fn max_threads(self, max_threads: usize) -> Self {
+    /// The most threads that may run goroutines, blocked ones included. The default is 10,000. At the limit, a goroutine
+/// that is about to block a thread waits for one to come free. If no blocked call returns for a second, the runtime
+/// goes beyond the limit, since the goroutine that would release them may be among those that wait.
+///
+/// Where goroutines are real threads there may be as many again, and one more is an error.
+pub fn max_threads(self, max_threads: usize) -> Self {
         Self(Config { max_threads, ..self.0 })
     }
 
-    /// How long a goroutine may run before it is told to yield. The default is 10 ms.
+    /// How long a goroutine may run before it is preempted, if others wait. The default is 10 ms.
     pub fn time_slice(self, time_slice: Duration) -> Self {
         Self(Config { time_slice, ..self.0 })
     }
 
-    /// Whether a goroutine that has started may change threads. The default is true. If it is false,
-    /// every goroutine runs as if inside [`pinned`](crate::pinned).
-    pub fn migrate(self, migrate: bool) -> Self {
-        Self(Config { migrate, ..self.0 })
-    }
-
-    /// Whether its goroutines are virtual threads, unless they [choose](crate::Builder::virtual_thread). The
-    /// default is `GMP_VIRTUAL_THREADS`, or else false, which makes them lean.
-    ///
-    /// A virtual thread has thread-locals of its own, so every library is right inside it. As on a thread pool, a
-    /// new one may find the values that an ended one has left. Those are destroyed within seconds of falling idle.
-    ///
-    /// ```
+    /// Whether its goroutines are virtual threads or pooled, unless they [choose](crate::Builder::virtual_thread). The
+/// default is `GMP_VIRTUAL_THREADS`, or else true.
+///
+/// ```
     /// thread_local!(static NAME: std::cell::Cell<&'static str> = Default::default());
     ///
     /// gmp::Runtime::builder().virtual_threads(true).build()?.run(|| {

@@ -22,12 +22,6 @@ use std::io;
 /// gmp::spawn(|| std::rc::Rc::new(1));
 /// ```
 ///
-/// # Kinds
-///
-/// Under `#[gmp::main]` it is a virtual thread, which every library takes for a thread. Elsewhere it is lean by
-/// default, and must keep [the thread-local rule](crate::Builder::virtual_thread): breaking that can be undefined
-/// behaviour without `unsafe`.
-///
 /// # Panics
 /// If the default runtime cannot start. [`Builder::spawn`] returns that as an error.
 #[inline]
@@ -110,26 +104,18 @@ impl Builder {
         Self(SpawnOptions { priority, ..self.0 })
     }
 
-    /// Whether it is a [virtual thread](crate::RuntimeBuilder::virtual_threads), or lean. The default is its
-    /// runtime's, and its children do not inherit the choice.
-    ///
-    /// ```
+    /// Whether it is a virtual thread, or *pooled*. The default is [its runtime's](crate::RuntimeBuilder::virtual_threads),
+/// and its children do not inherit the choice.
+///
+/// A virtual thread starts with fresh thread-locals, and their destructors have run before it can be joined. A pooled
+/// goroutine also has thread-locals to itself, but may find what an earlier one has left, as on a thread pool. Its
+/// calls are not intercepted.
+///
+/// ```
     /// let handler = gmp::Builder::new().virtual_thread(true).spawn(gmp::is_virtual_thread)?;
     /// assert!(handler.join().unwrap());
     /// # std::io::Result::Ok(())
     /// ```
-    ///
-    /// # The thread-local rule for lean goroutines
-    ///
-    /// A lean goroutine may resume on another thread. It must make no call that may switch goroutines inside
-    /// `LocalKey::with`, or while holding a thread-bound value such as `ThreadRng` or `StdoutLock`, except
-    /// within [`pinned`](crate::pinned) or [`lock_os_thread`](crate::lock_os_thread). **Breaking this rule can be
-    /// undefined behaviour without `unsafe`.** For state of its own, it has [`goroutine_local!`](crate::goroutine_local).
-    ///
-    /// These may switch: any call that can wait (even when it need not), `yield_now`, `checkpoint`, `blocking` as
-    /// it returns, and a `try_*` or `default` that finds nothing. These never do: drop, unlock, notify, close,
-    /// unpark, wake, spawn, goroutine-locals, and a `Once`, `OnceLock` or `LazyLock` that is initialised.
-    /// `docs/safety.md` has the details, and the crates that go wrong even so.
     pub fn virtual_thread(self, virtual_thread: bool) -> Self {
         Self(SpawnOptions { virtual_thread: Some(virtual_thread), ..self.0 })
     }

@@ -156,7 +156,7 @@ impl Readiness {
     /// If `fallback` fails, or the descriptor cannot be registered.
     #[inline(never)]
     pub fn register(&self, fd: BorrowedFd<'_>, fallback: fn() -> io::Result<RuntimeId>) -> io::Result<()> {
-        if let Some(scheduler) = sched::context::existing().and_then(|context| context.scheduler()) {
+        if let Some(scheduler) = sched::context::scheduler() {
             scheduler.expect_bytes(std::os::fd::AsRawFd::as_raw_fd(&fd));
         }
         self.current().register_anywhere(fd, fallback)

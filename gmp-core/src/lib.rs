@@ -25,37 +25,17 @@ mod util;
 
 mod settings;
 
-// G, P and M as data.
+#[allow(unsafe_code)]
+mod fiber;
+
 #[allow(unsafe_code)]
 mod goroutine;
 
 mod poller;
-#[forbid(unsafe_code)]
-mod scan;
-#[forbid(unsafe_code)]
-mod virtual_thread;
 
-#[forbid(unsafe_code)]
-mod processor;
-
-#[forbid(unsafe_code)]
-mod machine;
-
-// The policy: what any thread may do, what an M does, and what sysmon does.
 mod sched;
 
-#[forbid(unsafe_code)]
-mod worker;
-
-#[forbid(unsafe_code)]
-mod sysmon;
-
-#[allow(unsafe_code)]
-mod allocator;
-#[forbid(unsafe_code)]
 pub mod parking;
-#[forbid(unsafe_code)]
-mod tracing;
 
 pub mod intercept;
 #[forbid(unsafe_code)]
@@ -65,20 +45,13 @@ mod diagnostics;
 
 mod runtime;
 
-#[allow(unsafe_code)]
-mod lending;
-
-#[forbid(unsafe_code)]
 mod api;
-
-#[forbid(unsafe_code)]
-mod testing;
 
 #[cfg(all(test, loom))]
 #[allow(unsafe_code)]
 mod models;
 
-pub use allocator::Allocator;
+pub use api::allocator::Allocator;
 pub use api::dump::dump;
 pub use api::future::{block_on, spawn_future};
 pub use api::goroutine::{
@@ -87,13 +60,17 @@ pub use api::goroutine::{
 };
 pub use api::grow::grow;
 pub use api::join::RawJoinHandle;
+pub use api::lending::Scope;
 pub use api::local::LocalKey;
+#[doc(hidden)]
+pub use api::local::{IsSend, MaybeSend};
 pub use api::runtime::{procs, set_procs, stats};
 pub use api::scope::{ScopedJoinHandle, scope};
 pub use api::settle::{now, settle};
 pub use api::sleep::{Sleep, sleep_async, sleep_until_async};
 pub use api::spawn::{SpawnOptions, spawn};
 pub use api::spawner::Spawner;
+pub use api::testing::Test;
 pub use api::threads::{lock_os_thread, pinned};
 pub use api::trace;
 pub use diagnostics::dump::Dump;
@@ -101,10 +78,8 @@ pub use diagnostics::histogram::Histogram;
 pub use diagnostics::stats::{ProcStats, Stats, VirtualThreads};
 pub use goroutine::{FinishHook, Goroutine, Priority};
 pub use intercept::Interception;
-pub use lending::Scope;
 pub use runtime::RawRuntime;
 pub use settings::{Config, OnPanic, TestRun};
-pub use testing::Test;
 
 /// The parts of a [`Dump`], for programs that read one.
 pub mod dump {

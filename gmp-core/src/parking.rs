@@ -27,12 +27,10 @@
 use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::{self, Claim, HookRef, Join, Joiner, ParkToken, Reason};
 use crate::protocol::park::UNCLAIMED;
-use crate::scan::scrub;
 use crate::sched::{self, context, fake_time};
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 pub use crate::goroutine::{LockState, Undo, UndoHook};
@@ -57,23 +55,14 @@ pub fn yield_point_with_id() -> u64 {
 /// A uniform random number below `bound`.
 #[inline]
 pub fn random(bound: u32) -> u32 {
-    context::current().random(bound)
-}
-
-/// [`std::thread::panicking`]. That is safe in a function that also waits: inline it reads only a global
-/// count, and it keeps its thread-local to a function that is never inlined.
-#[inline]
-pub fn is_panicking() -> bool {
-    std::thread::panicking()
+    context::with_host(|host| host.random(bound))
 }
 
 /// Whether the caller's runtime takes charge of a wait, and may abandon the caller in it. That holds for a goroutine,
-/// unless it is inside `blocking` or `lock_os_thread`, or is a lean one that is unwinding.
+/// unless it is inside `blocking` or `lock_os_thread`.
 #[inline(always)]
 pub fn can_park() -> bool {
-    let can = sched::polling_scheduler().is_some();
-    scrub::after_call();
-    can
+    sched::polling_scheduler().is_some()
 }
 
 /// Whether the thread pointer is at a virtual thread's own control block. It is not inside [`on_host_thread`] or
@@ -86,32 +75,29 @@ pub fn on_virtual_thread() -> bool {
 /// Whether the caller is a virtual thread that has a real thread to itself, and is on it.
 #[inline(never)]
 pub fn on_real_thread() -> bool {
-    context::existing()
-        .is_some_and(|context| context.goroutine.get().is_some() && context.machine().is_none())
+    context::current().is_on_real_thread()
 }
 
 /// Calls `f` with the thread-locals of the real thread underneath the caller, for libraries that can bear only
 /// so many threads. Nothing switches inside: a wait blocks that thread.
+///
+/// # Safety
+/// `f` is as good as run on another thread, which later runs other goroutines' calls too. So whatever it captures or
+/// returns must be `Send`, or else be known not to care.
 #[inline]
-pub fn on_host_thread<T>(f: impl FnOnce() -> T) -> T {
-    sched::on_host_thread(f)
+#[allow(unsafe_code)]
+pub unsafe fn on_host_thread<T>(f: impl FnOnce() -> T) -> T {
+    let (mut f, mut result) = (Some(f), None);
+    let mut call = || result = f.take().map(|f| std::panic::catch_unwind(std::panic::AssertUnwindSafe(f)));
+    // SAFETY: the caller's promise, and the panic is caught.
+    unsafe { context::current().on_host_thread(&mut call) };
+    result.expect("`f` has been called").unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// Whether a wait would block an M, and with it every goroutine that is bound to that M: the caller is a
-/// goroutine inside `blocking`, or is unwinding.
-#[inline(always)]
-pub fn holds_thread() -> bool {
-    let holds = sched::holds_thread();
-    scrub::after_call();
-    holds
-}
-
-/// Tells the calling goroutine's M, the only one that it can be bound to if it parks now, from those
-/// of every runtime. A plain thread's number is no M's.
-#[inline]
-pub fn home() -> u64 {
-    let slot = context::current().waiter();
-    u64::from(slot.runtime()) << 32 | u64::from(slot.home.load(Relaxed))
+/// Gives the calling goroutine its kernel thread for good, because it is about to change that thread's affinity,
+/// credentials or the like. No other goroutine runs there any more, and the thread ends with the goroutine.
+pub fn keep_thread() {
+    sched::keep_thread();
 }
 
 /// The id that dumps show for the calling goroutine or thread. It is never 0.
@@ -142,7 +128,7 @@ pub fn origin() -> Instant {
 /// schedule, the seed decides.
 #[inline(never)]
 pub fn has_lasted(since: Instant, long: Duration) -> bool {
-    match context::current().scheduler().and_then(|scheduler| scheduler.schedule()) {
+    match context::scheduler().and_then(|scheduler| scheduler.schedule()) {
         Some(_) => random(4) == 0,
         None => now().saturating_duration_since(since) >= long,
     }

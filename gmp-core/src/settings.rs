@@ -37,7 +37,7 @@ pub struct Config {
     pub stack_size: Option<usize>,
     pub max_threads: usize,
     pub time_slice: Duration,
-    pub migrate: bool,
+
     pub virtual_threads: Option<bool>,
     pub intercept: Option<bool>,
     pub on_panic: OnPanic,
@@ -51,7 +51,7 @@ impl Default for Config {
             stack_size: None,
             max_threads: 10_000,
             time_slice: Duration::from_millis(10),
-            migrate: true,
+
             virtual_threads: None,
             intercept: None,
             on_panic: OnPanic::Report,
@@ -74,7 +74,7 @@ impl Config {
             stack_size: self.stack_size.map_or_else(default_stack_size, stack_size)?,
             max_threads: self.max_threads,
             time_slice: clock::span(self.time_slice),
-            migrate: self.migrate,
+
             virtual_threads: self.virtual_threads.map_or_else(default_virtual_threads, Ok)?,
             intercept: self.intercept.map_or_else(|| switch("GMP_INTERCEPT", true), Ok)?,
             on_panic: self.on_panic,
@@ -92,7 +92,7 @@ pub(crate) struct Settings {
     pub stack_size: usize,
     pub max_threads: usize,
     pub time_slice: Nanos,
-    pub migrate: bool,
+
     pub virtual_threads: bool,
     pub intercept: bool,
     pub on_panic: OnPanic,
@@ -114,6 +114,8 @@ pub(crate) struct DebugFlags {
     pub schedtrace: Option<Duration>,
     pub trace: Option<PathBuf>,
     pub chaos: Option<u64>,
+    /// How often every M is signalled, whatever it runs.
+    pub preempt: Option<Nanos>,
     pub mprotect_guards: bool,
     pub trust_seccomp: bool,
     pub sigquit_dump: bool,
@@ -130,7 +132,8 @@ impl DebugFlags {
         for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
             let bad = || {
                 let accepted = "a comma-separated list of schedtrace=MS (1 or more), trace=FILE, \
-                                chaos=SEED (a whole number), guards=mprotect, seccomp=trust, sigquit=dump \
+                                chaos=SEED (a whole number), preempt=MICROSECONDS (20 to 1000000), \
+                                guards=mprotect, seccomp=trust, sigquit=dump \
                                 and real_threads";
                 invalid("GMP_DEBUG", item, accepted)
             };
@@ -142,6 +145,14 @@ impl DebugFlags {
                 }
                 ("trace", file) if !file.is_empty() => flags.trace = Some(file.into()),
                 ("chaos", seed) => flags.chaos = Some(seed.parse().map_err(|_| bad())?),
+                ("preempt", micros) => {
+                    let micros: Nanos = micros
+                        .parse()
+                        .ok()
+                        .filter(|micros| (20..=1_000_000).contains(micros))
+                        .ok_or_else(bad)?;
+                    flags.preempt = Some(micros * clock::MICRO);
+                }
                 ("guards", "mprotect") => flags.mprotect_guards = true,
                 ("seccomp", "trust") => flags.trust_seccomp = true,
                 ("sigquit", "dump") => flags.sigquit_dump = true,
@@ -168,9 +179,9 @@ pub(crate) fn default_stack_size() -> io::Result<usize> {
     }
 }
 
-/// `GMP_VIRTUAL_THREADS`, or else no.
+/// `GMP_VIRTUAL_THREADS`, or else yes.
 pub(crate) fn default_virtual_threads() -> io::Result<bool> {
-    switch("GMP_VIRTUAL_THREADS", false)
+    switch("GMP_VIRTUAL_THREADS", true)
 }
 
 fn switch(name: &str, default: bool) -> io::Result<bool> {

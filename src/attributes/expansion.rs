@@ -10,7 +10,7 @@ pub use gmp_intercept::__intercept_in_test as intercept_in_test;
 
 /// The defaults of both attributes.
 pub fn builder() -> RuntimeBuilder {
-    Runtime::builder().virtual_threads(true)
+    Runtime::builder()
 }
 
 /// The harness of `#[gmp::test]`.

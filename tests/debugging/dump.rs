@@ -37,9 +37,8 @@ fn dump_with_receivers(count: usize) -> String {
     dump
 }
 
-/// Where goroutines cannot change threads, each thread has groups of its own.
 fn on_one_thread(body: impl FnOnce() + Send) {
-    watchdog(|| Runtime::builder().procs(1).max_threads(1).migrate(false).build().unwrap().run(body));
+    watchdog(|| Runtime::builder().procs(1).max_threads(1).build().unwrap().run(body));
 }
 
 /// The ids in a list such as `1, 4-9, 20-40 by 10`.
@@ -181,8 +180,10 @@ fn a_hundred_thousand_alike_take_a_few_lines() {
 #[test]
 fn works_while_every_thread_spins_or_blocks() {
     watchdog(|| {
-        let (runtime, leash) =
-            (Runtime::builder().procs(1).max_threads(3).build().unwrap(), Leash::default());
+        let (runtime, leash) = (
+            Runtime::builder().procs(1).max_threads(3).time_slice(std::time::Duration::MAX).build().unwrap(),
+            Leash::default(),
+        );
         let ((_a, announced), (_b, unannounced)) = (mpsc::channel::<()>(), mpsc::channel::<()>());
         let wait_for = |state: &str, id: u64| {
             let is_it = |line: &str| line.starts_with(&format!("goroutine {id} ")) && line.contains(state);
@@ -199,58 +200,10 @@ fn works_while_every_thread_spins_or_blocks() {
 }
 
 #[test]
-fn shows_what_keeps_a_pinned_goroutine_from_its_thread() {
-    watchdog(|| {
-        let (runtime, (_sender, never)) = (runtime(1), mpsc::channel::<()>());
-        let (report, ids) = mpsc::channel();
-        // With one thread, the child can only run where its parent has parked.
-        let parent = runtime.spawn(move || {
-            let own = crate::support::kernel_thread();
-            gmp::pinned(|| {
-                let (parent, never) = (gmp::current(), Arc::new(std::sync::Mutex::new(never)));
-                let squat = move || {
-                    parent.unpark();
-                    if crate::support::kernel_thread() == own {
-                        report.send(gmp::current().id()).unwrap();
-                        _ = never.lock().unwrap().recv();
-                    }
-                };
-                loop {
-                    gmp::spawn(squat.clone());
-                    gmp::park();
-                }
-            })
-        });
-        let (parent, squatter) = (parent.goroutine().id(), ids.recv().unwrap());
-        eventually("the dump names the occupant", || {
-            let dump = runtime.dump().to_string();
-            paragraph(&dump, &format!("goroutine {parent} [runnable]")).is_some_and(|group| {
-                group.contains(&format!("(it is pinned), which goroutine {squatter} occupies"))
-            })
-        });
-    });
-}
-
-#[test]
-fn says_why_a_goroutine_is_bound() {
-    thread_local!(static LOCAL: u8 = const { 0 });
-    let fixed = Runtime::builder().migrate(false).build().unwrap();
-    watchdog(|| {
-        fixed.run(|| {
-            named("fixed", gmp::park);
-            assert!(group_once("fixed", "[park").contains("(migrate(false))"));
-        })
-    });
-    crate::support::run_lean(2, || {
-        named("holder", || {
-            let address = black_box(LOCAL.with(|local| std::ptr::from_ref(local).addr()));
-            gmp::park();
-            black_box(address);
-        });
-        assert!(group_once("holder", "[park").contains("address of a thread-local"));
-        let (_sender, orders) = chan::bounded(0);
-        named("free", move || day_shift(&orders));
-        assert_eq!(group_once("free", "[chan receive").contains("bound to"), cfg!(target_os = "macos"));
+fn names_the_thread_of_a_pinned_goroutine() {
+    run(2, || {
+        named("fixed", || gmp::pinned(gmp::park));
+        assert!(group_once("fixed", "[park").contains("pinned to thread gmp-m"));
     });
 }
 

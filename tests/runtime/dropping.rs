@@ -160,22 +160,21 @@ fn an_abandoned_goroutine_swallows_no_message_and_keeps_its_locks() {
 }
 
 #[test]
-fn thread_locals_outlive_the_runtime_only_if_an_abandoned_goroutine_may_borrow_them() {
+fn thread_locals_outlive_the_runtime_only_if_their_goroutine_is_abandoned() {
     thread_local!(static LOCAL: std::cell::Cell<Option<Box<dyn Send>>> = const { std::cell::Cell::new(None) });
-    let cases: [(bool, fn(), usize); 4] = [
-        (true, || gmp::pinned(gmp::park), 0),
-        (false, gmp::park, 0),
-        (true, || gmp::pinned(|| gmp::pinned(gmp::yield_now)), 1),
-        (false, gmp::yield_now, 1),
+    let cases: [(fn(), usize); 4] = [
+        (|| gmp::pinned(gmp::park), 0),
+        (gmp::park, 0),
+        (|| gmp::pinned(|| gmp::pinned(gmp::yield_now)), 1),
+        (gmp::yield_now, 1),
     ];
     passes_in_child(&[], || {
         let threads = process_status("Threads");
-        for (migrate, wait, destroyed) in cases {
-            let runtime = Runtime::builder().procs(1).max_threads(1).migrate(migrate).build().unwrap();
+        for (wait, destroyed) in cases {
+            let runtime = Runtime::builder().procs(1).max_threads(1).build().unwrap();
             let drops = Count::default();
             let value = drops.on_drop();
-            runtime.run(|| LOCAL.set(Some(Box::new(value))));
-            let waiter = runtime.spawn(wait);
+            let waiter = runtime.spawn(move || (LOCAL.set(Some(Box::new(value))), wait()).1);
             settle(&runtime);
             drop(runtime);
             assert_eq!(waiter.join().is_ok(), destroyed == 1);

@@ -34,7 +34,6 @@ fn extreme_settings_work() {
         Runtime::builder().stack_size(1 << 30),
         Runtime::builder().time_slice(Duration::from_nanos(1)),
         Runtime::builder().time_slice(Duration::MAX),
-        Runtime::builder().migrate(false),
     ];
     for builder in builders {
         let runtime = builder.build().unwrap();

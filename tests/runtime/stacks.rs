@@ -184,22 +184,21 @@ fn a_backtrace_from_a_reused_stack_has_the_users_frames_and_ends() {
 }
 
 #[test]
-fn a_goroutine_that_waits_on_another_librarys_stack_is_neither_shrunk_nor_moved() {
+fn a_goroutine_that_waits_on_another_librarys_stack_is_not_shrunk() {
     use corosensei::stack::DefaultStack;
     passes_in_child(&[], || {
         // One lies above the goroutine's own stack, and one below.
         let above = DefaultStack::new(64 * MIB).unwrap();
-        let runtime = crate::support::lean_runtime(2);
+        let runtime = crate::support::runtime(2);
         runtime.run(move || {
             for foreign in [above, DefaultStack::new(64 * MIB).unwrap()] {
-                let (pattern, thread) = (std::hint::black_box([0x5a_u8; 64 * KIB]), thread_id());
+                let pattern = std::hint::black_box([0x5a_u8; 64 * KIB]);
                 corosensei::on_stack(foreign, || {
                     gmp::grow(MIB, || descend(MIB / 2, || ()));
-                    // The first nap lets the janitor in. After the second, another M wants to resume it.
+                    // The first nap lets the janitor in. After the second, another M resumes it.
                     gmp::sleep(400 * MS);
                     gmp::spawn(|| std::thread::sleep(50 * MS));
                     gmp::sleep(MS);
-                    assert_eq!(thread_id(), thread);
                 });
                 assert!(std::hint::black_box(&pattern).iter().all(|&byte| byte == 0x5a));
             }

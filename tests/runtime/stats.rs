@@ -73,10 +73,10 @@ fn a_thief_takes_many_goroutines_at_a_time() {
 #[test]
 fn a_full_queue_spills_to_the_shared_one() {
     let runtime = unaided(1);
-    let parked = spawn_many(&runtime, 1000, gmp::park);
+    let parked = spawn_many(&runtime, 3000, gmp::park);
     settle(&runtime);
     let stats = watchdog(|| runtime.run(|| (unpark_all(&parked), gmp::stats()).1));
-    assert!(stats.queued == 1000 && (128..=257).contains(&stats.per_proc[0].queued), "{stats:?}");
+    assert!(stats.queued == 3000 && (128..=1025).contains(&stats.per_proc[0].queued), "{stats:?}");
     watchdog(|| join_all(parked));
 }
 

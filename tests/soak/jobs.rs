@@ -363,7 +363,7 @@ fn panics(rng: &mut Rng) {
 
 /// A runtime comes, talks to this one, changes size, and goes.
 fn runtimes(rng: &mut Rng) {
-    let runtime = Runtime::builder().procs(rng.usize(1..4)).migrate(rng.bool()).build().unwrap();
+    let runtime = Runtime::builder().procs(rng.usize(1..4)).virtual_threads(rng.bool()).build().unwrap();
     let [(ask, asked), (answer, answered)] = [0, 1].map(chan::bounded::<u64>);
     let doubler = runtime.spawn(move || asked.iter().for_each(|n| answer.send(2 * n).unwrap()));
     let count = rng.u64(1..30);

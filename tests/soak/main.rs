@@ -105,8 +105,8 @@ fn mixed_work_adds_up_and_nothing_grows() {
         resident.push(process_status("VmRSS") + process_status("VmPTE"));
         if std::env::var_os("GMP_SOAK_SECONDS").is_some() {
             let (memory, descriptors) = (resident[resident.len() - 1], open_descriptors());
-            let held = runtimes.each_ref().map(|runtime| runtime.stats().held_back);
-            let line = format!("{rounds:?} rounds, {held:?} held back, {threads:?} Ms");
+            let preemptions = runtimes.each_ref().map(|runtime| runtime.stats().preemptions);
+            let line = format!("{rounds:?} rounds, {preemptions:?} preemptions, {threads:?} Ms");
             _ = writeln!(
                 std::io::stderr(),
                 "lap {number:2} of {LAPS}: {line}, {descriptors} fds, {memory} KiB"

@@ -193,7 +193,8 @@ fn a_forked_child_starts_threads_and_loads_libraries() {
         let in_the_child = move || {
             // SAFETY: a call without arguments.
             let identity = || unsafe { libc::pthread_self() };
-            let host = gmp_core::parking::on_host_thread(identity);
+            // SAFETY: the call only reads a number.
+            let host = unsafe { gmp_core::parking::on_host_thread(identity) };
             let all = Barrier::new(8);
             std::thread::scope(|scope| {
                 let check = || assert_ne!((all.wait(), identity()).1, host);

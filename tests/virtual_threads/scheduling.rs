@@ -54,18 +54,17 @@ fn code_wins_over_the_environment() {
 }
 
 #[test]
-fn one_that_holds_a_thread_locals_address_is_never_held_back() {
+fn one_that_holds_a_thread_locals_address_still_changes_threads() {
     thread_local!(static MARK: Cell<u8> = const { Cell::new(0) });
     let stats = run(1, || {
         MARK.with(|mark| (0..20).for_each(|_| (change_kernel_thread(), std::hint::black_box(mark)).0));
         gmp::stats()
     });
     assert!(stats.migrations >= 20 || run(1, on_real_threads));
-    assert_eq!(stats.held_back, 0);
 }
 
 #[test]
-fn pinned_and_migrate_false_keep_the_kernel_thread() {
+fn pinned_and_lock_os_thread_keep_the_kernel_thread() {
     let stay = || {
         let home = kernel_thread();
         for _ in 0..20 {
@@ -75,12 +74,9 @@ fn pinned_and_migrate_false_keep_the_kernel_thread() {
         }
     };
     run(1, || gmp::pinned(stay));
-    let unmigrated = Runtime::builder().procs(1).virtual_threads(true).migrate(false).build().unwrap();
-    watchdog(|| unmigrated.run(stay));
     run(1, || assert_ne!(kernel_thread(), gmp::lock_os_thread(|| (stay(), kernel_thread()).1)));
 }
 
-/// The deadlock of a lean goroutine that is bound to the thread which waits for its lock.
 #[test]
 fn the_holder_of_a_std_lock_runs_while_its_last_thread_waits_for_that() {
     thread_local!(static MARK: Cell<u8> = const { Cell::new(0) });

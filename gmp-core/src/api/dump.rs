@@ -3,7 +3,6 @@
 use super::grow::grow;
 use crate::diagnostics::dump::Dump;
 use crate::runtime::{self, RawRuntime};
-use crate::scan::scrub::out_of_line;
 use crate::sched::{self, Scheduler};
 
 /// For reading debug information, which a small goroutine stack has no room for.
@@ -31,5 +30,5 @@ impl RawRuntime {
 
 fn take(scheduler: Option<&Scheduler>) -> Dump {
     let scheduler = scheduler.filter(|scheduler| !crate::util::inherited::is(scheduler.id));
-    grow(STACK, || sched::announced(|| out_of_line(|| Dump::of(scheduler))))
+    grow(STACK, || sched::announced(|| Dump::of(scheduler)))
 }

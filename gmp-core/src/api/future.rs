@@ -1,13 +1,12 @@
 //! The bridge between goroutines and futures.
 
 use super::join::RawJoinHandle;
-use super::spawn::{self, SpawnOptions};
+use super::spawn::SpawnOptions;
 use crate::clock::NEVER;
-use crate::goroutine::{self, FUTURE_REASON, Kind, ParkToken, Plan, Reason, Wakeups};
+use crate::goroutine::{self, ParkToken, Plan, Wakeups};
 use crate::runtime::{self, RawRuntime, Target};
-use crate::scan::scrub::out_of_line;
 use crate::{parking, sched};
-use std::future::poll_fn;
+
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,24 +14,19 @@ use std::task::{Context, Poll, Wake, Waker};
 
 /// Runs a future to its end, and parks the caller whenever it is pending.
 ///
-/// It brings no reactor, so a future that needs one, such as tokio's, must be running there. In a lean
-/// goroutine the future may be polled from different threads, so the thread-local rule covers what it holds.
+/// It brings no reactor, so a future that needs one, such as tokio's, must be running there.
 ///
 /// ```
 /// let sum = gmp::block_on(async { gmp::spawn(|| 40).await.unwrap() + 2 });
 /// assert_eq!(sum, 42);
 /// ```
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    poll_to_the_end(future.into_future(), &"block_on")
-}
-
-fn poll_to_the_end<F: Future>(future: F, reason: Reason) -> F::Output {
     parking::yield_point();
-    let (Wakeups { token, waker }, mut future) = (wakeups(), pin!(future));
+    let (Wakeups { token, waker }, mut future) = (wakeups(), pin!(future.into_future()));
     loop {
-        match out_of_line(|| future.as_mut().poll(&mut Context::from_waker(&waker))) {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return output,
-            Poll::Pending => parking::acquire(&token, reason, NEVER),
+            Poll::Pending => parking::acquire(&token, &"block_on", NEVER),
         }
     }
 }
@@ -88,18 +82,6 @@ fn start_future<F: Future<Output: Send> + Send + 'static>(
     plan: Plan,
     future: F,
 ) -> (RawJoinHandle<F::Output>, io::Result<()>) {
-    if plan.kind == Kind::RealThread {
-        // A thread cannot give its stack back, and one for each poll would cost more.
-        return spawn::start(plan, move || {
-            let (mut future, caller) = (pin!(future), sched::context::current().identity());
-            let with_fresh_locals = poll_fn(|context| {
-                let poll = future.as_mut().poll(context);
-                caller.drop_locals();
-                poll
-            });
-            poll_to_the_end(with_fresh_locals, FUTURE_REASON)
-        });
-    }
     let (goroutine, join) = goroutine::create_future(plan, future, wakeups());
     (RawJoinHandle(join), sched::launch(goroutine))
 }

@@ -2,9 +2,9 @@
 
 use crate::clock::{self, NEVER, Nanos};
 use crate::goroutine::Goroutine;
-use crate::goroutine::Kind;
+
 use crate::parking::{self, Wait};
-use crate::scan::scrub::{self, out_of_line};
+
 use crate::sched::{self, context, fake_time};
 use crate::shim::Unintercepted;
 use std::fmt;
@@ -21,8 +21,9 @@ impl Goroutine {
         self.0.name()
     }
 
-    /// Ends its current [`park`], or else its next.
+    /// Ends its current [`park`] or `std::thread::park`, or else its next.
     pub fn unpark(&self) {
+        self.0.unpark_std_thread();
         parking::grant(&self.0.slot().park_token);
     }
 }
@@ -42,7 +43,9 @@ impl fmt::Debug for Goroutine {
 /// assert_ne!(gmp::spawn(|| gmp::current().id()).join().unwrap(), gmp::current().id());
 /// ```
 pub fn current() -> Goroutine {
-    Goroutine(context::current().identity().retain())
+    let caller = context::current().identity();
+    caller.publish_std_thread();
+    Goroutine(caller.retain())
 }
 
 /// Whether the caller is a goroutine.
@@ -52,17 +55,17 @@ pub fn current() -> Goroutine {
 /// assert!(gmp::spawn(gmp::in_goroutine).join().unwrap());
 /// ```
 pub fn in_goroutine() -> bool {
-    context::existing().is_some_and(context::Context::in_goroutine)
+    context::current().in_goroutine()
 }
 
-/// Whether the caller is a virtual thread: a goroutine with thread-locals of its own.
+/// Whether the caller is a virtual thread: a goroutine that is not pooled.
 ///
 /// ```
 /// # use gmp_core as gmp;
 /// assert!(!gmp::is_virtual_thread());
 /// ```
 pub fn is_virtual_thread() -> bool {
-    in_goroutine() && context::current().identity().slot().kind() != Kind::Lean
+    in_goroutine() && context::current().identity().slot().is_virtual()
 }
 
 /// Lets other goroutines run. On a plain thread, lets other threads run.
@@ -79,7 +82,7 @@ pub fn yield_now() {
 }
 
 /// Yields only if this goroutine has outrun its time slice. It costs a couple of nanoseconds, and
-/// lets a long computation share its thread where it would otherwise be given one of its own.
+/// spares a long computation the signal that would otherwise switch it out.
 ///
 /// ```
 /// let sum = gmp::spawn(|| (0..1000u64).inspect(|_| gmp::checkpoint()).sum::<u64>());
@@ -118,7 +121,6 @@ pub fn sleep_until(deadline: Instant) {
 
 #[inline]
 fn sleep_through(deadline: Nanos) {
-    scrub::after_call();
     Wait::new().park_until(&"sleep", deadline);
 }
 
@@ -126,7 +128,8 @@ fn after(duration: Duration) -> Nanos {
     fake_time::now().saturating_add(clock::span(duration))
 }
 
-/// Waits for [`Goroutine::unpark`], unless there has been one since the last `park`.
+/// Waits for [`Goroutine::unpark`] or `std::thread::Thread::unpark`, unless there has been one since the last `park`.
+/// It shares its token with `std::thread::park`.
 ///
 /// ```
 /// let parent = gmp::current();
@@ -134,7 +137,7 @@ fn after(duration: Duration) -> Nanos {
 /// gmp::park();
 /// ```
 pub fn park() {
-    parking::acquire(&context::current().identity().slot().park_token, &"park", NEVER);
+    park_until(NEVER);
 }
 
 /// Like [`park`], for at most `timeout`.
@@ -144,7 +147,36 @@ pub fn park() {
 /// gmp::park_timeout(std::time::Duration::MAX); // returns at once
 /// ```
 pub fn park_timeout(timeout: Duration) {
-    parking::acquire(&context::current().identity().slot().park_token, &"park", after(timeout));
+    park_until(after(timeout));
+}
+
+/// `goroutine::std_thread` explains the token and the doorbell.
+fn park_until(deadline: Nanos) {
+    let (context, reason) = (context::current(), &"park");
+    let (caller, doorbell) = (context.identity(), &context.identity().slot().park_token);
+    caller.publish_std_thread();
+    parking::yield_point();
+    loop {
+        let must_park_in_std = context.acting_for().is_none() && caller.must_park_in_std();
+        let has_rung = doorbell.try_take();
+        match caller.take_std_token() {
+            Some(true) => return,
+            None if has_rung && !must_park_in_std => return,
+            _ if deadline <= fake_time::now() => return,
+            _ => {}
+        }
+        if must_park_in_std && crate::intercept::is_intercepted() {
+            let left = Duration::from_nanos(deadline.saturating_sub(fake_time::now()));
+            return if deadline == NEVER { std::thread::park() } else { std::thread::park_timeout(left) };
+        }
+        let wait = Wait::new();
+        if must_park_in_std {
+            return sched::block_in_std(wait.ticket().0, reason, deadline);
+        }
+        if doorbell.enlist(wait.ticket().0) {
+            wait.park_until(reason, deadline);
+        }
+    }
 }
 
 /// Runs `f` in place, and announces that it may block its thread.
@@ -162,7 +194,8 @@ pub fn park_timeout(timeout: Duration) {
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
     // A real thread has nobody to announce it to, but under fake time its calls are intercepted.
     let unintercepted = clock::may_be_faked().then(Unintercepted::enter);
-    let result = sched::announced(|| out_of_line(f));
+    sched::await_thread();
+    let result = sched::announced(f);
     drop(unintercepted);
     parking::yield_point();
     result

@@ -30,10 +30,10 @@ pub fn grow<T>(bytes: usize, f: impl FnOnce() -> T) -> T {
 #[inline(never)]
 #[track_caller]
 fn call_with_room(bytes: usize, body: &mut dyn FnMut()) {
-    let context = context::current();
-    let caller = context.caller();
+    let caller = context::current().caller();
     let known = caller.current_segment().or_else(|| caller.slot().own_stack());
-    let (stack, here) = (known.unwrap_or_else(|| context.thread_stack()), arch::stack_pointer());
+    let (stack, here) =
+        (known.unwrap_or_else(|| context::with_host(context::Host::stack)), arch::stack_pointer());
     let wanted = bytes.saturating_add(MARGIN);
     if stack.contains(&here) && here - stack.start >= wanted {
         return body();

@@ -7,8 +7,8 @@ use std::{fmt, ptr};
 
 /// Declares statics of which each goroutine, and each plain thread, has its own value.
 ///
-/// It is written and used like `thread_local!`, but the value follows its goroutine from thread to
-/// thread, so it is fine to wait inside [`with`](LocalKey::with). Values are made on first use, and
+/// It is written and used like `thread_local!`, but is fresh in a pooled goroutine and in each poll of a
+/// future too. Values are made on first use, and
 /// dropped before the goroutine's `join` returns, latest first. A destructor may wait, and may use
 /// locals: one that is gone is made anew, and dropped too unless that goes on without end.
 ///
@@ -25,7 +25,11 @@ use std::{fmt, ptr};
 macro_rules! goroutine_local {
     ($($(#[$attribute:meta])* $visibility:vis static $name:ident: $type:ty = $init:expr);* $(;)?) => {$(
         $(#[$attribute])*
-        $visibility static $name: $crate::LocalKey<$type> = $crate::LocalKey::__new(|| $init);
+        $visibility static $name: $crate::LocalKey<$type> = {
+            #[allow(unused_imports)]
+            use $crate::MaybeSend as _;
+            $crate::LocalKey::__new(|| $init, <$crate::IsSend<$type>>::PROOF)
+        };
     )*};
 }
 
@@ -39,20 +43,41 @@ macro_rules! goroutine_local {
 /// ```
 pub struct LocalKey<T: 'static> {
     init: fn() -> T,
+    /// Its values go with their goroutine into `lock_os_thread`.
+    is_send: bool,
     /// Interior mutability, so that no linker may fold two keys into one address.
     _unique: std::sync::atomic::AtomicBool,
 }
 
+/// The proof that `T` is `Send`, for the macro. `IsSend::<T>::PROOF` is the inherent constant if it is, and otherwise
+/// that of [`MaybeSend`].
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct IsSend<T>(std::marker::PhantomData<fn(T) -> T>);
+
+impl<T: Send> IsSend<T> {
+    #[doc(hidden)]
+    pub const PROOF: Option<Self> = Some(Self(std::marker::PhantomData));
+}
+
+#[doc(hidden)]
+pub trait MaybeSend: Sized {
+    const PROOF: Option<Self> = None;
+}
+
+impl<T> MaybeSend for IsSend<T> {}
+
 impl<T: 'static> LocalKey<T> {
     #[doc(hidden)]
-    pub const fn __new(init: fn() -> T) -> Self {
-        Self { init, _unique: std::sync::atomic::AtomicBool::new(false) }
+    pub const fn __new(init: fn() -> T, proof: Option<IsSend<T>>) -> Self {
+        Self { init, is_send: proof.is_some(), _unique: std::sync::atomic::AtomicBool::new(false) }
     }
 
     /// Lends the caller's value to `f`.
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
-        let value =
-            context::current().identity().local(ptr::from_ref(self).addr(), || Rc::new((self.init)()));
+        let context = context::current();
+        let owner = if self.is_send { context.identity() } else { context.caller() };
+        let value = owner.local(ptr::from_ref(self).addr(), || Rc::new((self.init)()));
         f(value.downcast_ref().expect("one key has one type"))
     }
 }

@@ -1,10 +1,10 @@
 //! Goroutines that borrow from their parent.
 
 use super::join::RawJoinHandle;
+use super::lending::{self, Scope};
 use super::spawn::SpawnOptions;
 use crate::goroutine::Goroutine;
 use crate::goroutine::{Children, Plan};
-use crate::lending::{self, Scope};
 use crate::runtime;
 use std::panic::{RefUnwindSafe, resume_unwind};
 use std::sync::Arc;

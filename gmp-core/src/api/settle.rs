@@ -42,6 +42,6 @@ pub fn settle() {
 /// False at the deadline.
 pub(crate) fn settle_until(scheduler: &Scheduler, deadline: Option<Instant>) -> bool {
     let wait = Wait::new();
-    scheduler.add_settler(wait.ticket().0);
+    crate::sched::quiescence::add_settler(scheduler, wait.ticket().0);
     wait.park(&"settle", deadline).is_some()
 }

@@ -2,7 +2,6 @@
 
 use crate::clock::{self, NEVER, Nanos};
 use crate::runtime;
-use crate::scan::scrub::out_of_line;
 use crate::sched::SetTimer;
 use crate::sched::fake_time::{self, FakeTimer};
 use std::fmt;
@@ -53,7 +52,7 @@ impl Future for Sleep {
         {
             return Poll::Pending;
         }
-        out_of_line(|| self.check_clock(context))
+        self.check_clock(context)
     }
 }
 
@@ -72,7 +71,7 @@ impl Sleep {
             return Poll::Pending;
         }
         let scheduler = runtime::or_panic(runtime::current_or_start());
-        self.timer = Some(scheduler.set_task_timer(self.deadline, context.waker().clone()));
+        self.timer = Some(SetTimer::new(scheduler, self.deadline, context.waker().clone()));
         Poll::Pending
     }
 }

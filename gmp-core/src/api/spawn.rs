@@ -1,8 +1,8 @@
 //! Starting goroutines.
 
 use super::join::RawJoinHandle;
+use super::lending;
 use crate::goroutine::{self, Plan, Priority};
-use crate::lending;
 use crate::runtime::{self, RawRuntime, Target};
 use crate::sched;
 use crate::settings;
@@ -102,7 +102,7 @@ impl SpawnOptions {
         let stack_size = self.stack_size.map(settings::stack_size).transpose()?;
         let target = target.map_or_else(|| runtime::current_or_start().map(Target::of), Ok)?;
         let stack_size = stack_size.unwrap_or(target.stack_size);
-        let kind = self.virtual_thread.map_or(target.kind, |is_virtual| target.chosen_kind(is_virtual));
-        Ok(Plan { kind, stack_size, priority: self.priority, name: self.name, ..target.plan() })
+        let is_virtual = self.virtual_thread.unwrap_or(target.is_virtual);
+        Ok(Plan { is_virtual, stack_size, priority: self.priority, name: self.name, ..target.plan() })
     }
 }

@@ -17,7 +17,7 @@ impl Spawner {
     /// For the caller's runtime, or else the default one.
     #[track_caller]
     pub fn current() -> Self {
-        Self { target: context::current().scheduler().map(Target::of), site: Location::caller() }
+        Self { target: context::scheduler().map(Target::of), site: Location::caller() }
     }
 
     /// Starts a detached goroutine. If the runtime has been dropped, so is `f`.

@@ -13,10 +13,9 @@
 //! # std::io::Result::Ok(())
 //! ```
 
+use crate::diagnostics::trace::session::{self, Session};
 use crate::runtime;
-use crate::scan::scrub::out_of_line;
 use crate::sched;
-use crate::tracing::session::{self, Session};
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -29,7 +28,7 @@ use std::{fmt, io};
 /// If the file cannot be created, or the runtime is being traced already (`AlreadyExists`).
 pub fn start(path: impl AsRef<Path>) -> io::Result<Trace> {
     let path = path.as_ref();
-    sched::announced(|| out_of_line(|| session::start_for(path, runtime::current))).map(Trace)
+    sched::announced(|| session::start_for(path, runtime::current)).map(Trace)
 }
 
 /// A trace that is being taken. Dropping it ends it too, as does a normal end of the process.
@@ -52,7 +51,7 @@ impl Trace {
     }
 
     fn end(&self) -> io::Result<()> {
-        sched::announced(|| out_of_line(|| self.0.finish()))
+        sched::announced(|| self.0.finish())
     }
 }
 

@@ -156,13 +156,16 @@ impl Frame {
     fn is_plumbing(&self) -> bool {
         self.is_under(&[
             "gmp_core::stack::coroutine",
-            "gmp_core::sys::switch",
+            "gmp_core::sys::stacks",
+            "corosensei",
             "std::panicking",
             "std::panic",
             "core::panic",
             "core::ops::function",
         ]) || self.is_in(&["/std/src/panic", "/core/src/panic", "/core/src/ops/function.rs"])
-            || self.is_in(&["src/stack/coroutine.rs"]) && self.is_gmp()
+            || self.is_in(&["src/stack/coroutine.rs", "src/sys/stacks.rs"]) && self.is_gmp()
+            || self.is_in(&["/corosensei-"])
+            || self.function.contains("stack_call_trampoline")
             || self.function == "__rust_try"
     }
 }

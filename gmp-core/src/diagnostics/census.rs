@@ -9,11 +9,11 @@ use super::inspect::Paused;
 use super::locks::{Locks, ObservedWait};
 use super::threads::{self, Occupant};
 use crate::clock::{self, NEVER, Nanos};
-use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Runnable, Slot, slab};
+use crate::goroutine::{Inspection, Kind, NOBODY, Priority, Reason, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::sched::{Scheduler, context};
 use std::backtrace::Backtrace;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::panic::Location;
 use std::ptr;
 use std::sync::Arc;
@@ -43,29 +43,14 @@ pub(super) enum State {
     },
 }
 
-/// Why a goroutine cannot change threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Tie {
-    Pinned,
-    MigrationOff,
-    ThreadLocal,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Binding {
-    pub tie: Tie,
-    pub machine: u32,
-    /// The goroutine that has that thread now.
-    pub occupant: Option<u64>,
-}
-
 /// What the goroutines of a group have in common, besides their frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Traits {
     pub state: State,
     pub site: Option<&'static Location<'static>>,
     pub priority: Priority,
-    pub binding: Option<Binding>,
+    /// The M that it is pinned to.
+    pub pinned_to: Option<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -92,8 +77,6 @@ struct Census<'a> {
     code: Code,
     /// What the goroutine on each M is doing, by the address of its slot.
     occupants: HashMap<*const Slot, (u32, State)>,
-    /// The runnable goroutines that wait for one particular M.
-    dependants: HashSet<*const Slot>,
     /// By traits and the fingerprint of the stack.
     piles: HashMap<(Traits, u64), (Option<Backtrace>, Vec<Member>)>,
     /// Those whose frames must be read from their thread.
@@ -150,10 +133,9 @@ fn wait_of(slot: &Slot) -> (Reason, bool) {
 
 impl<'a> Census<'a> {
     fn begin(scheduler: &'a Scheduler) -> Self {
-        let (mut occupants, mut dependants) = (HashMap::new(), HashSet::new());
-        let caller = context::existing().and_then(|context| context.existing_waiter());
+        let mut occupants = HashMap::new();
+        let caller = context::current().existing_waiter();
         for machine in scheduler.machines.iter() {
-            dependants.extend(machine.dependants().into_iter().map(ptr::from_ref));
             let Some(slot) = machine.hot.current.load() else { continue };
             let announced = machine.is_announced() && !caller.is_some_and(|caller| ptr::eq(caller, slot));
             let state = match announced || machine.is_asleep() {
@@ -163,7 +145,7 @@ impl<'a> Census<'a> {
             occupants.insert(ptr::from_ref(slot), (machine.index, state));
         }
         let (piles, on_threads, lock_waits) = Default::default();
-        Self { scheduler, code: Code::locate(), occupants, dependants, piles, on_threads, lock_waits, caller }
+        Self { scheduler, code: Code::locate(), occupants, piles, on_threads, lock_waits, caller }
     }
 
     fn add(&mut self, slot: &'static Slot) {
@@ -173,7 +155,7 @@ impl<'a> Census<'a> {
         };
         let mut paused = Paused::begin(slot);
         let seen = paused.seen;
-        let ((reason, timed), home) = (wait_of(slot), slot.home.load(Relaxed));
+        let ((reason, timed), home) = (wait_of(slot), slot.last_machine.load(Relaxed));
         let (state, machine) = match (seen, self.occupants.get(&ptr::from_ref(slot))) {
             (Seen::Abandoned, _) => return,
             (Seen::Blocked(_), _) if slot.kind() == Kind::RealThread => {
@@ -181,14 +163,17 @@ impl<'a> Census<'a> {
             }
             (_, _) if slot.kind() == Kind::RealThread => (State::Running { processor: None }, None),
             (Seen::Parked(_), _) => (State::Parked { reason, timed }, None),
-            (Seen::Blocked(_), _) => (State::Blocked { reason, timed }, Some(home)),
+            (Seen::Blocked(_), _) => (
+                State::Blocked { reason, timed },
+                Some(home).filter(|&home| (home as usize) < self.scheduler.machines.len()),
+            ),
             (Seen::Awake, Some(&(machine, state))) => (state, Some(machine)),
             (Seen::Awake, None) if home == NOBODY && !slot.is_between_polls() => (State::Unstarted, None),
             (Seen::Awake, None) => (State::Runnable, None),
         };
         let stack = paused.inspection.as_ref().map(Inspection::goroutine);
-        let binding = (home != NOBODY).then(|| self.binding(slot, home, stack)).flatten();
-        let traits = Traits { state, site: slot.site(), priority: slot.priority(), binding };
+        let pinned_to = slot.is_pinned.load(Relaxed).then_some(home);
+        let traits = Traits { state, site: slot.site(), priority: slot.priority(), pinned_to };
         let fingerprint = stack.map_or(0, |stack| self.code.fingerprint(stack));
         let waited = (seen != Seen::Awake).then(|| waited(slot));
         self.lock_waits.extend(ObservedWait::of(&goroutine, &paused));
@@ -202,29 +187,5 @@ impl<'a> Census<'a> {
         }
         let new_pile = || (paused.inspection.as_mut().and_then(backtrace::capture), Vec::new());
         self.piles.entry((traits, fingerprint)).or_insert_with(new_pile).1.push(member);
-    }
-
-    fn binding(&self, slot: &'static Slot, home: u32, stack: Option<&Runnable>) -> Option<Binding> {
-        let machine = &self.scheduler.machines[home as usize];
-        let tie = if slot.pins.load(Relaxed) > 0 {
-            Tie::Pinned
-        } else if !self.scheduler.settings.migrate {
-            Tie::MigrationOff
-        } else if slot.kind() == Kind::Virtual {
-            return None;
-        } else {
-            let is_dependant = || self.dependants.contains(&ptr::from_ref(slot));
-            stack
-                .map_or_else(is_dependant, |stack| machine.thread_locals.is_referenced_by(stack))
-                .then_some(Tie::ThreadLocal)?
-        };
-        // Only one that was there from the start, or a busy thread would split its groups at random.
-        let stayed =
-            |other: &&Slot| !ptr::eq(*other, slot) && self.occupants.contains_key(&ptr::from_ref(*other));
-        Some(Binding {
-            tie,
-            machine: home,
-            occupant: machine.hot.current.load().filter(stayed).map(Slot::id),
-        })
     }
 }

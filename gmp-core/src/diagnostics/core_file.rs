@@ -14,7 +14,7 @@ const TOP: usize = 256 << 10;
 
 /// Runs in a signal handler.
 pub(super) fn include_frames() {
-    if let Some(caller) = context::existing().and_then(context::Context::existing_caller) {
+    if let Some(caller) = context::current().existing_caller() {
         caller.for_each_segment(|segment, _| _ = dump_frames(segment));
         caller.slot().own_stack().map(dump_frames);
     }

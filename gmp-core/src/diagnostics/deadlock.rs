@@ -4,7 +4,7 @@
 //!
 //! 1. no goroutine or thread waits for I/O or with a deadline,
 //! 2. every M is idle, or asleep in its goroutine's wait, and
-//! 3. every goroutine waits, or can only be run by an M that is asleep in a wait.
+//! 3. every goroutine waits.
 //!
 //! A look takes time, so it proves nothing alone. But each wait has a round of its own, and each
 //! runtime counts its wake-ups, so two equal standstills mean that it all held throughout the time
@@ -22,7 +22,7 @@ use crate::protocol::park::{Round, Seen};
 use crate::sched::{IdleSnapshot, registry};
 use crate::util::observer;
 use crate::{intercept, io, sys};
-use std::collections::HashSet;
+
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -84,32 +84,33 @@ impl Standstill {
         if schedulers.iter().any(|scheduler| scheduler.poller.has_waiting_task() || scheduler.has_timers()) {
             return None;
         }
-        let (mut asleep, mut stranded) = (Vec::new(), HashSet::new());
-        for scheduler in &schedulers {
-            let is_blocked = |slot: &Slot| matches!(slot.park.look(), Seen::Blocked(_));
-            let stuck = scheduler.machines.iter().filter(|m| m.hot.current.load().is_some_and(is_blocked));
-            let dependants: Vec<_> = stuck.map(|machine| machine.dependants()).collect();
-            asleep.push(dependants.len());
-            stranded.extend(dependants.into_iter().flatten().map(ptr::from_ref));
-        }
-        slab::all().try_for_each(|slot| standstill.admit(slot, &stranded))?;
+        let is_blocked = |slot: &Slot| matches!(slot.park.look(), Seen::Blocked(_));
+        let count_asleep = |scheduler: &std::sync::Arc<crate::sched::Scheduler>| {
+            scheduler
+                .machines
+                .iter()
+                .filter(|machine| machine.hot.current.load().is_some_and(is_blocked))
+                .count()
+        };
+        let asleep: Vec<_> = schedulers.iter().map(count_asleep).collect();
+        slab::all().try_for_each(|slot| standstill.admit(slot))?;
         // After the slots, so that a goroutine that came and went unseen shows as a wake-up.
         for (scheduler, asleep) in schedulers.iter().zip(asleep) {
-            let rest = Some(scheduler.idle_snapshot()).filter(|rest| rest.idle + asleep == rest.threads)?;
+            let rest = Some(scheduler.idle.snapshot()).filter(|rest| rest.idle + asleep == rest.threads)?;
             standstill.runtimes.push((scheduler.id, rest));
         }
         Some(Self { observers: observer::counts(), ..standstill })
     }
 
     /// `None` if whoever is in `slot` can go on.
-    fn admit(&mut self, slot: &'static Slot, stranded: &HashSet<*const Slot>) -> Option<()> {
+    fn admit(&mut self, slot: &'static Slot) -> Option<()> {
         let round = match slot.park.look() {
             Seen::Parked(round) | Seen::Blocked(round) => round,
             Seen::Abandoned => return Some(()),
             // A plain thread that is awake shows in the count of threads.
             Seen::Awake => {
                 let can_run = slot.runtime() != 0 && slot.try_retain().is_some();
-                return (!can_run || stranded.contains(&ptr::from_ref(slot))).then_some(());
+                return (!can_run).then_some(());
             }
         };
         if may_end_by_itself(slot) {

@@ -1,6 +1,6 @@
 //! A census as text.
 
-use super::census::{self, Binding, Group, Member, State, Tie};
+use super::census::{self, Group, Member, State};
 use super::data::{self, CycleStep, Frame, GoroutineInfo, Identity, LockWait};
 use crate::clock::{MILLI, Nanos};
 use crate::goroutine::Priority;
@@ -20,7 +20,7 @@ const LINE_WIDTH: usize = 110;
 /// What every live goroutine of one runtime was doing.
 ///
 /// Its `Display` gives each goroutine's id, name, spawn site and state, what it waits for and for how
-/// long, who holds the lock that it wants, why it is bound to a thread if it is, and its backtrace. Cycles of
+/// long, who holds the lock that it wants, the thread that it is pinned to, and its backtrace. Cycles of
 /// locks come first. Goroutines that are alike form one group, and larger groups come earlier. The text is for
 /// people, and may change; programs use [`goroutines`](Self::goroutines) and [`lock_cycles`](Self::lock_cycles).
 ///
@@ -123,8 +123,8 @@ impl fmt::Display for Dump {
             } else if group.members.len() > 1 {
                 write_wrapped(f, &entries)?;
             }
-            if let Some(binding) = group.traits.binding {
-                writeln!(f, "    {binding}")?;
+            if let Some(machine) = group.traits.pinned_to {
+                writeln!(f, "    pinned to thread gmp-m{machine}")?;
             }
             write_locks(f, &group.members)?;
             write_frames(f, &group.frames)?;
@@ -290,18 +290,6 @@ impl fmt::Display for LockWait {
             0 => write!(f, "held by {}", holders.join(", ")),
             _ => write!(f, "held for reading by {}", holders.join(", ")),
         }
-    }
-}
-
-impl fmt::Display for Binding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let why = match self.tie {
-            Tie::Pinned => "it is pinned",
-            Tie::MigrationOff => "migrate(false)",
-            Tie::ThreadLocal => "it may hold the address of a thread-local",
-        };
-        write!(f, "bound to thread gmp-m{} ({why})", self.machine)?;
-        self.occupant.map_or(Ok(()), |occupant| write!(f, ", which goroutine {occupant} occupies"))
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) mod overflow;
 pub(crate) mod stats;
 pub(crate) mod switches;
 mod threads;
+pub(crate) mod trace;
 
 use std::io::Write;
 

@@ -23,7 +23,7 @@ fn examine(fault: Fault) -> bool {
              It may have borrowed from that one, or used a channel or a lock that it waits for"
         ));
     }
-    let Some(caller) = context::existing().and_then(context::Context::existing_caller) else { return false };
+    let Some(caller) = context::current().existing_caller() else { return false };
     // SAFETY: this thread runs on that stack.
     if caller.slot().own_stack().is_some_and(|own| unsafe { stack::commit_for(fault, own) }) {
         return true;

@@ -2,9 +2,7 @@
 
 use super::histogram::Histogram;
 use crate::intercept::Interception;
-use crate::machine::Machine;
-use crate::processor::Processor;
-use crate::sched::Scheduler;
+use crate::sched::{Machine, Processor, Scheduler};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 /// What a runtime is doing and has done. The fields are read one by one while it runs on.
@@ -42,8 +40,6 @@ pub struct Stats {
     pub switches: u64,
     /// How often a goroutine has resumed on another thread.
     pub migrations: u64,
-    /// How often one has been kept from that, because it held the address of a thread-local.
-    pub held_back: u64,
     /// Goroutines that are ready to run, in all run queues.
     pub queued: u64,
     /// Timers that are set.
@@ -73,7 +69,7 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum VirtualThreads {
-    /// Its goroutines are lean, and none has asked to be a virtual thread.
+    /// The runtime has not started.
     #[default]
     Unused,
     /// Each is a goroutine with a thread control block of its own.
@@ -136,23 +132,22 @@ impl Stats {
                 .fold(Histogram::default(), |sum, machine| sum.add(&machine.latencies)),
             goroutines: spawned.saturating_sub(finished),
             spawned,
-            threads: scheduler.threads() as u64 + scheduler.totals.real_threads.load(Relaxed),
+            threads: scheduler.idle.snapshot().threads as u64 + scheduler.totals.real_threads.load(Relaxed),
             steals: over_procs(|p| p.steals),
             handoffs: scheduler.totals.handoffs.load(Relaxed),
             preemptions: scheduler.totals.preemptions.load(Relaxed),
             switches: over_procs(|p| p.switches),
             migrations: over_machines(|machine| machine.hot.migrations.get()),
-            held_back: over_machines(|machine| machine.hot.held_back.get()),
+
             queued: over_procs(|p| p.queued) + scheduler.shared_queued() as u64,
             timers: over_procs(|p| p.timers),
-            idle_procs: scheduler.idle_counts.idle() as u64,
+            idle_procs: scheduler.idle.counts.idle() as u64,
             interception: Interception::of(scheduler),
             held_calls: over_machines(|machine| machine.hot.held_calls.get()),
-            virtual_threads: match scheduler.control_blocks.get() {
-                None => VirtualThreads::Unused,
-                Some(Ok(())) => VirtualThreads::ControlBlocks,
-                Some(Err(reason)) => VirtualThreads::RealThreads { reason },
-            },
+            virtual_threads: scheduler.control_blocks.map_or_else(
+                |reason| VirtualThreads::RealThreads { reason },
+                |()| VirtualThreads::ControlBlocks,
+            ),
             per_proc: Vec::new(),
         };
         per_proc.truncate(scheduler.procs());
@@ -163,7 +158,7 @@ impl Stats {
 impl ProcStats {
     fn of(processor: &Processor) -> Self {
         Self {
-            busy: processor.is_owned(),
+            busy: processor.owner().is_some(),
             switches: processor.hot.runs.get(),
             steals: processor.hot.steals.get(),
             queued: processor.queued() as u64,

@@ -3,9 +3,9 @@
 use super::stats::Stats;
 use super::{dump, print};
 use crate::clock::{self, MILLI};
+use crate::diagnostics::trace;
 use crate::sched::{Scheduler, registry};
 use crate::shim::{Mutex, lock};
-use crate::tracing;
 use crate::util::observer;
 use signal_hook::iterator::Signals;
 use std::io;
@@ -19,7 +19,7 @@ pub(crate) fn apply(scheduler: &Arc<Scheduler>) -> io::Result<()> {
         move |error: io::Error| io::Error::new(error.kind(), format!("GMP_DEBUG's {switch}: {error}"))
     };
     if let Some(path) = &flags.trace {
-        tracing::session::join_process_trace(path, scheduler).map_err(blame("trace"))?;
+        trace::session::join_process_trace(path, scheduler).map_err(blame("trace"))?;
     }
     if flags.sigquit_dump {
         dump_on_sigquit().map_err(blame("sigquit"))?;

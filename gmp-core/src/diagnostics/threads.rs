@@ -3,8 +3,7 @@
 use super::backtrace;
 use super::data::Frame;
 use crate::goroutine::SlotRef;
-use crate::machine::Machine;
-use crate::sched::{Scheduler, context};
+use crate::sched::{Machine, Scheduler, context};
 use crate::shim::lock;
 use crate::sys::sample::{self, Target};
 use std::collections::HashMap;
@@ -51,8 +50,9 @@ pub(super) fn frames(scheduler: &Scheduler, occupants: &[Occupant<'_>]) -> Vec<V
         goroutine: occupant.goroutine.slot().id(),
         is_there,
     });
-    let stacks =
-        sample::backtraces(&targets.collect::<Vec<_>>(), |address| context::existing()?.locate(address));
+    let stacks = sample::backtraces(&targets.collect::<Vec<_>>(), |address| {
+        context::current().locate(address).map(|(id, stack)| (id, stack.end))
+    });
     let (mut named, mut trimmed) = (HashMap::new(), HashMap::new());
     let frames = stacks.iter().zip(occupants).map(|(stack, occupant)| {
         let stack = match stack {

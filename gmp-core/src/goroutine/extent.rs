@@ -14,7 +14,9 @@ impl Slot {
     /// The frames that it had when it was last suspended, if they are all on its own stack.
     pub(crate) fn recent_frames(&self) -> Option<Range<usize>> {
         let (stack, innermost) = (self.recent_stack()?, self.stack_pointer.load(Relaxed));
-        stack.contains(&innermost).then_some(innermost..stack.end)
+        stack
+            .contains(&innermost)
+            .then(|| (innermost - crate::stack::SWITCH_FRAMES).max(stack.start)..stack.end)
     }
 
     /// Records, until the result drops, that others may borrow from the caller's frames. For code that runs as it.

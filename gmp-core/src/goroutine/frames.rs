@@ -2,11 +2,11 @@
 
 use super::runnable::Runnable;
 use super::slot::{LockState, Slot};
+use crate::fiber::Fiber;
 use crate::protocol::park::Round;
-use crate::stack;
+use crate::stack::{self, SWITCH_FRAMES};
 use crate::sys::arch;
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// One stack or segment of a suspended goroutine.
@@ -24,7 +24,7 @@ impl Part {
 impl Slot {
     /// The stack that gmp has given it; `None` for a plain thread, and for a goroutine that is a real one.
     pub(crate) fn own_stack(&self) -> Option<Range<usize>> {
-        Some(self.stack_limit()..self.yielder.load(Relaxed).addr()).filter(|stack| stack.end != 0)
+        self.fiber().map(|fiber| self.stack_limit()..fiber.top())
     }
 
     /// 0 for a plain thread.
@@ -44,10 +44,10 @@ impl Runnable {
             // SAFETY: invariant 2. The goroutine is suspended, so the frames that hold its segments stay.
             Some(match unsafe { segment.as_ref() } {
                 Some(segment) => {
-                    next = Some((segment.outer_frames.get(), segment.outer));
+                    next = Some((segment.outer_frames, segment.outer));
                     Part { limit: segment.range.start, live: frames..segment.range.end }
                 }
-                None => Part { limit: slot.stack_limit(), live: frames..slot.yielder.load(Relaxed).addr() },
+                None => Part { limit: slot.stack_limit(), live: frames..self.fiber().top() },
             })
         })
     }
@@ -57,18 +57,7 @@ impl Runnable {
         self.claimed_parts().filter(Part::is_known)
     }
 
-    /// False if some of its frames are on a stack that another library has switched to. Those cannot
-    /// be scanned, and it is unknown where the frames below them end.
-    pub(crate) fn is_on_known_stacks(&self) -> bool {
-        self.claimed_parts().all(|part| part.is_known())
-    }
-
-    /// How many bytes its live frames take.
-    pub(crate) fn depth(&self) -> usize {
-        self.parts().map(|part| part.live.len()).sum()
-    }
-
-    /// Whether `test` holds for any word of its live frames and saved registers.
+    /// Whether `test` holds for any word of its live frames.
     #[inline]
     pub(crate) fn any_word(&self, mut test: impl FnMut(usize) -> bool) -> bool {
         // SAFETY: the range is aligned, and within a stack that this goroutine owns.
@@ -105,26 +94,28 @@ impl Inspection {
     pub(crate) fn shrink(&mut self) {
         for part in self.goroutine.parts() {
             // SAFETY: nothing lives below, and the inspection keeps the goroutine from running.
-            unsafe { stack::release_below(part.limit, part.live.start) };
+            unsafe { stack::release_below(part.limit, part.live.start - SWITCH_FRAMES) };
         }
+    }
+
+    /// The fiber, which the result must not outlive. A future between polls has none.
+    fn fiber(&mut self) -> Option<Fiber> {
+        // SAFETY: invariant 2.
+        self.goroutine.slot().fiber().map(|fiber| unsafe { fiber.assume_owned() })
     }
 
     /// Frees the mappings of its stack's lasting guard, if that has any.
     pub(crate) fn give_up_guard(&mut self) -> bool {
-        let freed =
-            self.goroutine.coroutine().as_mut().is_some_and(|coroutine| coroutine.stack().give_up_guard());
-        self.goroutine.slot().unguarded.fetch_or(freed, Relaxed);
-        freed
+        self.fiber().is_some_and(|mut fiber| fiber.stack_mut().give_up_guard())
     }
 
     /// Calls `callback` on this thread's stack, but with the goroutine's frames as its callers, so that
     /// it can take their backtrace. It must not wait, or panic. A future between polls has no frames: no call is made.
-    pub(crate) fn run_inside(&mut self, mut callback: &mut (dyn FnMut() + Send)) {
-        let callback = NonNull::from(&mut callback).cast();
-        let Some(coroutine) = self.goroutine.coroutine().as_mut() else { return };
-        let innermost = coroutine.stack_pointer();
-        if coroutine.stack().commit_below(innermost).is_ok() {
-            self.goroutine.switch(Some(callback));
+    pub(crate) fn run_inside(&mut self, callback: &mut (dyn FnMut() + Send)) {
+        let innermost = self.goroutine.slot().stack_pointer.load(Relaxed);
+        if let Some(fiber) = self.fiber().filter(|fiber| fiber.stack().commit_below(innermost).is_ok()) {
+            // SAFETY: the inspection keeps the goroutine suspended.
+            unsafe { fiber.into_ref().call_inside(callback) };
         }
     }
 

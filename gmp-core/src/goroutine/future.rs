@@ -1,13 +1,15 @@
-//! A goroutine whose body is a future, and which has a stack only during a poll.
+//! A goroutine whose body is a future, and which has a fiber only during a poll.
 //!
-//! A poll starts as any new goroutine does, on a stack from the P's cache. If the future is pending, the goroutine
-//! begins a wait on the waker's [`ParkToken`], leaves its request in `Slot::between_polls`, and returns from its
-//! coroutine. Its M takes the stack back, and only then parks it. From there on it is a goroutine that has not
-//! started: whoever gets the right to run it finds it a stack for the next poll, or else drops the future.
+//! A poll starts as any new goroutine does, on a fiber from the P's cache. If the future is pending, the goroutine
+//! begins a wait on the waker's [`ParkToken`], leaves its request in `Slot::between_polls`, and leaves its
+//! fiber. Its M takes the fiber back, and only then parks it. From there on it is a goroutine that has not
+//! started: whoever gets the right to run it finds it a fiber for the next poll, or else drops the future.
 
+use super::caller::Caller;
 use super::payload::{Operations, Panic, Payload, Space, contain};
-use super::slot::{ParkToken, Reason, Request, Slot, Ticket};
+use super::slot::{ParkToken, Reason, Slot, Ticket};
 use crate::clock::NEVER;
+use crate::fiber::Request;
 use crate::protocol::park::UNCLAIMED;
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -17,7 +19,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 
 /// What a future waits for, in dumps and traces.
-pub(crate) const FUTURE_REASON: Reason = &"future";
+const FUTURE_REASON: Reason = &"future";
 
 /// The means to wake one future.
 pub(crate) struct Wakeups {
@@ -100,6 +102,21 @@ impl<F: Future> Task<F> {
     }
 }
 
+impl Caller {
+    /// Polls the future, if the body is one. Returns true if it is pending: the caller must then leave its fiber with
+    /// [`Request::Pause`] at once.
+    ///
+    /// # Safety
+    /// The caller is the goroutine, and has just been given its fiber.
+    #[inline]
+    pub(crate) unsafe fn pauses(self) -> bool {
+        // SAFETY: invariant 3.
+        let (operations, space) = unsafe { super::payload::open(self.slot().payload.get()) };
+        // SAFETY: the caller's promise.
+        operations.poll.is_some_and(|poll| unsafe { self.slot().poll_once(poll, space) })
+    }
+}
+
 impl Slot {
     /// Whether it is a future that has been polled, and has no stack now.
     #[inline]
@@ -107,17 +124,11 @@ impl Slot {
         self.between_polls.load().is_some()
     }
 
-    /// Polls the future, if the body is one. Returns true if it is pending: the caller must then return from its
-    /// coroutine at once.
-    ///
-    /// # Safety
-    /// The caller is this goroutine, at the start of its coroutine.
-    #[inline]
-    pub(super) unsafe fn pauses(&'static self) -> bool {
-        // SAFETY: invariant 3.
-        let (operations, space) = unsafe { super::payload::open(self.payload.get()) };
-        // SAFETY: the caller's promise.
-        operations.poll.is_some_and(|poll| unsafe { self.poll_once(poll, space) })
+    /// Whether its body is a future. The caller holds a reference to the slot.
+    pub(super) fn is_future(&self) -> bool {
+        // SAFETY: invariant 1. Only filling the slot writes that field.
+        self.runtime() != 0
+            && unsafe { (*self.payload.get()).operations }.is_some_and(|table| table.poll.is_some())
     }
 
     unsafe fn poll_once(

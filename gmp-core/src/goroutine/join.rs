@@ -36,7 +36,7 @@ impl<T> Join<T> {
 
     #[inline]
     pub(crate) fn is_finished(&self) -> bool {
-        let finished = self.goroutine.0.state.progress() != Progress::Unfinished;
+        let finished = self.goroutine.0.state.is_finished();
         if finished {
             self.goroutine.0.call_finish_hook();
         }
@@ -79,15 +79,17 @@ impl<T> Join<T> {
     }
 
     /// # Safety
-    /// The goroutine has finished, and `self` is not used again.
+    /// The goroutine has stored its result or has been abandoned, and `self` is not used again.
     #[inline]
     unsafe fn take_result(&mut self) -> Result<T, Panic> {
         // SAFETY: the caller's promise, and invariant 3.
         unsafe {
             let goroutine = ManuallyDrop::take(&mut self.goroutine);
             match goroutine.0.state.progress() {
-                Progress::Finished => payload::take_result(goroutine.0.payload.get()),
-                _ => Err(Box::new(String::from("the goroutine was abandoned: its runtime was dropped"))),
+                Progress::Abandoned => {
+                    Err(Box::new(String::from("the goroutine was abandoned: its runtime was dropped")))
+                }
+                _ => payload::take_result(goroutine.0.payload.get()),
             }
         }
     }
@@ -97,7 +99,7 @@ impl<T> Drop for Join<T> {
     #[inline]
     fn drop(&mut self) {
         if !(self.delist() && self.goroutine.0.state.detach()) {
-            // SAFETY: either refusal means that the goroutine has finished.
+            // SAFETY: either refusal means just that.
             drop(unsafe { self.take_result() });
         }
     }

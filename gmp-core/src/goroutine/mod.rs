@@ -1,4 +1,4 @@
-//! G: a goroutine as data: its slot, its closure and result, its coroutine, and the ways to wake it.
+//! G: a goroutine as data: its slot, its closure and result, its frames, and the ways to wake it.
 //! Nothing here knows of the scheduler.
 //!
 //! Slots are never freed, only reused, so a `&'static Slot` is always safe to look at. What it holds
@@ -8,9 +8,10 @@
 //!    by whoever drops its last reference.
 //! 2. The right to run an unfinished goroutine exists once. It is a [`Runnable`], or an
 //!    [`Inspection`], or rests in the park word while that says `PARKED`. Its holder alone touches the
-//!    coroutine and the control block, and owns one reference.
-//! 3. Until `FINISHED`, the payload and the scope belong to the goroutine, or to its `Runnable` if it
-//!    has not started or is a future between two polls. After that the result belongs to the [`Join`], unless that has detached.
+//!    fiber, and owns one reference.
+//! 3. Until `STORED`, the payload belongs to the goroutine, or to its `Runnable` if it
+//!    has not started or is a future between two polls. After that the result belongs to the [`Join`], unless
+//!    that has detached. The scope belongs to the same until `FINISHED`.
 //! 4. The joiner's cell changes hands as `protocol::join` describes.
 //! 5. The name does not change while there is a reference.
 //! 6. Locals are touched only by code that runs as this goroutine, on one thread at a time.
@@ -24,35 +25,37 @@ mod frames;
 mod future;
 mod handle;
 mod join;
-mod kind;
+
 mod lifecycle;
 mod locals;
 mod payload;
 mod priority;
+mod queue;
 mod reference;
-mod resume_point;
+
 mod runnable;
 mod segment;
 pub(crate) mod slab;
 mod slot;
+mod std_thread;
 mod ticket;
 mod undo;
 
 pub(crate) use caller::Caller;
 pub use finish_hook::FinishHook;
 pub(crate) use frames::Inspection;
-pub(crate) use future::{FUTURE_REASON, Wakeups};
+pub(crate) use future::Wakeups;
 pub use handle::Goroutine;
 pub(crate) use join::Join;
-pub(crate) use kind::Kind;
-pub(crate) use lifecycle::{Host, Plan, create, create_future, create_owned};
+pub(crate) use lifecycle::{Hooks, Plan, Returned, create, create_future, create_owned};
 pub(crate) use payload::panic_message;
 pub use priority::Priority;
+pub(crate) use queue::{End, List, LocalQueue, RunnableCell, Stealer};
 pub(crate) use reference::SlotRef;
-pub(crate) use resume_point::ResumePoint;
-pub(crate) use runnable::{Runnable, RunnableCell, suspend};
+
+pub(crate) use runnable::{Runnable, Stop};
 pub use slot::LockState;
-pub(crate) use slot::{Children, Joiner, NOBODY, ParkToken, Reason, Request, Slot, Ticket};
+pub(crate) use slot::{Children, Joiner, Kind, NOBODY, ParkToken, Reason, Slot, Ticket};
 pub(crate) use ticket::Claim;
 pub(crate) use undo::HookRef;
 pub use undo::{Undo, UndoHook};

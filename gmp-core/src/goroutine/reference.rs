@@ -1,10 +1,10 @@
 //! Counted references to a slot.
 
 use super::caller::Caller;
-use super::kind::Kind;
+
 use super::priority::Priority;
 use super::slab;
-use super::slot::Slot;
+use super::slot::{Kind, Slot};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A counted reference, which keeps the slot from being reused.
@@ -36,7 +36,9 @@ impl SlotRef {
     pub(crate) fn for_thread(name: Option<&str>) -> Self {
         let (slot, id) = slab::take();
         slot.runtime.store(0, Relaxed);
-        slot.kind.store(Kind::Lean);
+        slot.kind.store(Kind::RealThread);
+        slot.is_virtual.store(false, Relaxed);
+        slot.is_pinned.store(false, Relaxed);
         slot.id.store(id, Relaxed);
         slot.site.store(None);
         slot.priority.store(Priority::Normal as u8, Relaxed);
@@ -84,7 +86,10 @@ impl Drop for SlotRef {
     fn drop(&mut self) {
         if self.0.state.release() {
             // SAFETY: invariant 1.
-            unsafe { *self.0.name.get() = None };
+            unsafe {
+                *self.0.name.get() = None;
+                self.0.forget_std_thread();
+            }
             self.0.park_token.reset();
             slab::give(self.0);
         }

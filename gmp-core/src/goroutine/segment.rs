@@ -3,7 +3,8 @@
 use super::caller::Caller;
 use super::slot::{Segment, Slot};
 use crate::stack::{self, GUARD_SIZE, Stack, pool};
-use core::cell::Cell; // not the models' stand-in, since the switch writes it
+use crate::sys::arch;
+use crate::sys::stacks::{self, Bounds};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -19,8 +20,11 @@ impl Caller {
         body: &mut dyn FnMut(),
     ) -> io::Result<thread::Result<()>> {
         let (slot, stack) = (self.slot(), take_segment(bytes)?);
-        let segment =
-            Segment { range: stack.range(), outer_frames: Cell::new(0), outer: slot.segment.load(Relaxed) };
+        let segment = Segment {
+            range: stack.range(),
+            outer_frames: arch::stack_pointer(),
+            outer: slot.segment.load(Relaxed),
+        };
         let mut result = Ok(());
         let mut linked = || {
             slot.segment.store(ptr::from_ref(&segment).cast_mut(), Relaxed);
@@ -28,7 +32,7 @@ impl Caller {
             slot.segment.store(segment.outer, Relaxed);
         };
         // SAFETY: the stack is ours, and `take_segment` has guarded it.
-        unsafe { stack::on_stack(stack.range(), &segment.outer_frames, &mut linked) };
+        stacks::call_on(unsafe { Bounds::new(stack.range()) }, &mut linked);
         return_segment(slot, stack);
         Ok(result)
     }
@@ -44,7 +48,7 @@ impl Caller {
         let mut next = self.slot().segment.load(Relaxed);
         // SAFETY: as above, and the frames of all these segments are outside this call.
         while let Some(segment) = unsafe { next.as_ref() } {
-            visit(segment.range.clone(), segment.outer_frames.get());
+            visit(segment.range.clone(), segment.outer_frames);
             next = segment.outer;
         }
     }
@@ -78,8 +82,7 @@ fn take_segment(bytes: usize) -> io::Result<Stack> {
 }
 
 #[inline(never)]
-fn return_segment(slot: &Slot, mut segment: Stack) {
-    segment.scrub();
+fn return_segment(slot: &Slot, segment: Stack) {
     if !segment.is_guarded() {
         // SAFETY: the segment is ours, and nothing runs on it any more.
         _ = unsafe { stack::set_temporary_guard(segment.range().start, false) };

@@ -21,6 +21,10 @@ struct Slab {
 static SLAB: Mutex<Slab> = Mutex::new(Slab { blocks: Vec::new(), free: Vec::new() });
 static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 
+/// One thread's slots and ids.
+#[derive(Default)]
+pub(crate) struct SlotCache(RefCell<Cache>);
+
 #[derive(Default)]
 struct Cache {
     free: Vec<&'static Slot>,
@@ -29,21 +33,32 @@ struct Cache {
     batch: usize,
 }
 
-crate::util::per_thread::per_thread!(RefCell<Cache>, |_| ());
+crate::util::per_thread::per_thread!(SlotCache, |_| ());
+
+/// Has the caller use `cache`, which is its M's, or with null one of its own.
+///
+/// # Safety
+/// The cache stays alive and on the caller's kernel thread, until this is called again.
+#[inline(always)]
+pub(crate) unsafe fn use_cache(cache: *const SlotCache) {
+    POINTER.set(cache);
+}
 
 fn slab() -> MutexGuard<'static, Slab> {
     shim::lock(&SLAB)
 }
 
 /// An empty slot and a new id.
-#[inline(never)]
+#[inline]
 pub(super) fn take() -> (&'static Slot, u64) {
-    peek().unwrap_or_else(create).borrow_mut().take()
+    let _stays = shim::Unintercepted::enter();
+    peek().unwrap_or_else(create).0.borrow_mut().take()
 }
 
 #[inline(never)]
 pub(super) fn give(slot: &'static Slot) {
-    peek().unwrap_or_else(create).borrow_mut().give(slot);
+    let _stays = shim::Unintercepted::enter();
+    peek().unwrap_or_else(create).0.borrow_mut().give(slot);
 }
 
 /// Every slot that has ever been made, but for the goroutines that a fork has left behind.
@@ -89,7 +104,6 @@ impl Cache {
 
     #[cold]
     fn make_room(&mut self) {
-        let _unintercepted = shim::Unintercepted::enter(); // the allocator must not park the cache's borrower
         if self.free.len() >= 2 * BATCH {
             slab().free.extend(self.free.drain(..BATCH));
         }
@@ -98,7 +112,6 @@ impl Cache {
 
     #[cold]
     fn refill(&mut self) {
-        let _unintercepted = shim::Unintercepted::enter(); // as in `make_room`
         self.batch = (self.batch * 2).clamp(1, ID_BATCH as usize);
         if self.ids.is_empty() {
             let first = NEXT_ID.fetch_add(self.batch as u64, Relaxed);

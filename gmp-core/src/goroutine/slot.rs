@@ -1,28 +1,28 @@
 //! The record of one goroutine, or of one plain thread that uses gmp, and the types of its fields.
 //! What can be done with them is in the files that follow this one.
 
-use super::kind::Kind;
 use super::payload::Payload;
 use super::priority::Priority;
-use crate::protocol::join::{JoinState, Progress};
+use crate::fiber::{FiberRef, Request};
+use crate::protocol::join::JoinState;
 use crate::protocol::park::{ParkWord, Round};
 use crate::shim::{Condvar, Mutex};
-use crate::stack::{self, SIZE_UNIT};
+use crate::stack::SIZE_UNIT;
 use crate::sys::arch;
-use crate::sys::control_block::ControlBlock;
-use core::cell::Cell; // not the models' stand-in, since the switch writes it
+use core::sync::atomic::AtomicUsize; // not the models' stand-in, since the switch writes it
 use crossbeam_utils::atomic::AtomicCell;
 use std::any::Any;
 use std::cell::UnsafeCell;
-use std::num::NonZeroUsize;
+
 use std::ops::Range;
 use std::panic::Location;
-use std::ptr::NonNull;
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use std::task::Waker;
+use std::thread::Thread;
 
 /// The index of no M.
 pub(crate) const NOBODY: u32 = u32::MAX;
@@ -30,45 +30,54 @@ pub(crate) const NOBODY: u32 = u32::MAX;
 /// What a goroutine waits for, in words.
 pub(crate) type Reason = &'static &'static str;
 
+/// What a goroutine runs on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// A fiber whose thread-locals are new.
+    Fresh,
+    /// A fiber whose thread-locals an earlier goroutine may have used.
+    Pooled,
+    /// A thread of its own, with no P.
+    #[default]
+    RealThread,
+}
+
 /// Fields are ordered by who touches them: the first two cache lines serve a switch.
 /// The plain atomics are `Relaxed`; the park word and the run queues order them.
 #[repr(C, align(64))]
 #[derive(Default)]
 pub(crate) struct Slot {
     pub park: ParkWord,
-    pub(super) coroutine: UnsafeCell<Option<Coroutine>>,
+    /// From its first run to its end, or for one poll.
+    pub(super) fiber: AtomicCell<Option<FiberRef>>,
+    /// Roughly where its live frames begin, while it is suspended.
+    pub(super) stack_pointer: AtomicUsize,
     /// The id of its runtime; 0 for a plain thread.
     pub(super) runtime: AtomicU32,
-    /// The M it last ran on.
-    pub home: AtomicU32,
+    /// The M that it last ran on.
+    pub last_machine: AtomicU32,
     /// In `SIZE_UNIT`s.
     pub(super) stack_units: AtomicU16,
-    /// How many calls of `pinned` it is inside, up to the largest value.
-    pub pins: AtomicU8,
+    /// Only `last_machine` may run it, and that M runs nothing else.
+    pub is_pinned: AtomicBool,
     pub(super) priority: AtomicU8,
-    pub(super) unguarded: AtomicBool,
     pub(super) kind: AtomicCell<Kind>,
-    /// How often in a row it has been sent home without a scan, because its stack is deep.
-    pub skipped_scans: AtomicU8,
-    /// While a future has no stack: how its last poll asked to be scheduled.
-    pub between_polls: AtomicCell<Option<Request>>,
-
-    pub(super) yielder: AtomicPtr<()>,
-    /// Where its live frames begin, while it is suspended.
-    pub(super) stack_pointer: AtomicUsize,
+    /// Its calls are intercepted, if the program's are.
+    pub(super) is_virtual: AtomicBool,
+    /// While a future has no fiber: how its last poll asked to be scheduled.
+    pub(super) between_polls: AtomicCell<Option<Request>>,
+    /// `std_thread.rs` explains it.
+    pub(super) std_state: AtomicU8,
     pub reason: AtomicCell<Option<Reason>>,
     /// While it is runnable, this may hold a [`ReadyStamp`](crate::util::latency::ReadyStamp) instead.
     pub parked_at: AtomicU64,
     pub deadline: AtomicU64,
-    /// The P and the key of the deadline's timer.
-    pub timer: AtomicU64,
-    /// A hint: who ran a few turns later, the last time that it was one of a long chain.
-    pub follower: AtomicCell<Option<&'static Slot>>,
+
     /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
     pub(super) undo_hook: AtomicPtr<UndoFn>,
-    /// A virtual thread's, from its first run to its end.
-    pub(super) block: UnsafeCell<Option<ControlBlock>>,
-
+    /// Its neighbours, while it is in a [`List`](super::List).
+    pub(super) links: [AtomicCell<Option<&'static Slot>>; 2],
+    pub(super) std_thread: UnsafeCell<Option<Thread>>,
     pub(super) segment: AtomicPtr<Segment>,
     pub(super) state: JoinState,
     pub(super) id: AtomicU64,
@@ -89,15 +98,17 @@ pub(crate) struct Slot {
     pub swept: AtomicU32,
     /// It is inside a call that lets others borrow from its frames, such as `scope`.
     pub(super) lends: AtomicBool,
-    /// It has finished, and is in the destructor of a result that nobody wants.
-    pub(super) drops_result: AtomicBool,
+    /// It is among the interrupted goroutines, and is at no yield point.
+    pub is_interrupted: AtomicBool,
+    /// Its thread waits in `std::thread::park`, and must be woken there.
+    pub sleeps_in_std: AtomicBool,
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]
 const _: () = assert!(size_of::<Slot>() <= 320, "every goroutine pays for a slot");
 
 // SAFETY: invariants 1 to 6 keep each `UnsafeCell` to one thread at a time. Spawning demands that
-// the closure and its result are `Send`; for what lives on the stack, see the thread-local rule.
+// the closure and its result are `Send`; what lives on the stack moves together with its thread-locals.
 unsafe impl Sync for Slot {}
 // SAFETY: as above.
 unsafe impl Send for Slot {}
@@ -114,15 +125,14 @@ impl Slot {
         self.kind.load()
     }
 
-    /// Whether it is a goroutine that has started on an M, and has not yet left its stack for good.
     #[inline]
-    pub(crate) fn has_stack(&self) -> bool {
-        !self.yielder.load(Relaxed).is_null()
+    pub(crate) fn is_virtual(&self) -> bool {
+        self.is_virtual.load(Relaxed)
     }
 
-    /// Whether a running goroutine has finished, and has only the runtime's own code left to run.
-    pub(crate) fn is_leaving(&self) -> bool {
-        self.state.progress() != Progress::Unfinished && !self.drops_result.load(Relaxed)
+    #[inline]
+    pub(super) fn fiber(&self) -> Option<FiberRef> {
+        self.fiber.load()
     }
 
     /// Starts loading the fields that serve a switch.
@@ -131,11 +141,13 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
-    /// Roughly where its frames are, if it is suspended: the innermost, and the top of its stack.
+    /// Starts loading the two ends of its frames, if it has any.
     #[inline]
-    pub(crate) fn frames_hint(&self) -> Option<(NonZeroUsize, usize)> {
-        let top = Some(self.yielder.load(Relaxed).addr()).filter(|&top| top != 0);
-        NonZeroUsize::new(self.stack_pointer.load(Relaxed)).zip(top)
+    pub(crate) fn prefetch_frames(&self) {
+        if let Some(fiber) = self.fiber() {
+            arch::prefetch(fiber.top() - arch::CACHE_LINE, 3);
+            arch::prefetch(self.stack_pointer.load(Relaxed).saturating_sub(arch::CACHE_LINE), 6);
+        }
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -162,11 +174,6 @@ impl Slot {
     }
 }
 
-/// What a resumed goroutine is to do in place of going on: call this, and suspend again.
-pub(super) type Callback = Option<NonNull<&'static mut (dyn FnMut() + Send)>>;
-
-pub(super) type Coroutine = stack::Coroutine<Callback, Request>;
-
 /// The first field of an `UndoHook`.
 pub(super) struct UndoFn(pub &'static HookTable);
 
@@ -186,16 +193,6 @@ pub struct LockState {
     pub holders: Vec<u64>,
     /// How many hold it for reading.
     pub readers: u64,
-}
-
-/// Why a goroutine left its stack.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Request {
-    Yield,
-    /// It yields because its budget or its time slice is spent, or its P is gone.
-    Overrun,
-    Park,
-    Exit,
 }
 
 /// Names one wait. It is harmless once that has ended.
@@ -230,8 +227,8 @@ pub(crate) struct Children {
 /// A segment in use. It lives in the frame that switched to it.
 pub(super) struct Segment {
     pub(super) range: Range<usize>,
-    /// Where the live frames of the stack or segment outside this one begin.
-    pub(super) outer_frames: Cell<usize>,
+    /// Roughly where the live frames of the stack or segment outside this one begin.
+    pub(super) outer_frames: usize,
     pub(super) outer: *mut Segment,
 }
 

@@ -51,6 +51,9 @@ impl Ticket {
         if deadline == NEVER {
             crate::util::activity::report(); // this may complete a deadlock
         }
+        if self.slot.sleeps_in_std.load(Relaxed) {
+            return self.sleep_in_std(deadline);
+        }
         let mut guard = lock(&self.slot.park_token.waiter);
         while self.slot.park.is_open(self.round) {
             let left = (deadline != NEVER).then(|| clock::until(deadline));
@@ -60,6 +63,19 @@ impl Ticket {
             }
             guard = crate::shim::wait(&self.slot.sleep_signal, guard, left);
         }
+    }
+}
+
+impl Ticket {
+    /// The sleep of a `gmp::park` that std's `unpark` must be able to end.
+    fn sleep_in_std(self, deadline: Nanos) {
+        let _unintercepted = crate::shim::Unintercepted::enter();
+        if deadline == NEVER {
+            std::thread::park()
+        } else {
+            std::thread::park_timeout(clock::until(deadline))
+        }
+        self.slot.park.claim(self.round, UNCLAIMED);
     }
 }
 
@@ -85,12 +101,15 @@ impl Eq for Ticket {}
 impl Claim {
     /// Wakes a sleeping thread. A parked goroutine is returned, for the caller to queue.
     #[inline]
-    pub(crate) fn settle(self) -> Option<Runnable> {
+    pub(crate) fn into_runnable(self) -> Option<Runnable> {
         #[inline(never)]
-        fn wake_thread(slot: &Slot) {
+        fn wake_thread(slot: &'static Slot) {
             // The sleeper holds the lock from its last look at the park word until it sleeps.
             drop(lock(&slot.park_token.waiter));
             slot.sleep_signal.notify_all();
+            if slot.sleeps_in_std.swap(false, Acquire) {
+                slot.try_retain().inspect(|sleeper| sleeper.unpark_std_thread());
+            }
         }
         match self {
             Self::Parked(goroutine) => return Some(goroutine),

@@ -1,14 +1,10 @@
 //! One call to libc that gmp has taken over.
 
-use crate::clock::{self, MICRO, Nanos};
 use crate::goroutine::Reason;
-use crate::sched::context::{self, Context};
+use crate::sched::context;
 use crate::sched::{self, Scheduler};
 use crate::shim::Unintercepted;
 use std::cell::Cell;
-
-/// About how long a call lasts before sysmon takes its P.
-const SLOW: Nanos = 200 * MICRO;
 
 /// Whether the caller is a virtual thread whose calls could be taken over. A signal handler may call this.
 ///
@@ -35,16 +31,10 @@ impl Call {
         if !Unintercepted::is_counted() || Unintercepted::is_held() {
             return None;
         }
-        let context = context::existing()?;
-        let slot = context.goroutine.get()?;
-        let has_lease = match context.switchable.get() {
-            Some(machine) => machine.hot.lease.is_inside(),
-            None if context.machine().is_none() => false, // a real thread
-            None => return None,
-        };
+        let context = context::current();
+        let slot = context.goroutine().filter(|_| !context.is_announced())?;
         let scheduler = context.scheduler().filter(|scheduler| scheduler.settings.intercept)?;
-        let is_inside_gmp = has_lease || slot.park.token().is_none();
-        (!is_inside_gmp).then(|| Self {
+        slot.park.token().is_some().then(|| Self {
             name,
             scheduler,
             was_slow: Cell::new(false),
@@ -53,20 +43,20 @@ impl Call {
     }
 
     /// Makes a call that cannot park, and lets sysmon know that it may block.
-    ///
-    /// Unlike `blocking`, this does not yield afterwards. The caller may be an allocator that reads a file under
-    /// its lock, which the scheduler would then wait for.
+    /// If the call has cost the goroutine its P, it waits for another before it returns.
     pub fn hold<T>(&self, call: impl FnOnce() -> T) -> T {
+        sched::await_thread();
         let context = context::current();
-        let Some(machine) = context.machine() else { return call() };
-        // With a P, losing it tells that the call was slow, at no cost.
-        let began = (!has_processor(context)).then(clock::now);
+        let Some(machine) = context.machine(&self._unintercepted) else { return call() };
         machine.hot.call.store(Some(self.name));
         let result = sched::announced(call);
+        // There is none in the child of a fork.
+        let Some(machine) = context.machine(&self._unintercepted) else { return result };
         machine.hot.call.store(None);
-        if began.map_or_else(|| !has_processor(context), |began| clock::now() - began >= SLOW) {
+        if machine.is_alerted() && !context.has_processor() {
             machine.hot.held_calls.add(1);
             self.was_slow.set(true);
+            crate::sys::keeping_errno(sched::regain_processor);
         }
         result
     }
@@ -80,10 +70,6 @@ impl Call {
     pub fn sleep(&self, deadline: Option<std::time::Instant>) {
         crate::parking::Wait::new().park(self.name, deadline);
     }
-}
-
-fn has_processor(context: &Context) -> bool {
-    context.enter().is_some_and(|held| held.is_some())
 }
 
 impl std::fmt::Debug for Call {

@@ -132,7 +132,7 @@ pub fn wake(call: Option<&Call>, key: Key, most: usize, wake_threads: &mut dyn F
     }
     match call {
         // The caller may be an allocator that is unlocking. To that, its M is another thread.
-        Some(_) if !claimed.is_empty() => parking::on_host_thread(|| drop(claimed)),
+        Some(_) if !claimed.is_empty() => crate::sched::on_host(|| drop(claimed)),
         _ => relay(claimed),
     }
     count

@@ -5,7 +5,7 @@
 
 use super::call::Call;
 use crate::clock::{self, MILLI, NEVER, Nanos, Reading};
-use crate::sched::context::{self, Context};
+use crate::sched::context;
 use crate::sched::{Scheduler, fake_time, registry};
 use crate::shim::{lock, try_lock};
 use crate::sys::threads::{self, ThreadId};
@@ -106,7 +106,7 @@ thread_local! {
 /// The runtime of the caller's test.
 #[inline(never)]
 fn own_test() -> Option<Arc<Scheduler>> {
-    match context::existing().and_then(Context::scheduler) {
+    match context::scheduler() {
         Some(own) => own.test.is_some().then(|| own.share()),
         None if STARTED_BY.get() == 0 => None,
         None => registry::with(STARTED_BY.get(), |starter| starter.map(Scheduler::share)),
@@ -123,8 +123,7 @@ pub struct PlainThread {
 impl PlainThread {
     /// `None` unless the caller is a test's own code: a goroutine that `is_intercepted`, or another such thread.
     pub fn new(is_intercepted: bool) -> Option<Self> {
-        let test = (is_intercepted || context::existing().and_then(Context::scheduler).is_none())
-            .then(own_test)??;
+        let test = (is_intercepted || context::scheduler().is_none()).then(own_test)??;
         let id = Arc::<OnceLock<_>>::default();
         if test.fake_clock().is_some() {
             lock(&test.quiescence.state).plain_threads.push(Arc::clone(&id));

@@ -21,4 +21,4 @@ mod watcher;
 pub use call::{Call, may_be_parked};
 pub use descriptor::{Descriptor, Interest, Woke, before_close, is_waited_for};
 pub use state::{Interception, install, is_running, note_signal_handler};
-pub(crate) use state::{may_end_from_outside, start};
+pub(crate) use state::{is_intercepted, may_end_from_outside, start};

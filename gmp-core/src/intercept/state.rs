@@ -3,7 +3,7 @@
 use super::futex;
 use crate::goroutine::Reason;
 use crate::sched::Scheduler;
-use crate::shim::Unintercepted;
+
 use crate::sys::fork::Process;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
@@ -46,11 +46,11 @@ pub enum Interception {
 
 impl Interception {
     pub(crate) fn of(scheduler: &Scheduler) -> Self {
-        let reason = match (INSTALLED.get(), scheduler.control_blocks.get()) {
+        let reason = match (INSTALLED.get(), scheduler.control_blocks) {
             _ if !scheduler.settings.intercept => return Self::Off,
             (None, _) => return Self::Absent,
             (Some(Err(reason)), _) => reason,
-            (_, Some(Err(_))) if scheduler.fake_clock().is_none() => "virtual threads are real threads",
+            (_, Err(_)) if scheduler.fake_clock().is_none() => "virtual threads are real threads",
             _ if !is_running() => "the process was forked from one with a runtime",
             _ => return Self::On,
         };
@@ -66,7 +66,6 @@ pub fn install(outcome: Result<(), &'static str>) {
 /// For each runtime that would intercept, before it starts.
 pub(crate) fn start() -> io::Result<()> {
     if INSTALLED.get() == Some(&Ok(())) && STARTED_IN.get_or_init(Process::current).is_current() {
-        Unintercepted::start_counting();
         futex::start_relay()?;
     }
     Ok(())
@@ -78,10 +77,18 @@ pub fn is_running() -> bool {
     STARTED_IN.get().is_some_and(|process| process.is_current())
 }
 
+/// Whether the caller's calls into libc park it just now.
+pub(crate) fn is_intercepted() -> bool {
+    is_running() && super::Call::begin(&futex::REASON).is_some()
+}
+
 /// Records that the program handles a signal that others can send. The handler may wake a futex, unless it is the
-/// one with which a dump reads a thread's stack.
+/// one with which a dump reads a thread's stack, or the one that preempts.
 pub fn note_signal_handler(address: usize) {
-    HAS_SIGNAL_HANDLERS.fetch_or(!crate::sys::sample::is_handler(address), Relaxed);
+    HAS_SIGNAL_HANDLERS.fetch_or(
+        !crate::sys::sample::is_handler(address) && !crate::sys::preempt::is_handler(address),
+        Relaxed,
+    );
 }
 
 /// Whether this is an intercepted call's wait that something other than a thread of this process could end.

@@ -3,7 +3,7 @@
 use crate::poller::{Membership, Record};
 use crate::sched::{self, Scheduler, context, registry};
 use crate::shim::{Mutex, lock};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -16,7 +16,7 @@ pub struct RuntimeId(u32);
 impl RuntimeId {
     /// The caller's runtime.
     pub fn current() -> Option<Self> {
-        context::current().scheduler().map(|scheduler| Self(scheduler.id))
+        context::scheduler().map(|scheduler| Self(scheduler.id))
     }
 }
 
@@ -48,7 +48,7 @@ impl Registration {
         fd: BorrowedFd<'_>,
         fallback: fn() -> io::Result<RuntimeId>,
     ) -> io::Result<()> {
-        if let Some(scheduler) = context::existing().and_then(context::Context::scheduler) {
+        if let Some(scheduler) = context::scheduler() {
             return self.register(scheduler, fd);
         }
         let RuntimeId(id) = fallback()?;
@@ -58,8 +58,7 @@ impl Registration {
         let scheduler = registry::all().into_iter().find(|scheduler| scheduler.id == id);
         let scheduler =
             scheduler.ok_or_else(|| io::Error::other("no runtime is left to watch the descriptor"))?;
-        // The caller has no P, so the descriptor's number spreads the load.
-        self.add(&scheduler, fd, fd.as_raw_fd() as usize)
+        self.add(&scheduler, fd, 0) // only the first P is sure to have been started
     }
 
     #[inline(never)]

@@ -7,7 +7,6 @@ use super::{Direction, REASONS, Readiness, Snapshot};
 use crate::parking::{self, UndoHook, Wait};
 use crate::poller::{OTHERS_WAIT, Record, Waiter};
 use crate::protocol::readiness::Mode;
-use crate::scan::scrub;
 use crate::sched::{self, context};
 use crate::tuning;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -66,19 +65,8 @@ pub struct Interest<'a> {
     pub seen: Snapshot,
 }
 
-pub(super) fn wait<'a>(
-    readiness: &'a Readiness,
-    fd: BorrowedFd<'_>,
-    direction: Direction,
-    seen: Snapshot,
-    deadline: Option<Instant>,
-) -> io::Result<Wakeup<'a>> {
-    scrub::after_call(); // the failed system call has left errno's address there
-    wait_scrubbed(readiness, fd, direction, seen, deadline)
-}
-
 #[inline]
-fn wait_scrubbed<'a>(
+pub(super) fn wait<'a>(
     readiness: &'a Readiness,
     fd: BorrowedFd<'_>,
     direction: Direction,
@@ -120,7 +108,6 @@ pub fn wait_any(interests: &[Interest<'_>], deadline: Option<Instant>) -> io::Re
         .iter()
         .try_for_each(|interest| interest.readiness.current().register(scheduler, interest.fd))?;
     interests.iter().for_each(|interest| scheduler.expect_bytes(interest.fd.as_raw_fd()));
-    scrub::after_call();
     let wait = Wait::new();
     let (ticket, reason) = (wait.ticket().0, &REASONS[interests[0].direction as usize]);
     while_listed(interests, &|| Waiter::Goroutine(ticket), || wait.park(reason, deadline));
@@ -129,7 +116,7 @@ pub fn wait_any(interests: &[Interest<'_>], deadline: Option<Instant>) -> io::Re
 
 #[inline(never)]
 fn block_thread(interests: &[Interest<'_>], deadline: Option<Instant>) -> io::Result<()> {
-    let thread = context::current().thread_waker()?;
+    let thread = context::with_host(context::Host::thread_waker)?;
     let sleep = || {
         let fds = interests.iter().map(|interest| (interest.fd, interest.direction == Direction::Write));
         thread.wait(fds, deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))

@@ -33,7 +33,7 @@ impl Host for NoScheduler {
     fn count_finished(_: &Slot) {}
 
     fn wake(claim: Claim) {
-        assert!(claim.settle().is_none(), "only threads wait for these goroutines");
+        assert!(claim.into_runnable().is_none(), "only threads wait for these goroutines");
     }
 }
 
@@ -87,5 +87,5 @@ fn commit(goroutine: Runnable, ticket: goroutine::Ticket) {
 
 /// Claims `ticket`, and runs its goroutine if that falls to the winner. Returns whether it won.
 fn wake(ticket: goroutine::Ticket, token: u32) -> bool {
-    ticket.claim(token).map(|claim| claim.settle().map(run_to_end)).is_some()
+    ticket.claim(token).map(|claim| claim.into_runnable().map(run_to_end)).is_some()
 }

@@ -11,7 +11,7 @@ fn a_goroutine_against_its_waker_and_its_timer() {
         let (goroutine, ticket, join) = parking_goroutine(message);
         let saved_registers = shared::<Witness>();
         let resume = move |goroutine| (assert_eq!(saved_registers.get(), 1), run_to_end(goroutine));
-        let wake = move |token| ticket.claim(token).map(|claim| claim.settle().map(resume)).is_some();
+        let wake = move |token| ticket.claim(token).map(|claim| claim.into_runnable().map(resume)).is_some();
         let timer = spawn(move || wake(UNCLAIMED));
         let waker = spawn(move || {
             message.add(1);

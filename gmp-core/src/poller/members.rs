@@ -59,7 +59,7 @@ impl Members {
             let exceptional = broken || event.is_read_closed() || event.is_priority();
             let directions = [exceptional || event.is_readable(), broken || event.is_writable()];
             record.signal(Event { directions, exceptional, broadcast: false }, |waiter, others_wait| {
-                waiter.wake(others_wait, |claim| woken.extend(Claim::settle(claim)), wakers)
+                waiter.wake(others_wait, |claim| woken.extend(Claim::into_runnable(claim)), wakers)
             });
         }
     }

@@ -151,14 +151,14 @@ pub(super) fn dispatch(set: &OneShotSet, woken: &mut Vec<Runnable>) {
             if line.want.consumes && happened & FAILURES == 0 {
                 let first =
                     std::iter::from_fn(|| line.tickets.pop_front()).find_map(|t| t.claim(cause::READY));
-                woken.extend(first.and_then(Claim::settle));
+                woken.extend(first.and_then(Claim::into_runnable));
             } else {
-                woken.extend(line.claim_all(cause::READY).filter_map(Claim::settle));
+                woken.extend(line.claim_all(cause::READY).filter_map(Claim::into_runnable));
             }
         }
         if waiters.wanted_of(set).is_some_and(|events| set.rearm(fd, events).is_err()) {
             let claims = waiters.lines_of(set).flat_map(|line| line.claim_all(cause::REPLACED));
-            woken.extend(claims.filter_map(Claim::settle));
+            woken.extend(claims.filter_map(Claim::into_runnable));
         }
     });
 }

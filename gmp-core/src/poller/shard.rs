@@ -1,84 +1,109 @@
-//! One set of descriptors, which one P (or a few) polls.
+//! One set of descriptors, with the alarm and the waker of the M that sleeps in it.
 
 use super::members::{Members, Membership};
 use super::one_shot;
-use super::sleeper::ShardSleeper;
 use super::waiter::{self, Record};
-use crate::clock::{self, Nanos};
-use crate::goroutine::{NOBODY, Runnable};
-use crate::shim::{self, Mutex, MutexGuard, try_lock};
-use crate::sys::fault;
+use crate::clock::{self, NEVER, Nanos};
+use crate::goroutine::Runnable;
+use crate::shim::{Mutex, MutexGuard, lock, try_lock};
 use crate::sys::one_shot::OneShotSet;
+use crate::sys::{self, Alarm, fault};
+use crate::tuning;
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
 use std::io;
+use std::io::ErrorKind::{PermissionDenied, Unsupported};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// Neither a member's token nor that of the nested set.
+/// Neither is a member's token, nor that of the nested set.
 const WAKER: Token = Token(usize::MAX - 1);
+const ALARM: Token = Token(usize::MAX - 2);
+
+/// What a sleep does with the events that end it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    TakingEvents,
+    /// That takes a second system call.
+    LeavingEvents,
+}
 
 /// An epoll set or a kqueue, with room for its events.
-pub(super) struct Selector {
-    pub poll: mio::Poll,
+struct Selector {
+    poll: mio::Poll,
     events: mio::Events,
+    /// Ends a sleep at a precise time. `None` where a sandbox refuses it.
+    alarm: Option<Alarm>,
+    /// When the alarm rings, or rang.
+    alarm_time: Nanos,
 }
 
 impl Selector {
-    pub(super) fn new(capacity: usize) -> io::Result<Self> {
-        Ok(Self { poll: mio::Poll::new()?, events: mio::Events::with_capacity(capacity) })
-    }
-
-    pub(super) fn ready(&mut self) -> &mio::Events {
-        self.wait(Some(Duration::ZERO))
-    }
-
-    pub(super) fn wait(&mut self, timeout: Option<Duration>) -> &mio::Events {
+    fn wait(&mut self, timeout: Option<Duration>) {
         match self.poll.poll(&mut self.events, timeout) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => broken(&error),
-            _ => &self.events,
+            _ => {}
         }
+    }
+
+    /// Makes the alarm ring by `time`. False if there is no alarm.
+    fn set_alarm(&mut self, time: Nanos, now: Nanos) -> bool {
+        let armed = if self.alarm_time <= now { NEVER } else { self.alarm_time };
+        // An alarm that is too early costs one wake-up. Moving it would cost a call for each request.
+        if time < armed || time == NEVER && armed != NEVER {
+            self.alarm_time = time;
+            self.alarm.take_if(|alarm| alarm.set(time_until(time)).is_err());
+        }
+        self.alarm.is_some()
     }
 }
 
-pub(super) fn broken(error: &io::Error) -> ! {
+fn time_until(time: Nanos) -> Option<Duration> {
+    (time != NEVER).then(|| clock::until(time))
+}
+
+fn broken(error: &io::Error) -> ! {
     fault::abort_with(format_args!("the poller has failed; was one of its descriptors closed? {error}"))
 }
 
-pub(super) struct Shard {
+pub(crate) struct Shard {
     selector: Mutex<Selector>,
     /// The same set, for changing it while somebody polls or sleeps in it.
     registry: Registry,
     waker: mio::Waker,
-    pub fd: RawFd,
-    /// The M that sees to it in place of the poller's, or `NOBODY`.
-    pub keeper: AtomicU32,
-    /// Whoever has the selector may sleep for any time.
-    has_sleeper: AtomicBool,
-    pub polled_at: AtomicU64,
+    fd: RawFd,
+    polled_at: AtomicU64,
     /// The CPU from which its own P last polled it.
-    pub cpu: AtomicUsize,
+    pub(super) cpu: AtomicUsize,
     /// Each `Membership` holds a clone.
-    pub members: Arc<Members>,
+    pub(super) members: Arc<Members>,
     one_shots: OnceLock<OneShotSet>,
 }
 
 impl Shard {
     pub(super) fn new() -> io::Result<Self> {
-        let selector = Selector::new(128)?;
-        let (fd, cpu) = (selector.poll.as_raw_fd(), AtomicUsize::new(usize::MAX));
+        let poll = mio::Poll::new()?;
+        let (fd, registry, waker) =
+            (poll.as_raw_fd(), poll.registry().try_clone()?, mio::Waker::new(poll.registry(), WAKER)?);
+        let alarm = match Alarm::new(poll.registry(), ALARM) {
+            Err(error) if matches!(error.kind(), PermissionDenied | Unsupported) => None,
+            result => Some(result?),
+        };
         Ok(Self {
-            registry: selector.poll.registry().try_clone()?,
-            waker: mio::Waker::new(selector.poll.registry(), WAKER)?,
-            selector: Mutex::new(selector),
+            selector: Mutex::new(Selector {
+                poll,
+                events: mio::Events::with_capacity(128),
+                alarm,
+                alarm_time: NEVER,
+            }),
+            registry,
+            waker,
             fd,
-            keeper: AtomicU32::new(NOBODY),
-            has_sleeper: AtomicBool::new(false),
             polled_at: AtomicU64::new(0),
-            cpu,
+            cpu: AtomicUsize::new(usize::MAX),
             members: Arc::default(),
             one_shots: OnceLock::new(),
         })
@@ -86,6 +111,11 @@ impl Shard {
 
     pub(super) fn len(&self) -> usize {
         Arc::strong_count(&self.members) - 1
+    }
+
+    /// Whether nobody has polled it lately.
+    pub(crate) fn is_neglected(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.polled_at.load(Relaxed)) >= tuning::NEGLECTED_AFTER
     }
 
     /// What the descriptor is ready for already comes as a first event.
@@ -126,35 +156,48 @@ impl Shard {
         _ = self.registry.deregister(&mut SourceFd(&fd.as_raw_fd()));
     }
 
-    /// Collects what is ready. It gives way to a sleeper, and unless it `insists`, to anybody who is using the set.
-    pub(super) fn poll(&self, now: Nanos, insists: bool, woken: &mut Vec<Runnable>) {
-        let mut selector = loop {
-            match try_lock(&self.selector) {
-                Some(selector) => break selector,
-                None if insists && !self.has_sleeper.load(Relaxed) => shim::yield_thread(),
-                None => return,
+    /// Collects what is ready, unless somebody else is polling the set or sleeps in it.
+    pub(crate) fn poll(&self, now: Nanos, woken: &mut Vec<Runnable>) {
+        if let Some(mut selector) = try_lock(&self.selector) {
+            self.polled_at.store(now, Relaxed);
+            selector.wait(Some(Duration::ZERO));
+            self.dispatch(selector, woken);
+        }
+    }
+
+    /// Whether a poll would find anything just now.
+    pub(super) fn has_events(&self) -> bool {
+        sys::poll::wait_readable(self.fd, Some(Duration::ZERO)).unwrap_or(false)
+    }
+
+    /// Sleeps until there are events, until somebody [interrupts](Self::interrupt), or until the time that `until`
+    /// gives. That is called once nobody else can take an interrupt from the caller. It may return early, and returns
+    /// whether it has left events.
+    pub(crate) fn sleep(&self, how: Wait, until: impl FnOnce() -> Nanos, woken: &mut Vec<Runnable>) -> bool {
+        let mut selector = lock(&self.selector);
+        let (until, now) = (until(), clock::now());
+        if until <= now {
+            return false;
+        }
+        let timeout = if how == Wait::TakingEvents && selector.set_alarm(until, now) {
+            None
+        } else {
+            match sys::poll::wait_readable(self.fd, time_until(until)) {
+                Ok(has_events) if how == Wait::LeavingEvents => return has_events,
+                Ok(_) => Some(Duration::ZERO),
+                // `poll` takes no more descriptors than the limit on opening them, which may have been lowered to 0.
+                Err(_) => time_until(until),
             }
         };
-        self.polled_at.store(now, Relaxed);
-        selector.ready();
-        self.dispatch(selector, woken);
-    }
-
-    /// Sleeps until there are events, or until `sleeper` is woken. This is the shard with that `index`.
-    ///
-    /// It returns if the set is in use, and the caller must look again whether it is the keeper: a later one may be
-    /// asleep here, and nothing could end a wait for the lock.
-    pub(super) fn sleep(&self, index: usize, sleeper: &ShardSleeper, woken: &mut Vec<Runnable>) {
-        let Some(mut selector) = try_lock(&self.selector) else { return shim::yield_thread() };
-        selector.events.clear();
-        self.has_sleeper.store(true, Relaxed);
-        sleeper.sleep_in(index, || _ = selector.wait(None));
-        self.has_sleeper.store(false, Relaxed);
+        selector.wait(timeout);
         self.polled_at.store(clock::now(), Relaxed);
+        self.cpu.store(sys::current_cpu().unwrap_or(usize::MAX), Relaxed);
         self.dispatch(selector, woken);
+        false
     }
 
-    pub(super) fn interrupt(&self) {
+    /// Ends the current [`sleep`](Self::sleep), or the next.
+    pub(crate) fn interrupt(&self) {
         self.waker.wake().unwrap_or_else(|error| broken(&error));
     }
 

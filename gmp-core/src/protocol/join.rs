@@ -2,13 +2,14 @@
 //!
 //! | flag | set by | meaning |
 //! |---|---|---|
-//! | `FINISHED` | the goroutine | the result is stored |
+//! | `STORED` | the goroutine | the result is stored |
+//! | `FINISHED` | the goroutine | its thread-locals are destroyed too, and it can be joined |
 //! | `ABANDONED` | the scheduler | with `FINISHED`: there will never be a result |
 //! | `DETACHED` | the join handle | nobody will take the result |
 //! | `AWAITED` | the join handle | the joiner's cell is filled |
 //! | `HOOKED` | the join handle | there is a finish hook to call |
 //!
-//! Whichever of `FINISHED` and `DETACHED` comes second drops the result. The joiner's cell belongs to
+//! Whichever of `STORED` and `DETACHED` comes second drops the result. The joiner's cell belongs to
 //! the handle while `AWAITED` is clear, and to the finisher if it finds `AWAITED` set. The handle
 //! changes that flag only before `FINISHED`.
 
@@ -20,18 +21,11 @@ const ABANDONED: u64 = 2;
 const DETACHED: u64 = 4;
 const AWAITED: u64 = 8;
 const HOOKED: u64 = 16;
-const REFERENCE: u64 = 32;
+const STORED: u64 = 32;
+const REFERENCE: u64 = 64;
 
 #[derive(Default)]
 pub(crate) struct JoinState(AtomicU64);
-
-/// What falls to the one who finishes a goroutine.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) enum AfterFinish {
-    Nothing,
-    DropResult,
-    WakeJoiner,
-}
 
 /// How far a goroutine has got.
 #[derive(Debug, PartialEq, Eq)]
@@ -48,14 +42,27 @@ impl JoinState {
         self.0.store(references * REFERENCE, Release);
     }
 
+    /// Hands the result to the handle. False if that has detached: the caller must then drop the result.
     #[inline]
-    pub(crate) fn finish(&self, abandoned: bool) -> AfterFinish {
-        let before = self.0.fetch_add(if abandoned { FINISHED | ABANDONED } else { FINISHED }, AcqRel);
-        match before & (DETACHED | AWAITED) {
-            0 => AfterFinish::Nothing,
-            DETACHED => AfterFinish::DropResult,
-            _ => AfterFinish::WakeJoiner,
-        }
+    pub(crate) fn store_result(&self) -> bool {
+        self.0.load(Acquire) & DETACHED == 0 && self.0.fetch_add(STORED, AcqRel) & DETACHED == 0
+    }
+
+    /// True if the caller must wake the joiner.
+    #[inline]
+    pub(crate) fn finish(&self, abandoned: bool) -> bool {
+        self.0.fetch_add(if abandoned { FINISHED | ABANDONED } else { FINISHED }, AcqRel) & AWAITED != 0
+    }
+
+    #[inline]
+    pub(crate) fn is_finished(&self) -> bool {
+        self.progress() != Progress::Unfinished
+    }
+
+    /// For the holder of a reference: whether it has the only one.
+    #[inline]
+    pub(crate) fn is_sole_reference(&self) -> bool {
+        self.0.load(Acquire) / REFERENCE == 1
     }
 
     #[inline]
@@ -67,11 +74,12 @@ impl JoinState {
         }
     }
 
-    /// Gives up the result and the handle's reference. False if the goroutine has finished: then
+    /// Gives up the result and the handle's reference. False if the result is stored, or will never be: then
     /// both stay with the handle.
     #[inline]
     pub(crate) fn detach(&self) -> bool {
-        self.before_finish(|word| word + DETACHED - REFERENCE)
+        let detach = |word| (word & (STORED | FINISHED) == 0).then(|| word + DETACHED - REFERENCE);
+        self.0.fetch_update(AcqRel, Acquire, detach).is_ok()
     }
 
     /// Hands the joiner's cell over. False if the goroutine has finished.

@@ -37,12 +37,14 @@ unsafe impl<T: Send> Sync for Lease<T> {}
 #[derive(Debug)]
 pub(crate) struct Refused;
 
-impl<T> Lease<T> {
-    pub(crate) fn new() -> Self {
+impl<T> Default for Lease<T> {
+    fn default() -> Self {
         let flag = || AtomicBool::new(false);
         Self { inside: flag(), asked: flag(), value: UnsafeCell::new(None), negotiation: Mutex::new(()) }
     }
+}
 
+impl<T> Lease<T> {
     /// Goes inside, unless the tenant already is.
     ///
     /// # Safety
@@ -65,9 +67,11 @@ impl<T> Lease<T> {
         }
     }
 
+    /// It leaves errno alone, since an M may come in while it is on a goroutine's thread-locals.
     #[cold]
+    #[inline(never)]
     fn await_verdict(&self) {
-        drop(lock(&self.negotiation));
+        crate::sys::keeping_errno(|| drop(lock(&self.negotiation)));
     }
 
     /// Takes the value if the tenant is outside and `still_wanted` agrees.

@@ -5,4 +5,5 @@ pub(crate) mod join;
 pub(crate) mod lease;
 pub(crate) mod park;
 pub(crate) mod readiness;
+pub(crate) mod ring;
 pub(crate) mod spinning;

@@ -4,8 +4,7 @@
 //! `procs` does when it is asked. An idle process is not woken for it.
 
 use crate::clock;
-use crate::scan::scrub;
-use crate::sched::{self, Scheduler};
+use crate::sched::Scheduler;
 use crate::settings;
 use crate::shim::lock;
 use crate::tuning;
@@ -18,7 +17,8 @@ impl Scheduler {
             && self.cpus_counted_at.load() + tuning::COUNT_CPUS_EVERY <= clock::now()
             && inherited::check(self.id).is_ok()
         {
-            scrub::far_out_of_line(|| sched::on_host_thread(|| self.count_cpus()));
+            let _unintercepted = crate::shim::Unintercepted::enter();
+            self.count_cpus();
         }
     }
 
@@ -33,7 +33,7 @@ impl Scheduler {
         let is_fixed = lock(&self.procs_are_fixed);
         // The affinity is sysmon's, which new Ms inherit. A program may well pin one thread of its own.
         if !*is_fixed
-            && let Some(cpus) = self.sysmon.probe.load().and_then(settings::cpus_of)
+            && let Some(cpus) = self.idle.sysmon.probe.load().and_then(settings::cpus_of)
             && cpus != self.procs()
         {
             self.cpus.store(cpus);

@@ -2,10 +2,10 @@
 
 use super::fork::STARTING_DEFAULT;
 use super::raw::RawRuntime;
+use crate::diagnostics::trace;
 use crate::sched::{Scheduler, context};
 use crate::settings::Config;
 use crate::shim::lock;
-use crate::tracing;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
@@ -31,7 +31,7 @@ impl Config {
             Some(runtime) => Ok((runtime, false)),
             None => self.start().map(|runtime| {
                 let scheduler = Arc::clone(&runtime.scheduler);
-                (tracing::session::before_default(&scheduler, || DEFAULT.get_or_init(|| runtime)), true)
+                (trace::session::before_default(&scheduler, || DEFAULT.get_or_init(|| runtime)), true)
             }),
         }
     }
@@ -40,7 +40,7 @@ impl Config {
 /// The caller's runtime, or else the default one if that has started.
 #[inline]
 pub(crate) fn current() -> Option<&'static Scheduler> {
-    context::existing().and_then(context::Context::scheduler).or_else(|| Some(&*DEFAULT.get()?.scheduler))
+    context::scheduler().or_else(|| Some(&*DEFAULT.get()?.scheduler))
 }
 
 #[inline]

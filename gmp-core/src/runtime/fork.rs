@@ -41,7 +41,7 @@ impl Handlers for Fork {
 
     fn enter_child(self, only_thread: &OnlyThread) {
         self.stacks.enter_child();
-        crate::virtual_thread::enter_child(only_thread);
+        crate::fiber::enter_child(only_thread);
         slab::enter_child(only_thread);
         registry::enter_child(only_thread);
         finish_hook::enter_child(only_thread);
@@ -49,7 +49,7 @@ impl Handlers for Fork {
         activity::enter_child(only_thread);
         scavenger::enter_child(only_thread);
         only_thread.reset(&STARTING_DEFAULT, Mutex::new(()));
-        context::existing().inspect(|context| context.enter_child());
+        context::current().enter_child();
     }
 }
 
@@ -66,6 +66,7 @@ fn frames_not_lent() -> Vec<Range<usize>> {
     suspended
         .filter(|&(slot, _)| !on_threads.contains(&ptr::from_ref(slot)))
         .map(|(_, frames)| frames)
+        .chain(crate::fiber::idle_frames())
         .collect()
 }
 
@@ -79,7 +80,9 @@ fn own_frames(mut innermost: usize) -> Vec<Range<usize>> {
         caller.for_each_segment(|segment, outer| add(segment, std::mem::replace(&mut innermost, outer)));
     }
     add(
-        caller.and_then(|caller| caller.slot().own_stack()).unwrap_or_else(|| context.thread_stack()),
+        caller
+            .and_then(|caller| caller.slot().own_stack())
+            .unwrap_or_else(|| context::with_host(context::Host::stack)),
         innermost,
     );
     frames

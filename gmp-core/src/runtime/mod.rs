@@ -4,7 +4,7 @@ mod cpus;
 mod default;
 #[allow(unsafe_code)]
 mod fork;
-mod idle_threads;
+
 mod lifecycle;
 mod raw;
 mod scavenger;

@@ -3,7 +3,6 @@
 use super::scavenger;
 use crate::diagnostics::stats::Stats;
 use crate::diagnostics::{self, overflow};
-use crate::scan::scrub::far_out_of_line;
 use crate::sched::{self, Scheduler};
 use crate::settings::{self, Config};
 use crate::util::inherited;
@@ -27,10 +26,6 @@ impl Config {
     /// # Errors
     /// If a setting is bad, here or in the environment, or there is no thread or descriptor to be had.
     pub fn start(self) -> io::Result<RawRuntime> {
-        far_out_of_line(|| self.start_in_line())
-    }
-
-    fn start_in_line(self) -> io::Result<RawRuntime> {
         let settings = self.check()?;
         if settings.debug.mprotect_guards {
             stack::prefer_mprotect();
@@ -45,7 +40,7 @@ impl Config {
             intercept::start()?;
         }
         let scavenger = scavenger::KeepAlive::new()?;
-        let runtime = RawRuntime { scheduler: Scheduler::start(settings)?, _scavenger: scavenger };
+        let runtime = RawRuntime { scheduler: super::lifecycle::start(settings)?, _scavenger: scavenger };
         diagnostics::switches::apply(&runtime.scheduler)?;
         Ok(runtime)
     }
@@ -82,7 +77,7 @@ impl RawRuntime {
 impl Drop for RawRuntime {
     fn drop(&mut self) {
         if !inherited::is(self.scheduler.id) {
-            sched::announced(|| far_out_of_line(|| self.scheduler.stop()));
+            sched::announced(|| sched::shutdown::stop(&self.scheduler));
         }
     }
 }

@@ -1,10 +1,9 @@
-//! The process's one background thread, which gives stack memory and idle threads back. It lives while any runtime does.
+//! The process's one background thread, which gives memory back. It lives while any runtime does.
 //!
 //! While the process is busy it sweeps every second, and releases what has gone unused since the last
 //! sweep. When things go quiet it releases everything that it can, once, looks for a deadlock, and
 //! then sleeps.
 
-use super::idle_threads::IdleThreads;
 use crate::diagnostics::deadlock;
 use crate::goroutine::{Inspection, Slot, slab};
 use crate::protocol::park::Seen;
@@ -66,15 +65,15 @@ pub(super) fn enter_child(only_thread: &OnlyThread) {
 fn work() {
     let (mut quiet, mut swept_at, mut sweeps) = (tuning::QUIET_AFTER, Instant::now(), 0u32);
     let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
-    let mut idle_threads = IdleThreads::default();
+
     while !STOP.load(Relaxed) {
         if busy {
             thread::park_timeout(quiet)
         } else {
-            activity::wait(deadlock.patience().into_iter().chain(idle_threads.patience()).min())
+            activity::wait(deadlock.patience())
         }
         let was_busy = std::mem::replace(&mut busy, activity::take());
-        idle_threads.tend(busy);
+
         if busy {
             registry::all().iter().for_each(|scheduler| scheduler.follow_cpus());
         }
@@ -83,9 +82,10 @@ fn work() {
         } else if (!busy || swept_at.elapsed() >= tuning::SWEEP_EVERY) && !STOP.load(Relaxed) {
             (swept_at, sweeps) = (Instant::now(), sweeps.wrapping_add(1));
             for scheduler in registry::all() {
-                scheduler.recall_stacks();
-                scheduler.block_pool.sweep(!busy);
+                scheduler.recall_fibers();
+                scheduler.fibers.sweep(!busy);
             }
+            crate::fiber::sweep_fresh(!busy);
             pool::sweep(!busy);
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % tuning::THOROUGH_SWEEP_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(tuning::QUIET_AFTER, tuning::SWEEP_EVERY);
@@ -95,6 +95,7 @@ fn work() {
             deadlock.check(was_busy);
         }
     }
+    crate::fiber::sweep_fresh(true);
     pool::sweep(true);
 }
 

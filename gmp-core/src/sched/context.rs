@@ -1,147 +1,137 @@
-//! What the runtime keeps for each thread that calls it, an M or not.
+//! What the calling goroutine or thread knows of the runtime.
 //!
-//! This is the one file of the scheduler with `unsafe`. The rest uses what it makes safe, by these invariants:
-//! 1. As for all `per_thread` state, a `&Context` is not used after a call that may switch goroutines.
-//! 2. `scheduler` and `machine` are set only within [`Context::serve`], which owns a reference to them. A goroutine
-//!    may keep the scheduler across a switch, since only that scheduler's threads resume it.
-//! 3. `machine` is the M that this thread is, and `goroutine` the one whose stack it is on.
+//! A [`Context`] is an ordinary thread-local, so each goroutine has its own, and it goes with the goroutine from thread
+//! to thread. A [`Host`] is a kernel thread's. A goroutine learns its host each time that it is resumed.
+//!
+//! Invariants:
+//! 1. A signal may move a goroutine to another thread at any instruction, unless it holds an [`Unintercepted`] or
+//!    cannot switch. So its host and its M are lent only for the life of such a guard, and are not used after a wait.
+//! 2. A thread's `scheduler` is a counted reference, from [`Context::attach`] to [`Context::detach`]. A goroutine's is
+//!    that of the M that runs it, and only that scheduler's Ms resume it.
+//! 3. `machine` is the M that the host is, and `goroutine` the one whose stack the caller is on.
 
-use super::state::Scheduler;
+use super::machine::{Held, Machine};
+use super::processor::Local;
+use super::scheduler::Scheduler;
 use super::test_state::BlockedIn;
-use crate::goroutine::{self, Caller, HookRef, Kind, Request, Slot, SlotRef};
-use crate::machine::Machine;
-use crate::processor::Local;
-use crate::protocol::lease::Inside;
-use crate::scan::{Borrowers, scrub};
+use crate::fiber::Request;
+use crate::goroutine::slab::{self, SlotCache};
+use crate::goroutine::{Caller, HookRef, Slot, SlotRef};
+use crate::shim::Unintercepted;
 use crate::sys::control_block;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
-use crate::tuning;
-use crate::util::latency::{ReadyStamp, Sampler};
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
-#[derive(Default)]
 pub(crate) struct Context {
-    /// The M, while it runs a goroutine that is not inside `blocking`.
-    pub(crate) switchable: Cell<Option<&'static Machine>>,
-    /// How many more yield points the goroutine may pass.
-    budget: Cell<i32>,
-    /// How much more waking others may add to that in this run.
-    credit: Cell<i32>,
-    pub(crate) goroutine: Cell<Option<&'static Slot>>,
-    pub(crate) sampler: Sampler,
-    pub(crate) borrowers: Borrowers,
-    /// `goroutine` has this thread to itself.
+    /// The caller is a goroutine that may leave its stack.
+    can_switch: Cell<bool>,
+    /// It is inside `blocking`.
+    is_announced: Cell<bool>,
+    /// It is a goroutine with a thread to itself.
     pub(super) on_real_thread: Cell<bool>,
-    pub(super) blocked_in: OnceCell<Arc<BlockedIn>>,
-    number: ThreadNumber,
+    is_attached: Cell<bool>,
+    /// How many more yield points it may pass.
+    budget: Cell<i32>,
+    goroutine: Cell<Option<&'static Slot>>,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
-    /// What keeps those two alive.
-    served: Cell<Option<Arc<Scheduler>>>,
+}
+
+thread_local! {
+    static CONTEXT: Context = const {
+        Context {
+            can_switch: Cell::new(false),
+            is_announced: Cell::new(false),
+            on_real_thread: Cell::new(false),
+            is_attached: Cell::new(false),
+            budget: Cell::new(0),
+            goroutine: Cell::new(None),
+            scheduler: Cell::new(None),
+            machine: Cell::new(None),
+        }
+    };
+}
+
+/// What gmp keeps for a kernel thread. Making one does not allocate.
+#[derive(Default)]
+pub(crate) struct Host {
+    /// The M that it is, and its runtime.
+    serves: Option<(&'static Scheduler, &'static Machine)>,
+    /// How many yield points the next run may pass.
+    pub(super) budget: Cell<i32>,
+    slots: SlotCache,
     random: Random,
+    number: ThreadNumber,
+    pub(super) blocked_in: OnceCell<Arc<BlockedIn>>,
+    thread_waker: Cell<Option<(Process, Arc<ThreadWaker>)>>,
+    stack: OnceCell<Range<usize>>,
     /// The thread's own record, for when it runs no goroutine.
     own: OnceCell<SlotRef>,
     /// Whom the thread acts for, in `lock_os_thread`.
     acting_for: OnceCell<SlotRef>,
-    thread_waker: Cell<Option<(Process, Arc<ThreadWaker>)>>,
-    stack: OnceCell<Range<usize>>,
 }
 
-crate::util::per_thread::per_thread!(Context, |context| {
-    if let Some(own) = context.own.get() {
-        // SAFETY: this thread runs as `own`.
-        unsafe { own.slot().drop_locals() };
-    }
-});
+crate::util::per_thread::per_thread!(Host, Host::drop_locals);
 
-/// This thread's context, if it has one. A signal handler may call this.
-#[inline(never)]
-pub(crate) fn existing() -> Option<&'static Context> {
-    peek()
-}
-
-/// Spends one unit of the calling goroutine's budget. True if it should yield.
-#[inline(never)]
-pub(crate) fn spend() -> bool {
-    peek().is_some_and(spend_in)
-}
-
-/// [`spend`] and the caller's id, for the cost of one call.
-#[inline(never)]
-pub(crate) fn spend_with_id() -> (bool, u64) {
-    #[cold]
-    #[inline(never)]
-    fn on_thread() -> (bool, u64) {
-        (false, current().waiter().id())
-    }
-    let known = peek().and_then(|context| Some((context, context.existing_waiter()?)));
-    known.map_or_else(on_thread, |(context, slot)| (spend_in(context), slot.id()))
-}
-
+/// The caller's context. A signal handler may call this.
 #[inline(always)]
-fn spend_in(context: &Context) -> bool {
-    let Some(machine) = context.switchable.get() else { return context.is_stopped_real_thread() };
-    let budget = context.budget.get();
-    context.budget.set(budget.saturating_sub(1));
-    budget <= 0 || machine.is_alerted()
+pub(crate) fn current() -> &'static Context {
+    // SAFETY: it has no destructor, and is not `Sync`, so no reference to it outlives the code that runs with it.
+    CONTEXT.with(|context| unsafe { &*ptr::from_ref(context) })
 }
 
-/// The real thread's number. Only for functions that are never inlined, and never switch.
+/// The caller's runtime.
 #[inline(always)]
-pub(crate) fn thread_number() -> Option<usize> {
+pub(crate) fn scheduler() -> Option<&'static Scheduler> {
+    current().scheduler.get()
+}
+
+/// Lends the state of the kernel thread that the caller is on.
+#[inline(always)]
+pub(crate) fn with_host<R>(visit: impl FnOnce(&Host) -> R) -> R {
+    let _stays = Unintercepted::enter();
+    visit(peek().unwrap_or_else(create))
+}
+
+/// The number of the kernel thread that the caller is on.
+#[inline(always)]
+pub(crate) fn thread_number(_stays: &Unintercepted) -> Option<usize> {
     peek()?.number.get()
 }
 
-/// The calling goroutine, if it may leave its stack now.
+/// Runs `body` with the calling thread as `machine`, and inside that M's lease. It does not allocate.
 ///
-/// std counts panics in a thread-local, so a lean goroutine that is unwinding keeps its thread to itself.
-#[inline(never)]
-pub(crate) fn switchable() -> Option<&'static Slot> {
-    let context = peek()?;
-    let slot = context.switchable.get().and(context.goroutine.get())?;
-    (!std::thread::panicking() || slot.kind() == Kind::Virtual).then_some(slot)
-}
-
-/// Switches away if the caller is a goroutine that may. Returns whether it did.
-#[cfg_attr(not(debug_assertions), inline(always))]
-pub(super) fn try_suspend(request: Request, hook: HookRef<'_>) -> bool {
-    let Some(slot) = switchable() else { return false };
-    scrub::after_call(); // the switch's frames go where `switchable` has just been
-    // SAFETY: that is the calling goroutine, and it may switch.
-    unsafe { goroutine::suspend(slot, request, hook) };
-    true
-}
-
-/// Calls `body`, which must not panic, with the real thread's thread-locals. Meanwhile waits block that thread.
-#[inline(never)]
-pub(super) fn call_on_host(body: &mut dyn FnMut()) {
-    let context = current();
-    let machine = context.switchable.take();
-    // SAFETY: without `switchable`, nothing switches.
-    unsafe { control_block::on_host(body) };
-    context.switchable.set(machine.and(context.machine())); // which is none after a fork
-}
-
-/// Whether the calling goroutine has been told to yield.
-#[inline]
-pub(crate) fn is_alerted() -> bool {
-    let is_alerted = |context: &Context| match context.switchable.get() {
-        Some(machine) => machine.is_alerted(),
-        None => context.is_stopped_real_thread(),
-    };
-    existing().is_some_and(is_alerted)
-}
-
-#[inline]
-pub(crate) fn current() -> &'static Context {
-    existing().unwrap_or_else(create)
+/// # Safety
+/// No other thread is that M meanwhile.
+pub(super) unsafe fn serve(
+    scheduler: &Scheduler,
+    machine: &Machine,
+    body: impl FnOnce(&Host, &mut Held<'_>),
+) {
+    let (context, outer) = (current(), POINTER.get());
+    context.attach(scheduler.share());
+    // SAFETY: both are borrowed until the end of this call, and by invariants 1 and 2 nobody uses them later. The
+    // caller is the lease's one tenant.
+    unsafe {
+        let serves = Some((&*ptr::from_ref(scheduler), &*ptr::from_ref(machine)));
+        let host = Host { serves, ..Host::default() };
+        context.arrive(&host);
+        body(&host, &mut machine.hot.lease.enter().expect("a new M is outside the runtime"));
+        host.drop_locals();
+        POINTER.set(outer);
+        slab::use_cache(ptr::null());
+    }
+    context.machine.set(None);
+    context.detach();
 }
 
 /// A random number generator's state, which differs from thread to thread.
@@ -153,188 +143,13 @@ impl Default for Random {
     }
 }
 
-impl Context {
-    /// Gives the run that begins now this many yield points.
-    #[inline(always)]
-    pub(crate) fn set_budget(&self, budget: i32) {
-        self.budget.set(budget);
-        self.credit.set(tuning::MOST_WAKE_CREDIT);
+impl Host {
+    fn drop_locals(&self) {
+        // SAFETY: this thread runs as `own`.
+        self.own.get().map(|own| unsafe { own.slot().drop_locals() });
     }
 
-    /// The goroutine has woken one of a crowd. If it yielded now, each of those would run for a single message.
-    #[inline]
-    pub(super) fn credit_wake(&self) {
-        let earned = self.credit.get().min(tuning::WAKE_CREDIT);
-        self.credit.set(self.credit.get() - earned);
-        self.budget.set(self.budget.get() + earned);
-    }
-
-    /// Runs `body` with this thread belonging to `scheduler`, and as the M with that index if one is given.
-    ///
-    /// # Panics
-    /// If this thread belongs to a runtime already, or that M has a thread.
-    pub(crate) fn serve<R>(
-        &self,
-        scheduler: Arc<Scheduler>,
-        machine: Option<u32>,
-        body: impl FnOnce() -> R,
-    ) -> R {
-        struct Leave<'a>(&'a Context, Option<&'static Machine>);
-        impl Drop for Leave<'_> {
-            fn drop(&mut self) {
-                self.0.leave();
-                self.1.inspect(|machine| machine.has_thread.store(false));
-                self.0.served.take();
-            }
-        }
-        // So the caller is on the thread's own stack, which nothing switches away from.
-        assert!(self.scheduler().is_none() && self.goroutine.get().is_none());
-        // SAFETY: invariant 2. `served` keeps it until `body` has returned, or will never run again.
-        let borrowed: &'static Scheduler = unsafe { &*Arc::as_ptr(&scheduler) };
-        let machine = machine.map(|index| &*borrowed.machines[index as usize]);
-        assert!(machine.is_none_or(|machine| !machine.has_thread.swap(true)));
-        let _leave = Leave(self, machine);
-        self.served.set(Some(scheduler));
-        self.scheduler.set(Some(borrowed));
-        self.machine.set(machine);
-        body()
-    }
-
-    /// Lets go of the runtime from inside [`serve`](Self::serve), and ends the thread without unwinding.
-    pub(super) fn leave_and_vanish(&self) -> ! {
-        self.leave();
-        self.served.take();
-        crate::sys::thread::vanish()
-    }
-
-    fn leave(&self) {
-        self.scheduler.set(None);
-        self.machine.set(None);
-    }
-
-    /// In a forked child: the thread is no M any more, and its goroutine never leaves it.
-    pub(crate) fn enter_child(&self) {
-        self.leave();
-        self.switchable.set(None);
-        self.on_real_thread.set(false);
-    }
-
-    /// Whether the caller is a goroutine with a thread to itself, whose runtime has been dropped.
-    #[inline]
-    pub(super) fn is_stopped_real_thread(&self) -> bool {
-        self.on_real_thread.get() && self.scheduler().is_some_and(Scheduler::is_stopping)
-    }
-
-    #[inline]
-    pub(crate) fn scheduler(&self) -> Option<&'static Scheduler> {
-        self.scheduler.get()
-    }
-
-    #[inline]
-    pub(crate) fn machine(&self) -> Option<&'static Machine> {
-        self.machine.get()
-    }
-
-    /// This thread's M and its scheduler, if that is the runtime with this id.
-    #[inline]
-    pub(crate) fn machine_of(&self, runtime: u32) -> Option<(&'static Scheduler, &'static Machine)> {
-        self.scheduler().filter(|scheduler| scheduler.id == runtime).zip(self.machine())
-    }
-
-    /// Enters the runtime, to use this M's P. Fails on other threads, and from inside the runtime.
-    #[inline]
-    pub(crate) fn enter(&self) -> Option<Inside<'static, Box<Local>>> {
-        // SAFETY: by invariant 3 this thread is the lease's tenant.
-        unsafe { self.machine()?.hot.lease.enter() }
-    }
-
-    /// The record whose stack and park word the caller uses.
-    #[inline]
-    pub(crate) fn waiter(&self) -> &'static Slot {
-        self.goroutine.get().unwrap_or_else(|| self.own().slot())
-    }
-
-    /// Like [`waiter`](Self::waiter), without making one. A signal handler may call this.
-    pub(crate) fn existing_waiter(&self) -> Option<&'static Slot> {
-        self.goroutine.get().or_else(|| self.own.get().map(SlotRef::slot))
-    }
-
-    /// [`waiter`](Self::waiter), with the right to its segments.
-    #[inline]
-    pub(crate) fn caller(&self) -> Caller {
-        // SAFETY: invariants 1 and 3.
-        unsafe { Caller::assume(self.waiter()) }
-    }
-
-    /// Like [`caller`](Self::caller), without making a record. A signal handler may call this.
-    pub(crate) fn existing_caller(&self) -> Option<Caller> {
-        // SAFETY: invariants 1 and 3.
-        self.existing_waiter().map(|slot| unsafe { Caller::assume(slot) })
-    }
-
-    /// The record whose id, name, permit and locals the caller has.
-    #[inline]
-    pub(crate) fn identity(&self) -> Caller {
-        let slot = self.acting_for.get().map_or_else(|| self.waiter(), SlotRef::slot);
-        // SAFETY: invariants 1 and 3. Whoever this thread acts for waits for its end.
-        unsafe { Caller::assume(slot) }
-    }
-
-    /// Gives a fresh thread the identity of a caller who waits for it.
-    pub(crate) fn act_for(&self, acting_for: SlotRef) {
-        assert!(self.acting_for.set(acting_for).is_ok());
-    }
-
-    pub(crate) fn in_goroutine(&self) -> bool {
-        self.goroutine.get().is_some() || self.acting_for.get().is_some_and(|slot| slot.slot().runtime() != 0)
-    }
-
-    #[inline(never)]
-    fn own(&self) -> &SlotRef {
-        self.own.get_or_init(|| SlotRef::for_thread(std::thread::current().name()))
-    }
-
-    #[inline(never)]
-    pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
-        let mut own = self.thread_waker.take();
-        // A forked child would take its parent's wake-ups. It may also have closed the descriptor, and reused the number.
-        std::mem::forget(own.take_if(|(made_in, _)| !made_in.is_current()));
-        let thread_waker = own.map_or_else(|| ThreadWaker::new().map(Arc::new), |(_, own)| Ok(own))?;
-        self.thread_waker.set(Some((Process::current(), Arc::clone(&thread_waker))));
-        Ok(thread_waker)
-    }
-
-    /// The thread's own stack; empty if that is unknown.
-    #[inline(never)]
-    pub(crate) fn thread_stack(&self) -> Range<usize> {
-        self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
-    }
-
-    /// The id of this thread's goroutine, and the end of its stack or segment that contains `address`.
-    /// A signal handler may call this.
-    pub(crate) fn locate(&self, address: usize) -> Option<(u64, usize)> {
-        let slot = self.goroutine.get()?;
-        let own = if self.on_real_thread.get() { self.stack.get().cloned() } else { slot.own_stack() };
-        let stack = self.existing_caller()?.current_segment().or(own)?;
-        stack.contains(&address).then(|| (slot.id(), stack.end))
-    }
-
-    /// This M is about to queue the goroutine in `slot`. Its wait for a turn may be timed.
-    #[inline(always)]
-    pub(crate) fn sample_latency(&self, slot: &Slot) {
-        if self.sampler.is_due() {
-            self.stamp(slot);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn stamp(&self, slot: &Slot) {
-        let ReadyStamp(word) = self.sampler.stamp();
-        slot.parked_at.store(word, Relaxed);
-    }
-
-    pub(crate) fn seed(&self, seed: u64) {
+    pub(super) fn seed(&self, seed: u64) {
         self.random.0.set(seed);
     }
 
@@ -346,5 +161,291 @@ impl Context {
         let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
         let bits = (product >> 64) as u32 ^ product as u32;
         ((u64::from(bits) * u64::from(bound)) >> 32) as u32
+    }
+
+    pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
+        let mut own = self.thread_waker.take();
+        // A forked child would take its parent's wake-ups. It may also have closed the descriptor, and reused the number.
+        std::mem::forget(own.take_if(|(made_in, _)| !made_in.is_current()));
+        let thread_waker = own.map_or_else(|| ThreadWaker::new().map(Arc::new), |(_, own)| Ok(own))?;
+        self.thread_waker.set(Some((Process::current(), Arc::clone(&thread_waker))));
+        Ok(thread_waker)
+    }
+
+    /// The thread's own stack, for a caller that is on it; empty if that is unknown.
+    pub(crate) fn stack(&self) -> Range<usize> {
+        self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
+    }
+
+    /// Gives a fresh thread the identity of a caller who waits for it.
+    pub(crate) fn act_for(&self, caller: SlotRef) {
+        assert!(self.acting_for.set(caller).is_ok());
+    }
+}
+
+/// A goroutine's life on a fiber.
+impl Context {
+    /// # Safety
+    /// The caller has just been resumed by this host.
+    #[inline(always)]
+    unsafe fn arrive(&self, host: &Host) {
+        POINTER.set(host);
+        // SAFETY: the next switch is followed by another call.
+        unsafe { slab::use_cache(&host.slots) };
+        self.machine.set(host.serves.map(|(_, machine)| machine));
+        self.budget.set(host.budget.get());
+    }
+
+    /// Makes the caller the goroutine that `host` is starting.
+    ///
+    /// # Safety
+    /// The caller is on that goroutine's fiber, which `host`, a [`Host`], has just resumed.
+    #[inline(always)]
+    pub(super) unsafe fn begin(&self, host: NonNull<()>) -> Caller {
+        // SAFETY: the caller's promise. Only an M resumes a fiber, and it has set its current goroutine.
+        unsafe {
+            let host = host.cast::<Host>().as_ref();
+            let (scheduler, machine) = host.serves.unwrap_unchecked();
+            let (slot, has_block) =
+                (machine.hot.current.load().unwrap_unchecked(), scheduler.control_blocks.is_ok());
+            self.arrive(host);
+            self.scheduler.set(Some(scheduler));
+            self.goroutine.set(Some(slot));
+            // A wait that holds the thread gains nothing by being intercepted, but a fake clock must know of it.
+            Unintercepted::include_caller(
+                slot.is_virtual() && (has_block || scheduler.fake_clock().is_some()),
+            );
+            compiler_fence(SeqCst);
+            self.can_switch.set(has_block);
+            Caller::assume(slot)
+        }
+    }
+
+    /// From now on the goroutine stays on this thread, and its waits block that.
+    #[inline(always)]
+    pub(super) fn stop_switching(&self) {
+        self.can_switch.set(false);
+        compiler_fence(SeqCst);
+        Unintercepted::include_caller(false);
+    }
+
+    /// Makes the caller this goroutine, which cannot switch, or with `None` a plain thread again.
+    ///
+    /// # Safety
+    /// Invariant 3.
+    #[inline(always)]
+    pub(super) unsafe fn set_goroutine(&self, slot: Option<&'static Slot>) {
+        self.goroutine.set(slot);
+    }
+
+    /// Leaves nothing of the goroutine, which has [stopped switching](Self::stop_switching), in a fiber's context.
+    #[inline(always)]
+    pub(super) fn end(&self) {
+        self.goroutine.set(None);
+        if !self.is_attached.get() {
+            self.scheduler.set(None);
+            self.machine.set(None);
+            POINTER.set(ptr::null());
+            // SAFETY: null is always allowed.
+            unsafe { slab::use_cache(ptr::null()) };
+        }
+    }
+
+    /// Switches away if the caller is a goroutine that may. Returns whether it did.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn try_suspend(&self, request: Request, hook: HookRef<'_>) -> bool {
+        let Some(slot) = self.goroutine.get().filter(|_| self.can_switch.get()) else { return false };
+        let _stays = Unintercepted::enter();
+        // SAFETY: that is the calling goroutine, and it may switch. An M resumes it with its own `Host`.
+        unsafe { self.arrive(Caller::assume(slot).suspend(request, hook).cast().as_ref()) };
+        true
+    }
+}
+
+impl Context {
+    /// Makes a plain thread belong to `scheduler`.
+    ///
+    /// # Panics
+    /// If it belongs to a runtime already.
+    pub(crate) fn attach(&self, scheduler: Arc<Scheduler>) {
+        assert!(self.scheduler.get().is_none());
+        // SAFETY: invariant 2.
+        self.scheduler.set(Some(unsafe { &*Arc::into_raw(scheduler) }));
+        self.is_attached.set(true);
+    }
+
+    /// Undoes [`attach`](Self::attach). The thread uses no reference that it got from its context before.
+    pub(crate) fn detach(&self) {
+        if self.is_attached.replace(false) {
+            // SAFETY: invariant 2.
+            self.scheduler.take().map(|scheduler| drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) }));
+        }
+    }
+
+    /// In a forked child: the thread is no M any more, and its goroutine never leaves it.
+    pub(crate) fn enter_child(&self) {
+        self.can_switch.set(false);
+        self.on_real_thread.set(false);
+        self.is_attached.set(false);
+        self.scheduler.set(None);
+        self.machine.set(None);
+    }
+
+    #[inline(always)]
+    pub(crate) fn can_switch(&self) -> bool {
+        self.can_switch.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_announced(&self) -> bool {
+        self.is_announced.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on_real_thread(&self) -> bool {
+        self.on_real_thread.get()
+    }
+
+    /// Runs `call` with a goroutine that is marked as announced, and cannot switch.
+    #[inline(always)]
+    pub(super) fn announced<T>(&self, call: impl FnOnce() -> T) -> T {
+        struct Restore<'a>(&'a Context, bool);
+        impl Drop for Restore<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.is_announced.set(false);
+                compiler_fence(SeqCst);
+                self.0.can_switch.set(self.1 && self.0.machine.get().is_some()); // which is none after a fork
+            }
+        }
+        let _restore = Restore(self, self.can_switch.replace(false));
+        compiler_fence(SeqCst);
+        self.is_announced.set(true);
+        call()
+    }
+
+    /// Calls `body` as the same goroutine, but with the real thread's thread-locals. Waits block that thread meanwhile.
+    ///
+    /// # Safety
+    /// `body` does not unwind, and nothing that it uses or leaves behind refers to either set of thread-locals.
+    pub(crate) unsafe fn on_host_thread(&self, body: &mut dyn FnMut()) {
+        let goroutine = self.goroutine.get();
+        // SAFETY: the caller's promise. The host's context says that it cannot switch.
+        unsafe {
+            control_block::on_host(&mut || {
+                let own = current().goroutine.replace(goroutine);
+                body();
+                current().goroutine.set(own);
+            });
+        }
+    }
+
+    /// Spends one unit of the caller's budget. True if it should yield.
+    #[inline(always)]
+    pub(super) fn spend(&self) -> bool {
+        let budget = self.budget.get();
+        self.budget.set(budget.wrapping_sub(1));
+        self.is_alerted() || budget <= 0 && self.can_switch.get()
+    }
+
+    /// Whether the caller has been told to yield.
+    #[inline(always)]
+    pub(super) fn is_alerted(&self) -> bool {
+        match self.can_switch.get() {
+            true => self.machine(&Unintercepted::enter()).is_some_and(Machine::is_alerted),
+            false => self.is_stopped_real_thread(),
+        }
+    }
+
+    /// Whether the caller is a goroutine with a thread to itself, whose runtime has been dropped.
+    #[inline]
+    pub(super) fn is_stopped_real_thread(&self) -> bool {
+        self.on_real_thread.get() && self.scheduler.get().is_some_and(Scheduler::is_stopping)
+    }
+
+    #[inline(always)]
+    pub(crate) fn scheduler(&self) -> Option<&'static Scheduler> {
+        self.scheduler.get()
+    }
+
+    /// The M that the caller is on.
+    #[inline(always)]
+    pub(crate) fn machine<'a>(&self, _stays: &'a Unintercepted) -> Option<&'a Machine> {
+        self.machine.get()
+    }
+
+    /// Enters the runtime, and lends the caller's P. It has none on other threads, and from inside the runtime.
+    #[inline(always)]
+    pub(super) fn with_processor<R>(&self, visit: impl FnOnce(Option<&mut Local>) -> R) -> R {
+        let stays = Unintercepted::enter();
+        // SAFETY: by invariants 1 and 3 this thread is the lease's tenant.
+        let mut held = self.machine(&stays).and_then(|machine| unsafe { machine.hot.lease.enter() });
+        visit(held.as_mut().and_then(|held| held.as_deref_mut()))
+    }
+
+    pub(crate) fn has_processor(&self) -> bool {
+        self.with_processor(|local| local.is_some())
+    }
+
+    /// The goroutine whose stack the caller is on.
+    #[inline(always)]
+    pub(crate) fn goroutine(&self) -> Option<&'static Slot> {
+        self.goroutine.get()
+    }
+
+    /// The record whose stack and park word the caller uses.
+    #[inline(always)]
+    pub(crate) fn waiter(&self) -> &'static Slot {
+        #[inline(never)]
+        fn own() -> &'static Slot {
+            with_host(|host| {
+                host.own.get_or_init(|| SlotRef::for_thread(std::thread::current().name())).slot()
+            })
+        }
+        self.goroutine.get().unwrap_or_else(own)
+    }
+
+    /// Like [`waiter`](Self::waiter), without making one. A signal handler may call this.
+    pub(crate) fn existing_waiter(&self) -> Option<&'static Slot> {
+        self.goroutine.get().or_else(|| peek()?.own.get().map(SlotRef::slot))
+    }
+
+    /// [`waiter`](Self::waiter), with the right to its segments and locals.
+    #[inline]
+    pub(crate) fn caller(&self) -> Caller {
+        // SAFETY: invariant 3.
+        unsafe { Caller::assume(self.waiter()) }
+    }
+
+    /// Like [`caller`](Self::caller), without making a record. A signal handler may call this.
+    pub(crate) fn existing_caller(&self) -> Option<Caller> {
+        // SAFETY: invariant 3.
+        self.existing_waiter().map(|slot| unsafe { Caller::assume(slot) })
+    }
+
+    /// The caller of the `lock_os_thread` that this thread runs. Of its locals, only those that are `Send` may be used.
+    #[inline]
+    pub(crate) fn acting_for(&self) -> Option<Caller> {
+        let slot = self.goroutine.get().is_none().then(|| peek()?.acting_for.get())??.slot();
+        // SAFETY: whoever this thread acts for waits for its end.
+        Some(unsafe { Caller::assume(slot) })
+    }
+
+    /// The record whose id, name and park token the caller has.
+    #[inline]
+    pub(crate) fn identity(&self) -> Caller {
+        self.acting_for().unwrap_or_else(|| self.caller())
+    }
+
+    pub(crate) fn in_goroutine(&self) -> bool {
+        self.goroutine.get().is_some() || self.acting_for().is_some_and(|caller| caller.slot().runtime() != 0)
+    }
+
+    /// The calling goroutine's id, and its stack or segment that contains `address`. A signal handler may call this.
+    pub(crate) fn locate(&self, address: usize) -> Option<(u64, Range<usize>)> {
+        let slot = self.goroutine.get()?;
+        let own = if self.on_real_thread.get() { peek()?.stack.get().cloned() } else { slot.own_stack() };
+        let stack = self.existing_caller()?.current_segment().or(own)?;
+        stack.contains(&address).then(|| (slot.id(), stack))
     }
 }

@@ -19,7 +19,7 @@ pub(crate) fn current() -> Option<&'static Arc<FakeClock>> {
     #[cold]
     #[inline(never)]
     fn find() -> Option<&'static Arc<FakeClock>> {
-        context::existing()?.scheduler()?.fake_clock()
+        context::scheduler()?.fake_clock()
     }
     if clock::may_be_faked() { find() } else { None }
 }

@@ -1,25 +1,92 @@
-//! Idle Ps and idle Ms, and pairing them up. One lock covers both, and only slow paths take it.
+//! Pairing Ps with Ms, and waking them. One lock covers it all, and only slow paths take it.
 //!
-//! An M without a P is in one of four places:
+//! An M that runs out of work keeps its P, and sleeps in that P's shard of the poller until the P's next timer. So
+//! nobody has to watch the sockets or timers of an idle P, and an event wakes the very thread that will run its goroutine.
 //!
-//! | place | it sleeps | until |
-//! |---|---|---|
-//! | `sleepers` | in its mailbox, or as a [keeper](super::keeper) | it is granted a P, is made the poller, or is asked to end |
-//! | `poller` | in the poller | it is granted a P, or an event or timer wakes a goroutine |
-//! | `wanting` | in its mailbox | a P comes free for the goroutines in its inbox |
-//! | none | in user code | its goroutine reaches a yield point |
+//! | a P that is | has an M | counts as idle | until |
+//! |---|---|---|---|
+//! | *dormant* | no, and no timer or socket | yes | there is work for it |
+//! | busy | yes | no | it runs dry, or sysmon takes it |
+//! | *asleep* | yes | yes | an event, a timer, or work for it |
+//! | an *orphan* | no, since none could be had | no | an M comes free. Meanwhile sysmon serves its timers and sockets |
 //!
-//! While an M is wanting, no P is idle. While no P is idle, nobody needs to be the poller: the Ps poll
-//! for themselves, and sysmon for those that are stuck.
+//! A P beyond `procs` is *retired*: it never counts as idle, and passes on whatever its timers and sockets wake.
+//!
+//! An M without a P is in a call of its goroutine's, or waits for the goroutine that is pinned to it, or is a *spare*.
 
-use super::state::{IdleLists, Scheduler};
-use super::sysmon_link::Order;
+use super::machine::{Grant, Machine};
+use super::processor::Local;
 use crate::clock::NEVER;
-use crate::goroutine::NOBODY;
-use crate::machine::{Grant, Machine, ThreadState};
-use crate::processor::Local;
-use crate::shim::{self, MutexGuard};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use crate::goroutine::{NOBODY, Runnable, Ticket};
+use crate::poller::Poller;
+use crate::protocol::spinning::IdleCounts;
+use crate::shim::{self, Mutex, MutexGuard};
+use crate::sys::ThreadProbe;
+use crate::util::mailbox::Mailbox;
+use crate::util::table::Table;
+use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::thread::JoinHandle;
+
+pub(crate) struct Idle {
+    lists: CachePadded<Mutex<Lists>>,
+    pub counts: CachePadded<IdleCounts>,
+    /// Ps from this index on are retired. It changes under the lock.
+    procs: AtomicUsize,
+    /// Calls hold every thread that the runtime may have, but for those that have Ps.
+    is_out_of_threads: AtomicBool,
+    max_threads: usize,
+    machines: Arc<Table<Box<Machine>>>,
+    poller: Arc<Poller>,
+    pub sysmon: CachePadded<SysmonLink>,
+}
+
+/// How other threads reach sysmon.
+pub(crate) struct SysmonLink {
+    /// The Ps for which it is to start a thread. So no goroutine's stack is used for that, no thread inherits what a
+    /// goroutine has changed, and failure is handled in one place.
+    pub(super) orders: Mailbox<Grant>,
+    /// It looks so seldom that `blocking` should wake it.
+    pub(super) backed_off: AtomicBool,
+    /// When it last woke, or `NEVER` while it sleeps.
+    pub(super) awake_since: AtomicU64,
+    pub probe: AtomicCell<Option<ThreadProbe>>,
+    pub thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Lists {
+    /// How many Ps there are, in any state.
+    processors: usize,
+    /// In order of index, so that the Ps with a shard of their own start first.
+    dormant: VecDeque<Box<Local>>,
+    /// With the index of the M. The next to be woken is at the back.
+    asleep: Vec<(Box<Local>, u32)>,
+    orphans: VecDeque<Box<Local>>,
+    /// The next to be used is at the back.
+    spares: Vec<u32>,
+    /// The Ms that wait for their pinned goroutine. A turn can come before its M is counted.
+    pinned: isize,
+    /// The records whose threads have ended, or never started.
+    pub unused: Vec<u32>,
+    /// Ms that are alive or ordered.
+    pub threads: usize,
+    /// How many it may have beyond `max_threads`.
+    extra_threads: usize,
+    /// The system has refused a thread. Only sysmon tries again.
+    pub refused: bool,
+    /// The goroutines that want to make a blocking call, and wait for a thread to be left for the others.
+    pub callers: VecDeque<Ticket>,
+    /// How many times a P has stopped being idle.
+    pub wakeups: u64,
+    /// How many times an M has come back from a run that cost it its P.
+    pub returns: u64,
+    pub sysmon_asleep: bool,
+}
 
 /// How many of a runtime's Ms are idle. Two equal snapshots mean that no P became busy in between.
 #[derive(PartialEq, Eq)]
@@ -31,315 +98,336 @@ pub(crate) struct IdleSnapshot {
 }
 
 /// The idle lock. Threads that are given work under it are woken once it has been released.
-pub(crate) struct IdleGuard<'a> {
-    scheduler: &'a Scheduler,
-    pub lists: MutexGuard<'a, IdleLists>,
+pub(super) struct IdleGuard<'a> {
+    pub lists: MutexGuard<'a, Lists>,
     /// Declared after the guard, and so dropped after it.
-    wakes: PendingWakes<'a>,
+    wakes: Wakes<'a>,
 }
 
-struct PendingWakes<'a> {
-    scheduler: &'a Scheduler,
-    machine: Option<&'a Machine>,
-    poller: bool,
+struct Wakes<'a> {
+    idle: &'a Idle,
+    /// An M, and the P that it sleeps with.
+    machine: Option<(u32, Option<usize>)>,
     sysmon: bool,
 }
 
-impl Drop for PendingWakes<'_> {
+impl Drop for Wakes<'_> {
     fn drop(&mut self) {
-        if let Some(machine) = self.machine {
-            self.scheduler.wake_machine(machine);
-        }
-        if self.poller {
-            self.scheduler.poller.interrupt();
-        }
+        self.machine.map(|(machine, processor)| self.idle.wake(machine, processor));
         if self.sysmon {
-            self.scheduler.sysmon.orders.wake();
+            self.idle.sysmon.orders.wake();
         }
     }
 }
 
-impl Scheduler {
-    pub(crate) fn lock_idle(&self) -> IdleGuard<'_> {
-        let lists = shim::lock(&self.idle);
+impl Idle {
+    pub(super) fn new(max_threads: usize, machines: Arc<Table<Box<Machine>>>, poller: Arc<Poller>) -> Self {
+        let sysmon = SysmonLink {
+            orders: Mailbox::new(),
+            backed_off: AtomicBool::new(false),
+            awake_since: AtomicU64::new(NEVER),
+            probe: AtomicCell::new(None),
+            thread: Mutex::new(None),
+        };
+        let (lists, counts, procs, is_out_of_threads) = Default::default();
+        Self { lists, counts, procs, is_out_of_threads, max_threads, machines, poller, sysmon: sysmon.into() }
+    }
+
+    pub(super) fn lock(&self) -> IdleGuard<'_> {
         IdleGuard {
-            scheduler: self,
-            lists,
-            wakes: PendingWakes { scheduler: self, machine: None, poller: false, sysmon: false },
+            lists: shim::lock(&self.lists),
+            wakes: Wakes { idle: self, machine: None, sysmon: false },
         }
     }
 
-    /// Ends the M's current or next sleep, unless that is the poller's.
-    pub(crate) fn wake_machine(&self, machine: &Machine) {
-        machine.grants.wake();
-        self.poller.wake(&machine.shard_sleeper);
+    #[inline]
+    pub(super) fn procs(&self) -> usize {
+        self.procs.load(Relaxed)
     }
 
-    /// Starts the spinner that `IdleCounts::try_add_spinner` has counted.
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn start_spinner(&self) {
-        let mut idle = self.lock_idle();
-        if idle.has_machine()
-            && let Some(local) = idle.take_processor_for_next_machine()
-        {
-            idle.start_machine(Grant { local, spinning: true });
-        } else {
-            // Under the lock, so that the next P or M to come free sees it, and looks for the work.
-            self.idle_counts.stop_spinning();
-            // With no thread to run them, idle Ps leave their goroutines to the busy ones.
-            idle.lists.processors.iter_mut().for_each(|local| self.move_to_global(local));
+    #[inline]
+    pub(super) fn is_out_of_threads(&self) -> bool {
+        self.is_out_of_threads.load(Relaxed)
+    }
+
+    fn wake(&self, machine: u32, processor: Option<usize>) {
+        match processor.and_then(|processor| self.poller.own_shard(processor)) {
+            Some(shard) => shard.interrupt(),
+            None => self.machines[machine as usize].wake(),
         }
     }
 
-    fn move_to_global(&self, local: &mut Local) {
-        if local.has_work() {
-            std::iter::from_fn(|| local.pop()).for_each(|goroutine| self.global.push(goroutine));
-            std::sync::atomic::fence(SeqCst); // the spinning protocol's
+    pub(crate) fn snapshot(&self) -> IdleSnapshot {
+        let lists = &self.lock().lists;
+        let idle = (lists.asleep.len() + lists.spares.len()).saturating_add_signed(lists.pinned);
+        IdleSnapshot { threads: lists.threads, idle, wakeups: lists.wakeups }
+    }
+
+    /// The Ms that sleep with their P.
+    pub(crate) fn sleepers(&self) -> Vec<&Machine> {
+        self.lock().lists.asleep.iter().map(|&(_, machine)| &*self.machines[machine as usize]).collect()
+    }
+}
+
+impl SysmonLink {
+    /// Has sysmon look now and often, if it had backed off.
+    #[inline]
+    pub(super) fn wake_if_backed_off(&self) {
+        if self.backed_off.load(Relaxed) && self.backed_off.swap(false, Relaxed) {
+            self.orders.wake();
         }
     }
+}
 
-    /// Wakes an M that has a goroutine in its inbox, and finds it a P.
-    pub(crate) fn wake_for_inbox(&self, machine: &Machine) {
-        self.lock_idle().wake_for_inbox(machine.index);
-    }
-
-    pub(crate) fn idle_snapshot(&self) -> IdleSnapshot {
-        let idle = self.lock_idle();
-        let waiting = idle.lists.sleepers.len() + usize::from(idle.idle_poller().is_some());
-        IdleSnapshot { threads: idle.lists.threads, idle: waiting, wakeups: idle.lists.wakeups }
-    }
-
-    /// Has the stacks that Ps have cached released: idle Ps' now, busy ones' at their next housekeeping.
-    pub(crate) fn recall_stacks(&self) {
-        self.processors.iter().for_each(|processor| processor.stacks_recalled.store(true, Relaxed));
-        self.lock_idle().lists.processors.iter_mut().for_each(|local| local.surrender_stacks());
-        self.processors.iter().for_each(|processor| processor.timers.shrink());
-    }
-
-    /// How many Ms there are.
-    pub(crate) fn threads(&self) -> usize {
-        self.lock_idle().lists.threads
+impl Drop for IdleGuard<'_> {
+    fn drop(&mut self) {
+        let lists = &self.lists;
+        let with_processors = lists.processors - lists.dormant.len() - lists.orphans.len();
+        let is_out =
+            !self.has_machine() && lists.threads > with_processors.saturating_add_signed(lists.pinned);
+        if is_out != self.idle().is_out_of_threads() {
+            self.idle().is_out_of_threads.store(is_out, Relaxed);
+            self.wakes.sysmon |= !self.lists.callers.is_empty();
+        }
     }
 }
 
 impl<'a> IdleGuard<'a> {
-    pub(crate) fn take_processor(&mut self) -> Option<Box<Local>> {
-        self.take_processor_at(self.lists.processors.len().checked_sub(1)?)
+    fn idle(&self) -> &'a Idle {
+        self.wakes.idle
     }
 
-    /// The P that this M had last, if that is idle: the goroutines of its timers and sockets last ran there.
-    pub(crate) fn take_processor_for(&mut self, machine: u32) -> Option<Box<Local>> {
-        match self.lists.processors.iter().rposition(|local| local.last_owner == machine) {
-            Some(position) => self.take_processor_at(position),
-            None => self.take_processor(),
+    fn is_retired(&self, local: &Local) -> bool {
+        local.shared.index >= self.idle().procs()
+    }
+
+    /// Whether no P needs sysmon.
+    pub(super) fn all_are_idle(&self) -> bool {
+        self.lists.asleep.len() + self.lists.dormant.len() == self.lists.processors
+    }
+
+    pub(super) fn orphans(&self) -> Vec<usize> {
+        self.lists.orphans.iter().map(|local| local.shared.index).collect()
+    }
+
+    /// Whether some P that is not retired has an M.
+    pub(super) fn is_staffed(&self) -> bool {
+        let unstaffed = self.lists.dormant.iter().chain(&self.lists.orphans);
+        unstaffed.filter(|local| !self.is_retired(local)).count() < self.idle().procs()
+    }
+
+    pub(super) fn idle_processors(&mut self) -> impl Iterator<Item = &mut Box<Local>> {
+        let lists = &mut *self.lists;
+        lists.asleep.iter_mut().map(|(local, _)| local).chain(&mut lists.dormant).chain(&mut lists.orphans)
+    }
+
+    /// Changes the number of Ps. `new` makes those that have never been. The caller must `recheck_work` afterwards.
+    pub(super) fn set_procs(&mut self, procs: usize, new: impl FnMut(usize) -> Box<Local>) {
+        let count = |this: &Self| {
+            let idle = this.lists.asleep.iter().map(|(local, _)| local).chain(&this.lists.dormant);
+            idle.filter(|local| !this.is_retired(local)).count()
+        };
+        let (before, known) = (count(self), self.lists.processors);
+        self.lists.dormant.extend((known..procs).map(new));
+        self.lists.processors = known.max(procs);
+        self.idle().procs.store(procs, Relaxed);
+        (before..count(self)).for_each(|_| self.idle().counts.add_idle());
+        (count(self)..before).for_each(|_| self.idle().counts.remove_idle());
+        self.wake_retired();
+    }
+
+    /// Has the Ms of retired Ps see whether they are needed elsewhere.
+    fn wake_retired(&mut self) {
+        while let Some(retired) = self.lists.asleep.iter().position(|(local, _)| self.is_retired(local)) {
+            self.wake_sleeper(retired, false);
         }
     }
 
-    /// A keeper that got another P would have to let go of its shard.
-    fn take_processor_for_next_machine(&mut self) -> Option<Box<Local>> {
-        match self.lists.sleepers.last().filter(|&&machine| self.is_keeper(machine)) {
-            Some(&keeper) => self.take_processor_for(keeper),
-            None => self.take_processor(),
+    /// Starts the spinner that `IdleCounts::try_add_spinner` has counted.
+    pub(super) fn start_spinner(&mut self) {
+        if let Some(position) = self.lists.asleep.iter().rposition(|(local, _)| !self.is_retired(local)) {
+            self.wake_sleeper(position, true);
+        } else if self.has_machine()
+            && let Some(local) = self.take_dormant()
+        {
+            self.start_machine(Grant { local, spinning: true, pinned: None });
+        } else {
+            // Under the lock, so that the next P or M to come free sees it, and looks for the work.
+            self.idle().counts.stop_spinning();
         }
     }
 
-    fn is_keeper(&self, machine: u32) -> bool {
-        self.scheduler.kept_shard(&self.scheduler.machines[machine as usize]).is_some()
+    /// Wakes up to `most` of the Ps that are asleep.
+    pub(super) fn wake_sleepers(&mut self, most: usize) {
+        for position in (0..self.lists.asleep.len()).rev().take(most) {
+            self.wake_sleeper(position, false);
+        }
     }
 
-    /// Gives an idle P back to the M that had it last. False if that is busy, or is the `caller`.
-    pub(crate) fn return_to_last_owner(&mut self, processor: usize, caller: &Machine) -> bool {
-        let position = self.lists.processors.iter().position(|local| local.shared.index == processor);
-        let Some(position) = position else { return false };
-        let machine = self.lists.processors[position].last_owner;
-        if machine == caller.index {
+    /// Wakes every M, and gives it nothing.
+    pub(super) fn interrupt_all(&self) {
+        self.idle().machines.iter().for_each(|machine| machine.wake());
+        self.idle().poller.interrupt_all();
+    }
+
+    fn wake_sleeper(&mut self, position: usize, spinning: bool) {
+        let (local, machine) = self.lists.asleep.remove(position);
+        let processor = Some(local.shared.index);
+        self.end_idleness(&local);
+        self.grant(machine, processor, Grant { local, spinning, pinned: None });
+    }
+
+    pub(super) fn take_dormant(&mut self) -> Option<Box<Local>> {
+        self.lists.dormant.front().filter(|local| !self.is_retired(local))?;
+        self.lists.dormant.pop_front().inspect(|local| self.end_idleness(local))
+    }
+
+    fn end_idleness(&mut self, local: &Local) {
+        if !self.is_retired(local) {
+            self.idle().counts.remove_idle();
+        }
+        self.lists.wakeups += 1;
+        self.wakes.sysmon |= std::mem::take(&mut self.lists.sysmon_asleep);
+    }
+
+    /// Lists a P that has no work, and that its M is about to sleep with. False if the M is of more use elsewhere. The
+    /// caller must `recheck_work` afterwards.
+    pub(super) fn put_to_sleep(&mut self, local: Box<Local>, machine: &Machine) -> bool {
+        let has_duties =
+            || self.idle().poller.own_shard(local.shared.index).is_some() || local.shared.timers.len() > 0;
+        if self.is_retired(&local) && !has_duties() {
+            self.make_dormant(local);
             return false;
         }
-        if !self.remove_sleeper(machine) && self.idle_poller() != Some(machine) {
+        if self.is_retired(&local) && self.first_useful_orphan().is_some() {
+            local.shared.owner.store(NOBODY, Relaxed);
+            self.lists.orphans.push_back(local);
             return false;
         }
-        let local = self.take_processor_at(position).expect("the position of an idle P");
-        self.grant(machine, Grant { local, spinning: false });
+        self.begin_idleness(&local);
+        self.lists.asleep.push((local, machine.index));
         true
     }
 
-    /// Takes an M off the list of sleepers. False if it is not there.
-    pub(crate) fn remove_sleeper(&mut self, machine: u32) -> bool {
-        let position = self.lists.sleepers.iter().rposition(|&sleeper| sleeper == machine);
-        position.map(|position| self.lists.sleepers.remove(position)).is_some()
+    fn make_dormant(&mut self, mut local: Box<Local>) {
+        self.begin_idleness(&local);
+        local.is_started = false;
+        let position = self.lists.dormant.partition_point(|other| other.shared.index < local.shared.index);
+        self.lists.dormant.insert(position, local);
     }
 
-    fn take_processor_at(&mut self, position: usize) -> Option<Box<Local>> {
-        let local = self.lists.processors.remove(position)?;
-        self.scheduler.idle_counts.remove_idle();
-        self.lists.busy += 1;
-        self.lists.wakeups += 1;
-        self.wakes.sysmon |= std::mem::take(&mut self.lists.sysmon_asleep);
+    fn begin_idleness(&self, local: &Local) {
+        local.shared.owner.store(NOBODY, Relaxed);
+        if !self.is_retired(local) {
+            self.idle().counts.add_idle();
+        }
+    }
+
+    /// Gives an M the P that it sleeps with. `None` if somebody has granted it that already.
+    pub(super) fn reclaim(&mut self, machine: &Machine) -> Option<Box<Local>> {
+        let position = self.lists.asleep.iter().rposition(|&(_, sleeper)| sleeper == machine.index)?;
+        let (local, _) = self.lists.asleep.remove(position);
+        self.end_idleness(&local);
         Some(local)
     }
 
-    /// The caller must `recheck_work` afterwards.
-    pub(crate) fn put_processor(&mut self, mut local: Box<Local>, reuse_last: bool) {
-        let scheduler = self.scheduler;
+    /// Finds another M for a P that its own cannot go on with. The caller must `recheck_work` afterwards.
+    pub(super) fn pass_on(&mut self, local: Box<Local>) {
         local.shared.owner.store(NOBODY, Relaxed);
-        let wake_time = local.shared.timers.wake_time();
-        self.lists.busy -= 1;
-        if local.shared.index >= scheduler.procs() {
-            scheduler.move_to_global(&mut local);
-            local.surrender_stacks();
-            self.lists.retired.push_back(local);
-        } else if let Some(machine) = self.lists.wanting.pop_front() {
-            scheduler.processor_wanted.store(!self.lists.wanting.is_empty(), Relaxed);
-            self.lists.busy += 1;
-            return self.grant(machine, Grant { local, spinning: false });
-        } else {
-            if reuse_last {
-                self.lists.processors.push_front(local)
-            } else {
-                self.lists.processors.push_back(local)
-            }
-            scheduler.idle_counts.add_idle();
+        match local.is_started {
+            true => self.lists.orphans.push_back(local),
+            false => self.make_dormant(local),
         }
-        // Without a poller, the next one sets the alarm as it starts.
-        if wake_time != NEVER && self.lists.poller.is_some() {
-            scheduler.poller.advance_alarm(wake_time);
-        }
+        self.staff_orphans();
     }
 
-    /// Lists an M that has no P. The caller must `recheck_work` afterwards.
-    pub(crate) fn add_idle_machine(&mut self, machine: &Machine) {
-        let is_keeper = self.is_keeper(machine.index);
-        self.lists.poller_ordered &= is_keeper;
-        // A keeper is the last to be called away.
-        let position = if is_keeper { 0 } else { self.lists.sleepers.len() };
-        self.lists.sleepers.insert(position, machine.index);
-        machine.inbox.away.store(true, SeqCst);
-        if machine.inbox.has_mail() {
-            self.wake_for_inbox(machine.index);
-        } else if is_keeper {
-            self.ensure_poller(true);
-        } else if self.lists.poller.is_none() && !self.lists.processors.is_empty() {
-            self.lists.sleepers.pop();
-            self.appoint_poller(machine);
-        } else {
-            self.wakes.poller |= self.scheduler.wants_quiescence();
-        }
-    }
-
-    /// The sleepers but for the `spare` ones that would be used first.
-    pub(crate) fn surplus_sleepers(&self, spare: usize) -> &[u32] {
-        &self.lists.sleepers[..self.lists.sleepers.len().saturating_sub(spare)]
-    }
-
-    /// Asks a sleeper to end, unless it has been given work since its `run`.
-    pub(crate) fn ask_to_end(&mut self, machine: &'a Machine, run: u64) {
-        if machine.hot.run_id.get() == run && self.remove_sleeper(machine.index) {
-            // This fails for one that has left because its runtime has stopped.
-            _ = machine.state.compare_exchange(ThreadState::Running, ThreadState::AskedToEnd);
-            self.wake(machine);
-        }
-    }
-
-    fn appoint_poller(&mut self, machine: &Machine) {
-        self.lists.poller = Some(machine.index);
-        self.scheduler.has_poller.store(true, Relaxed);
-        machine.polling.store(true, SeqCst);
-    }
-
-    /// The poller steps down.
-    pub(crate) fn vacate_poller(&mut self, machine: &Machine) {
-        machine.polling.store(false, SeqCst);
-        self.lists.poller = None;
-        self.scheduler.has_poller.store(false, Relaxed);
-    }
-
-    /// For an M that has woken up with a P, and so stops being the poller if it was. Another M takes over if idle
-    /// Ps have timers, or if there are sockets and this one may be gone for long.
-    pub(crate) fn replace_poller(&mut self, machine: &Machine, gone_for_long: bool) {
-        if self.lists.poller == Some(machine.index) {
-            self.vacate_poller(machine);
-        }
-        self.ensure_poller(gone_for_long);
-    }
-
-    /// Makes sure that somebody waits for the events and timers that an idle P could serve.
-    pub(crate) fn ensure_poller(&mut self, for_events: bool) {
-        let scheduler = self.scheduler;
-        if self.lists.poller.is_some()
-            || self.lists.processors.is_empty()
-            || scheduler.idle_counts.spinning() > 0
+    pub(super) fn staff_orphans(&mut self) {
+        while self.has_machine()
+            && let Some(local) = self.adopt_orphan()
         {
-            return;
+            self.start_machine(Grant { local, spinning: false, pinned: None });
         }
-        let has_events = scheduler.poller.needs_sleeper() || scheduler.wants_quiescence();
-        if !(for_events && has_events) && scheduler.unattended_wake_time() == NEVER {
-            return;
-        }
-        let thread_can_come = self.lists.poller_ordered || self.may_add_thread();
-        let is_spared = |&index: &u32| thread_can_come && self.is_keeper(index);
-        if let Some(position) = self.lists.sleepers.iter().rposition(|index| !is_spared(index)) {
-            let index = self.lists.sleepers.remove(position);
-            let machine = &scheduler.machines[index as usize];
-            self.appoint_poller(machine);
-            self.wake(machine);
-        } else if !self.lists.poller_ordered && self.may_add_thread() {
-            self.lists.poller_ordered = true;
-            self.order_thread(None);
+        if self.first_useful_orphan().is_some() {
+            self.wake_retired();
         }
     }
 
-    fn wake_for_inbox(&mut self, index: u32) {
-        let machine = &self.scheduler.machines[index as usize];
-        if !self.remove_sleeper(index) && !machine.polling.load(Relaxed) {
-            return self.wake(machine); // it is napping with a P, or is on its way
-        }
-        match self.take_processor_for(index) {
-            Some(local) => self.grant(index, Grant { local, spinning: false }),
-            None => {
-                self.lists.wanting.push_back(index);
-                self.scheduler.processor_wanted.store(true, Relaxed);
-                self.wakes.poller |= machine.polling.swap(false, SeqCst);
-            }
-        }
+    pub(super) fn adopt_orphan(&mut self) -> Option<Box<Local>> {
+        let position = self.first_useful_orphan().unwrap_or(0);
+        self.lists.orphans.remove(position)
     }
 
-    fn idle_poller(&self) -> Option<u32> {
-        self.lists.poller.filter(|&index| self.scheduler.machines[index as usize].polling.load(Relaxed))
+    fn first_useful_orphan(&self) -> Option<usize> {
+        self.lists.orphans.iter().position(|local| !self.is_retired(local))
     }
 
-    fn may_add_thread(&self) -> bool {
-        self.lists.threads < self.scheduler.settings.max_threads && !self.lists.refused
+    /// Lists an M that has no P, and returns how many spares there are. `None` means that the runtime has more
+    /// threads than it should, and this one is to end. The caller must `recheck_work` afterwards.
+    pub(super) fn add_spare(&mut self, machine: &Machine) -> Option<usize> {
+        let surplus = self.lists.threads.saturating_sub(self.idle().max_threads);
+        self.lists.extra_threads = surplus.saturating_sub(1);
+        (self.lists.threads <= self.most_threads()).then(|| {
+            self.lists.spares.push(machine.index);
+            self.lists.spares.len()
+        })
+    }
+
+    /// Takes a spare off the list, if it is there and more than `kept` are.
+    pub(super) fn dismiss_spare(&mut self, machine: &Machine, kept: usize) -> bool {
+        let position = self.lists.spares.iter().position(|&spare| spare == machine.index);
+        position
+            .filter(|_| self.lists.spares.len() > kept)
+            .map(|position| self.lists.spares.remove(position))
+            .is_some()
+    }
+
+    /// Counts an M that waits for its pinned goroutine.
+    pub(super) fn add_pinned(&mut self) {
+        self.lists.pinned += 1;
+        self.staff_orphans();
+    }
+
+    /// Gives a pinned goroutine and a P to the M that waits for them.
+    pub(super) fn hand_over(&mut self, goroutine: Runnable, local: Box<Local>) {
+        local.shared.owner.store(NOBODY, Relaxed);
+        self.lists.pinned -= 1;
+        let machine = goroutine.slot().last_machine.load(Relaxed);
+        self.grant(machine, None, Grant { local, spinning: false, pinned: Some(goroutine) });
+    }
+
+    /// Lets the runtime have twice as many threads beyond `max_threads`, or its first.
+    pub(super) fn raise_limit(&mut self) {
+        self.lists.extra_threads = (2 * self.lists.threads.saturating_sub(self.idle().max_threads)).max(1);
+        self.staff_orphans();
+    }
+
+    /// Pinned goroutines may have every thread, and still need one to give them their turn.
+    fn most_threads(&self) -> usize {
+        self.idle()
+            .max_threads
+            .saturating_add(self.lists.extra_threads)
+            .max(1usize.saturating_add_signed(self.lists.pinned))
     }
 
     fn has_machine(&self) -> bool {
-        !self.lists.sleepers.is_empty() || self.idle_poller().is_some() || self.may_add_thread()
+        !self.lists.spares.is_empty() || self.lists.threads < self.most_threads() && !self.lists.refused
     }
 
     fn start_machine(&mut self, grant: Grant) {
-        match self.lists.sleepers.pop().or_else(|| self.idle_poller()) {
-            Some(machine) => self.grant(machine, grant),
-            None => self.order_thread(Some(grant)),
+        match self.lists.spares.pop() {
+            Some(machine) => self.grant(machine, None, grant),
+            None => {
+                self.lists.threads += 1;
+                self.idle().sysmon.orders.post(grant);
+                self.wakes.sysmon = true;
+            }
         }
     }
 
-    /// sysmon makes all threads: no goroutine's stack is used for it, and failure is handled in one place.
-    fn order_thread(&mut self, grant: Option<Grant>) {
-        self.lists.threads += 1;
-        self.scheduler.sysmon.orders.post(Order::StartThread(grant));
-        self.wakes.sysmon = true;
-    }
-
-    fn grant(&mut self, index: u32, grant: Grant) {
-        let machine = &self.scheduler.machines[index as usize];
-        machine.grants.post(grant);
-        self.wakes.poller |= machine.polling.swap(false, SeqCst);
-        self.wake(machine);
-    }
-
-    fn wake(&mut self, machine: &'a Machine) {
-        if let Some(earlier) = self.wakes.machine.replace(machine) {
-            self.scheduler.wake_machine(earlier);
+    fn grant(&mut self, machine: u32, sleeps_with: Option<usize>, grant: Grant) {
+        self.idle().machines[machine as usize].post(grant);
+        if let Some((earlier, processor)) = self.wakes.machine.replace((machine, sleeps_with)) {
+            self.idle().wake(earlier, processor);
         }
     }
 }

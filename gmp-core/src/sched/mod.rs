@@ -1,61 +1,60 @@
-//! What a runtime's threads share, and the operations that any thread may call on it.
-//! Each row uses only those above it.
+//! The scheduler. `docs/architecture.md` has the map, and each row here uses only those above it.
 //!
 //! | file | job |
 //! |---|---|
-//! | `sysmon_link`, `deferred`, `priority_queues`, `test_state`, `state` | the shared data |
-//! | `registry`, `context` | finding a runtime by its id, and the calling thread's |
-//! | `virtual_threads` | choosing a goroutine's kind |
-//! | `observe` | what traces get to see |
-//! | `idle`, `keeper` | pairing idle Ps with idle Ms; the Ms that sleep in a shard of the poller |
+//! | `timers`, `pace`, `processor` | **P**: its timers, the rhythm of its housekeeping, and its queues |
+//! | `recorder`, `machine` | **M** as other threads see it |
+//! | `queues` | the run queues that all Ps share, and the order of priorities |
+//! | `idle` | pairing Ps with Ms, and waking them |
+//! | `test_state`, `scheduler`, `registry` | one runtime's shared state, queueing a goroutine there, and finding it by id |
+//! | `context` | what the calling goroutine or thread knows of all that |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
-//! | `spinning` | waking a P for new work |
-//! | `priority`, `queues` | putting a goroutine in a run queue |
-//! | `timers`, `task_timers`, `blocking` | the timers of goroutines and of futures; telling sysmon of a call that may block |
+//! | `blocking` | telling sysmon of a call that may block |
 //! | `wake` | **a wake-up starts here** |
-//! | `real_thread` | virtual threads that have to be real ones |
-//! | `spawn` | **a spawn starts here** |
+//! | `real_thread`, `life` | **a spawn starts here**, and a goroutine's life on a thread of its own or on a fiber |
 //! | `park` | **a yield and a park start here**, and end in `worker::run` |
-//! | `batch`, `shutdown` | queueing what the poller has woken; abandoning goroutines |
+//! | `task_timer`, `shutdown`, `preempt` | futures' timers; abandoning goroutines; where a signal may switch one out |
+//! | `worker` | what an M does: its loop, the search for work, and sleeping |
+//! | `lifeguard`, `sysmon` | the threads that watch the Ms |
 
-mod batch;
 mod blocking;
 #[allow(unsafe_code)]
 pub(crate) mod context;
-mod deferred;
 pub(crate) mod fake_time;
 mod idle;
-mod keeper;
-mod observe;
+#[allow(unsafe_code)]
+mod life;
+pub(crate) mod lifeguard;
+mod machine;
+mod pace;
 pub(crate) mod panics;
 mod park;
-mod priority;
-mod priority_queues;
+mod preempt;
+mod processor;
 mod queues;
-mod quiescence;
+pub(crate) mod quiescence;
+#[allow(unsafe_code)]
 mod real_thread;
+pub(crate) mod recorder;
 pub(crate) mod registry;
-mod shutdown;
-mod spawn;
-mod spinning;
-mod state;
-mod sysmon_link;
-mod task_timers;
+mod scheduler;
+pub(crate) mod shutdown;
+pub(crate) mod sysmon;
+mod task_timer;
 pub(crate) mod test_state;
 mod timers;
-mod virtual_threads;
 mod wake;
+pub(crate) mod worker;
 
 pub(crate) use blocking::announced;
-pub(crate) use idle::{IdleGuard, IdleSnapshot};
+pub(crate) use idle::IdleSnapshot;
+pub(crate) use life::{fiber_caches, launch};
+pub(crate) use machine::Machine;
 pub(crate) use park::{
-    can_spin, checkpoint, holds_thread, park, polling_scheduler, processor_index, yield_now, yield_point,
-    yield_point_with_id,
+    await_thread, block_in_std, can_spin, checkpoint, keep_thread, park, pinned, polling_scheduler,
+    processor_index, regain_processor, yield_now, yield_point, yield_point_with_id,
 };
-pub(crate) use quiescence::Quiescent;
-pub(crate) use spawn::{launch, refuse};
-pub(crate) use state::Scheduler;
-pub(crate) use sysmon_link::Order;
-pub(crate) use task_timers::SetTimer;
-pub(crate) use virtual_threads::{host_words, on_host_thread};
-pub(crate) use wake::{SchedulerHost, abandon, schedule, wake};
+pub(crate) use processor::Processor;
+pub(crate) use scheduler::{Scheduler, on_host};
+pub(crate) use task_timer::SetTimer;
+pub(crate) use wake::{schedule, wake};

@@ -36,7 +36,7 @@ pub(crate) fn enter_child(only_thread: &OnlyThread) {
 static RECORDED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 fn is_in_test() -> bool {
-    context::current().scheduler().is_some_and(|scheduler| scheduler.test.is_some())
+    context::scheduler().is_some_and(|scheduler| scheduler.test.is_some())
 }
 
 /// For the member of a group, which has given `panic` to the group and is about to end with a stand-in. The group's

@@ -1,46 +1,38 @@
 //! Leaving the thread to other goroutines: yielding and parking. A caller that cannot switch blocks its thread.
 
 use super::blocking::announced;
-use super::context::{self, Context, switchable};
-use super::state::Scheduler;
+use super::context;
+use super::machine::Machine;
+use super::scheduler::{Scheduler, TimerPlace};
 use super::test_state::FakeClock;
-use super::{fake_time, real_thread};
+use super::timers::Timer;
+use super::{fake_time, quiescence, real_thread};
 use crate::clock::{NEVER, Nanos};
-use crate::goroutine::{HookRef, Kind, Reason, Request, Ticket};
+use crate::fiber::Request;
+use crate::goroutine::{HookRef, Reason, Slot, Ticket};
 use crate::protocol::park::UNCLAIMED;
-use crate::scan::scrub;
-use crate::shim;
+use crate::shim::{self, Unintercepted};
 use crate::tuning;
-use std::sync::atomic::Ordering::Relaxed;
-
-/// The runtime of a caller that can be parked.
-fn parking_scheduler() -> Option<&'static Scheduler> {
-    switchable().and_then(|_| context::current().scheduler())
-}
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 /// The runtime whose poller is to watch a descriptor for the caller. Everybody else polls for themselves.
+#[inline]
 pub(crate) fn polling_scheduler() -> Option<&'static Scheduler> {
+    let context = context::current();
     // A fake clock must know that the thread waits, and until when.
-    let needs_poller = |context: &&Context| context.on_real_thread.get() || fake_time::current().is_some();
-    parking_scheduler().or_else(|| context::existing().filter(needs_poller)?.scheduler())
-}
-
-/// Whether the caller is a goroutine on an M that it cannot leave.
-#[inline(never)]
-pub(crate) fn holds_thread() -> bool {
-    context::existing().is_some_and(|context| context.goroutine.get().and(context.machine()).is_some())
-        && switchable().is_none()
+    context
+        .scheduler()
+        .filter(|it| context.can_switch() || context.is_on_real_thread() || it.fake_clock().is_some())
 }
 
 /// The number of the caller's P; 0 if it has none.
 pub(crate) fn processor_index() -> usize {
-    context::current().enter().and_then(|held| held.as_ref().map(|local| local.shared.index)).unwrap_or(0)
+    context::current().with_processor(|local| local.map_or(0, |local| local.shared.index))
 }
 
 #[inline(always)]
 pub(crate) fn yield_now() {
-    scrub::after_call();
-    if !context::try_suspend(Request::Yield, HookRef::NONE) {
+    if !context::current().try_suspend(Request::Yield, HookRef::NONE) {
         real_thread::halt_if_stopped();
         shim::yield_thread();
     }
@@ -48,25 +40,20 @@ pub(crate) fn yield_now() {
 
 #[inline]
 pub(crate) fn yield_point() {
-    if context::spend() {
+    if context::current().spend() {
         overrun();
     }
-    scrub::after_call();
 }
 
 #[inline]
 pub(crate) fn yield_point_with_id() -> u64 {
-    let (is_spent, id) = context::spend_with_id();
-    if is_spent {
-        overrun();
-    }
-    scrub::after_call();
-    id
+    yield_point();
+    context::current().waiter().id()
 }
 
 #[inline]
 pub(crate) fn checkpoint() {
-    if context::is_alerted() {
+    if context::current().is_alerted() {
         overrun();
     }
 }
@@ -74,10 +61,89 @@ pub(crate) fn checkpoint() {
 #[cold]
 #[inline(never)]
 fn overrun() {
-    scrub::after_call();
-    if !context::try_suspend(Request::Overrun, HookRef::NONE) {
+    if !context::current().try_suspend(Request::Overrun, HookRef::NONE) {
         real_thread::halt_if_stopped();
     }
+}
+
+/// Waits for a P, after an intercepted call that has cost the caller its own. That is no yield point of the caller's
+/// choosing: it may be an allocator that has read a file under its lock.
+#[cold]
+pub(crate) fn regain_processor() {
+    let context = context::current();
+    let is_pinned = context.waiter().is_pinned.load(Relaxed);
+    context.try_suspend(if is_pinned { Request::Overrun } else { Request::Preempted }, HookRef::NONE);
+}
+
+/// For a goroutine that is about to make a call that may block: waits while that could take the runtime's last thread.
+#[inline]
+pub(crate) fn await_thread() {
+    #[cold]
+    #[inline(never)]
+    fn wait(scheduler: &Scheduler) {
+        let slot = context::current().waiter();
+        let mut is_first = false;
+        while scheduler.idle.is_out_of_threads() && !slot.is_pinned.load(Relaxed) {
+            let mut idle = scheduler.idle.lock();
+            if !scheduler.idle.is_out_of_threads() {
+                break;
+            }
+            let ticket = Ticket::begin(slot);
+            if is_first {
+                idle.lists.callers.push_front(ticket)
+            } else {
+                idle.lists.callers.push_back(ticket)
+            }
+            drop(idle);
+            park(ticket, &"a thread to block in (max_threads)", NEVER, HookRef::NONE);
+            is_first = true;
+        }
+        // This call may turn out to be quick, and so leave the thread to the next.
+        let next = scheduler.idle.lock().lists.callers.pop_front();
+        next.and_then(|next| next.claim(0)).map(super::wake::wake);
+    }
+    if let Some(scheduler) = context::scheduler().filter(|scheduler| scheduler.idle.is_out_of_threads())
+        && context::current().can_switch()
+    {
+        wait(scheduler);
+    }
+}
+
+/// Runs `body` with the calling goroutine pinned to its M.
+pub(crate) fn pinned<T>(body: impl FnOnce() -> T) -> T {
+    struct Unpin(Option<&'static Slot>);
+    impl Drop for Unpin {
+        fn drop(&mut self) {
+            let is_tainted = |machine: &Machine| machine.hot.is_tainted.load(Relaxed);
+            let stays = context::current().machine(&Unintercepted::enter()).is_some_and(is_tainted);
+            self.0.inspect(|slot| slot.is_pinned.store(stays, Relaxed));
+        }
+    }
+    let _unpin = Unpin(pin());
+    body()
+}
+
+/// Gives the calling goroutine its kernel thread for good. That thread ends with it, or with a future's poll.
+pub(crate) fn keep_thread() {
+    let context = context::current();
+    if context.goroutine().is_some() {
+        pin();
+        context
+            .machine(&Unintercepted::enter())
+            .inspect(|machine| machine.hot.is_tainted.store(true, Relaxed));
+    }
+}
+
+/// Returns the calling goroutine, unless it was pinned already.
+fn pin() -> Option<&'static Slot> {
+    let (context, stays) = (context::current(), Unintercepted::enter());
+    let slot = context.goroutine()?;
+    // Nobody could hand a rescuer its goroutine's next turn.
+    while context.machine(&stays).is_some_and(Machine::is_rescuer)
+        && context.try_suspend(Request::Yield, HookRef::NONE)
+    {}
+    let can_pin = context.machine(&stays).is_some_and(|machine| !machine.is_rescuer());
+    (can_pin && !slot.is_pinned.swap(true, Relaxed)).then_some(slot)
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
@@ -88,18 +154,25 @@ pub(crate) fn park(ticket: Ticket, reason: Reason, deadline: Nanos, undo_hook: H
     {
         return park_on_fake_clock(fake, ticket, reason, deadline, undo_hook);
     }
-    let slot = ticket.slot;
+    let (context, slot) = (context::current(), ticket.slot);
     slot.reason.store(Some(reason));
     slot.deadline.store(deadline, Relaxed);
-    let switched = context::try_suspend(Request::Park, undo_hook);
-    if !switched {
+    let timer = if deadline != NEVER && context.can_switch() { set_timer(ticket, deadline) } else { None };
+    if !context.try_suspend(Request::Park, undo_hook) {
         ticket.with_hook(undo_hook, || block_thread(ticket, deadline));
     }
     let token = slot.park.token().filter(|&token| token != UNCLAIMED);
-    if switched && deadline != NEVER && token.is_some() {
-        cancel_timer(ticket);
+    if let (Some(timer), Some(_)) = (timer, token) {
+        cancel_timer(timer, ticket);
     }
     token
+}
+
+/// Like [`park`], for a wait that std's `unpark` of the caller's thread must end too.
+pub(crate) fn block_in_std(ticket: Ticket, reason: Reason, deadline: Nanos) {
+    ticket.slot.sleeps_in_std.store(true, Release);
+    announced(|| park(ticket, reason, deadline, HookRef::NONE));
+    ticket.slot.sleeps_in_std.store(false, Relaxed);
 }
 
 #[cold]
@@ -116,8 +189,17 @@ fn park_on_fake_clock(
 }
 
 #[inline(never)]
-fn cancel_timer(ticket: Ticket) {
-    context::current().scheduler().expect("a goroutine has a runtime").cancel_timer(ticket);
+fn set_timer(ticket: Ticket, deadline: Nanos) -> Option<TimerPlace> {
+    let scheduler = context::scheduler()?;
+    Some(
+        context::current()
+            .with_processor(|local| scheduler.set_timer(local.as_deref(), Timer::Wait(ticket), deadline)),
+    )
+}
+
+#[inline(never)]
+fn cancel_timer(timer: TimerPlace, ticket: Ticket) {
+    context::scheduler().inspect(|scheduler| scheduler.cancel_timer(timer, &Timer::Wait(ticket)));
 }
 
 #[inline(never)]
@@ -135,12 +217,12 @@ fn block_thread(ticket: Ticket, deadline: Nanos) {
     {
         crate::sys::fork::abort_if_left_alone(reason, || ticket.slot.park.is_open(ticket.round));
     }
-    if let Some(scheduler) = context::current().scheduler().filter(|it| !crate::util::inherited::is(it.id)) {
-        scheduler.note_blocked(ticket);
+    if let Some(scheduler) = context::scheduler().filter(|it| !crate::util::inherited::is(it.id)) {
+        quiescence::note_blocked(scheduler, ticket);
     }
-    match ticket.slot.kind() {
-        Kind::RealThread => real_thread::block(ticket, deadline),
-        _ => announced(|| ticket.block_thread(deadline)),
+    match context::current().is_on_real_thread() {
+        true => real_thread::block(ticket, deadline),
+        false => announced(|| ticket.block_thread(deadline)),
     }
 }
 
@@ -152,11 +234,11 @@ fn has_other_cpus() -> bool {
 /// Whether a short spin could end a wait sooner than parking would.
 #[inline(never)]
 pub(crate) fn can_spin() -> bool {
-    let context = context::existing().filter(|context| context.switchable.get().is_some());
-    let Some((context, scheduler)) = context.zip(context.and_then(Context::scheduler)) else {
+    let context = context::current();
+    let Some(scheduler) = context.scheduler().filter(|_| context.can_switch()) else {
         return has_other_cpus();
     };
     scheduler.cpus.load() > 1
-        && scheduler.procs() > scheduler.idle_counts.idle() + scheduler.idle_counts.spinning() + 1
-        && context.enter().is_some_and(|held| held.as_ref().is_some_and(|local| !local.has_work()))
+        && scheduler.procs() > scheduler.idle.counts.idle() + scheduler.idle.counts.spinning() + 1
+        && context.with_processor(|local| local.is_some_and(|local| !local.has_work()))
 }

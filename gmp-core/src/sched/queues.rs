@@ -1,114 +1,190 @@
-//! Putting goroutines in run queues. Every way in ends with the producer's half of the spinning protocol.
+//! The run queues that all Ps share, and the order in which a P serves them.
+//!
+//! | queue | holds | a P serves it |
+//! |---|---|---|
+//! | `woken`, `spawned` | `Normal` goroutines that a thread without a P has queued, or that a P had no room for | in housekeeping, and when it runs dry |
+//! | `by_priority` | the goroutines of each other priority | by rank |
+//! | `preempted` | those of each priority that have used up a time slice | by rank |
+//! | `displaced` | `Normal` ones that were stopped before that, as after a call that cost them their P | in turn with its own queues |
+//!
+//! Each priority has two *ranks*: its preempted goroutines, and above those the rest. So a quick goroutine never waits
+//! behind a crowd that computes. A rank that has been passed over for long gets a turn, so none starves. While only
+//! the first row is in use, a pick pays a single test of a word that does not change.
+//!
+//! The last two rows are *interrupted* goroutines, which may hold any lock, even the allocator's. So their queues do
+//! not allocate, and the [lifeguard](super::lifeguard) can take from them.
 
-use super::state::Scheduler;
-use super::virtual_threads::on_host_thread;
-use crate::goroutine::{Priority, Runnable};
-use crate::processor::Local;
+use super::processor::Local;
+use crate::goroutine::{End, List, Priority, Runnable};
 use crate::tuning;
-use crossbeam_deque::Worker as Deque;
+use crossbeam_deque::{Injector, Steal};
+use crossbeam_utils::CachePadded;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::thread::Thread;
 
-impl Scheduler {
-    /// Has `goroutine` run next on this P. If another has to make way, returns how long the queue was.
-    #[inline(always)]
-    pub(crate) fn push_next(&self, local: &Local, goroutine: Runnable) -> usize {
-        if goroutine.slot().priority() != Priority::Normal {
-            self.inject_near(local, goroutine);
-            return 0;
+const NORMAL: usize = 2 * Priority::Normal as usize + 1;
+
+/// The lowest bit of `Queues::ranked` says that a priority has been used. The rest count interrupted goroutines.
+const HAS_PRIORITIES: usize = 1;
+const INTERRUPTED: usize = 2;
+
+#[derive(Default)]
+pub(super) struct Queues {
+    ranked: CachePadded<AtomicUsize>,
+    pub woken: Injector<Runnable>,
+    pub spawned: Injector<Runnable>,
+    /// `Normal`'s stays empty.
+    by_priority: [Injector<Runnable>; Priority::LEVELS],
+    preempted: [List; Priority::LEVELS],
+    displaced: List,
+    /// How many interrupted goroutines the Ps have taken.
+    pub resumed: AtomicU64,
+    pub lifeguard: OnceLock<Thread>,
+}
+
+/// Repeats a steal that lost a race: that does not mean that the queue is empty.
+pub(super) fn pop(queue: &Injector<Runnable>) -> Option<Runnable> {
+    loop {
+        match queue.steal() {
+            Steal::Retry => std::hint::spin_loop(),
+            settled => return settled.success(),
         }
-        match local.shared.hot.next.replace(goroutine) {
-            Some(displaced) => self.push_displaced(local, displaced),
-            None => {
-                self.announce_work_after_swap();
-                0
+    }
+}
+
+impl Queues {
+    /// Whether a pick must go by rank.
+    #[inline(always)]
+    pub(super) fn is_ranked(&self) -> bool {
+        self.ranked.load(Relaxed) != 0
+    }
+
+    pub(super) fn interrupted(&self) -> usize {
+        self.ranked.load(SeqCst) / INTERRUPTED
+    }
+
+    pub(super) fn has_normal_work(&self) -> bool {
+        !self.woken.is_empty() || !self.spawned.is_empty()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.has_normal_work()
+            || self.is_ranked()
+                && (self.interrupted() > 0 || self.by_priority.iter().any(|queue| !queue.is_empty()))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.injectors().map(Injector::len).sum::<usize>() + self.interrupted()
+    }
+
+    fn injectors(&self) -> impl Iterator<Item = &Injector<Runnable>> {
+        [&self.woken, &self.spawned].into_iter().chain(&self.by_priority)
+    }
+
+    pub(super) fn push(&self, goroutine: Runnable) {
+        match goroutine.slot().priority() {
+            Priority::Normal if goroutine.is_new() => self.spawned.push(goroutine),
+            Priority::Normal => self.woken.push(goroutine),
+            priority => {
+                if self.ranked.load(Relaxed) & HAS_PRIORITIES == 0 {
+                    self.ranked.fetch_or(HAS_PRIORITIES, SeqCst);
+                }
+                self.by_priority[priority as usize].push(goroutine);
             }
         }
     }
 
-    #[inline(never)]
-    fn push_displaced(&self, local: &Local, goroutine: Runnable) -> usize {
-        let queued = local.queue.len();
-        if !goroutine.has_started()
-            && !goroutine.slot().is_between_polls()
-            && (queued >= tuning::SPAWN_QUEUE_FROM || !local.spawn_queue.is_empty())
-        {
-            push(&local.spawn_queue, local.spawn_queue.len(), goroutine);
-        } else if queued == tuning::SPILL_AT {
-            // Only as it passes this length. Yields and batches can make it longer, and spilling such a queue
-            // at every push would send all those goroutines through the global queue at every turn.
-            self.spill(local);
-            push(&local.queue, local.queue.len(), goroutine);
-        } else {
-            push(&local.queue, queued, goroutine);
+    /// It does not allocate.
+    pub(super) fn push_interrupted(&self, goroutine: Runnable, has_overrun: bool, end: End) {
+        let priority = goroutine.slot().priority();
+        let is_first = self.ranked.fetch_add(INTERRUPTED, SeqCst) < INTERRUPTED;
+        match has_overrun || priority != Priority::Normal {
+            true => self.preempted[priority as usize].push(end, goroutine),
+            false => self.displaced.push(end, goroutine),
         }
-        // The swap has announced `next` and the older ones. Only if thieves take all those could this one go unseen.
-        if local.queue.len() > tuning::UNFENCED_FROM && queued != tuning::SPILL_AT {
-            self.announce_work_after_swap()
-        } else {
-            self.announce_work()
-        }
-        queued
+        self.lifeguard.get().filter(|_| is_first).map(Thread::unpark);
     }
 
-    /// Queues a goroutine for any P.
-    pub(crate) fn inject(&self, goroutine: Runnable) {
-        self.push_shared(goroutine);
-        self.announce_work();
+    fn pop_from(&self, list: &List, end: End) -> Option<Runnable> {
+        list.pop(end).inspect(|_| _ = self.ranked.fetch_sub(INTERRUPTED, SeqCst))
     }
 
-    /// The same, but one with a priority stays with this P unless another has nothing as urgent.
-    pub(crate) fn inject_near(&self, local: &Local, goroutine: Runnable) {
-        match goroutine.slot().priority() {
-            Priority::Normal => self.global.push(goroutine),
-            _ => self.push_by_priority(local.shared.index, goroutine),
-        }
-        self.announce_work();
+    /// Takes an interrupted goroutine, from a different list for each `turn`. It does not allocate.
+    pub(super) fn pop_interrupted(&self, end: End, turn: usize) -> Option<Runnable> {
+        let lists = || self.preempted.iter().chain([&self.displaced]).filter(|list| list.len() > 0);
+        lists()
+            .cycle()
+            .skip(turn % lists().count().max(1))
+            .take(Priority::LEVELS + 1)
+            .find_map(|list| self.pop_from(list, end))
     }
 
-    pub(super) fn push_shared(&self, goroutine: Runnable) {
-        match goroutine.slot().priority() {
-            Priority::Normal => self.global.push(goroutine),
-            _ => self.push_by_priority(0, goroutine),
-        }
+    /// Takes any goroutine that is not interrupted.
+    pub(super) fn pop_any(&self) -> Option<Runnable> {
+        self.injectors().find_map(pop)
     }
 
+    /// The goroutine to run, or `None` if it is the turn of the P's own queues.
     #[cold]
-    fn spill(&self, local: &Local) {
-        let older_half = std::iter::from_fn(|| local.queue.pop()).take(tuning::STEAL_BATCH);
-        on_host_thread(|| older_half.for_each(|goroutine| self.global.push(goroutine)));
-    }
-
-    /// Has the Ms look at every deferred goroutine again. Returns how many there were.
-    pub(crate) fn requeue_deferred(&self) -> usize {
-        let deferred = std::iter::from_fn(|| self.deferred.pop_even_if_paused()).take(self.deferred.len());
-        let count = deferred.map(|goroutine| self.push_shared(goroutine)).count();
-        if count > 0 {
-            self.announce_work();
+    pub(super) fn pick_by_rank(
+        &self,
+        local: &mut Local,
+        others_have_work: impl Fn() -> bool,
+    ) -> Option<Runnable> {
+        loop {
+            let mut waiting: [bool; 2 * Priority::LEVELS] = std::array::from_fn(|rank| match rank % 2 {
+                0 => self.preempted[rank / 2].len() > 0,
+                _ => !self.by_priority[rank / 2].is_empty(),
+            });
+            let (has_own, has_displaced) =
+                (local.has_work() || self.has_normal_work(), self.displaced.len() > 0);
+            // `Low` waits for the `Normal` goroutines of every P.
+            waiting[NORMAL] = has_own || has_displaced || (waiting[0] || waiting[1]) && others_have_work();
+            let list = match choose_rank(waiting, local)? {
+                NORMAL => {
+                    local.ranking.is_displaced_turn ^= true;
+                    (has_displaced && (local.ranking.is_displaced_turn || !has_own))
+                        .then_some(&self.displaced)?
+                }
+                rank if rank % 2 == 0 => &self.preempted[rank / 2],
+                rank => match pop(&self.by_priority[rank / 2]) {
+                    None => continue,
+                    found => return found,
+                },
+            };
+            if let Some(goroutine) = self.pop_from(list, End::Front) {
+                self.resumed.fetch_add(1, Relaxed);
+                return Some(goroutine);
+            }
         }
-        count
-    }
-
-    /// Takes the oldest goroutine of the global queue, and moves a share of the rest to this P.
-    pub(crate) fn pull_global(&self, local: &mut Local) -> Option<Runnable> {
-        if self.global.is_empty() {
-            return None;
-        }
-        let share = (self.global.len() / self.procs() + 1).min(tuning::STEAL_BATCH);
-        let first = local.import(|queue| self.global.steal_batch_with_limit_and_pop(queue, share))?;
-        if local.has_work() {
-            self.announce_work();
-        }
-        Some(first)
     }
 }
 
-/// A queue that is resized registers the thread with crossbeam-epoch, whose work grows with their number. So that
-/// must be the M, never a virtual thread. A queue grows only at a length that is a power of two, from 64 on.
-/// `len` is its length lately.
-#[inline]
-fn push(queue: &Deque<Runnable>, len: usize, goroutine: Runnable) {
-    #[cold]
-    fn push_and_grow(queue: &Deque<Runnable>, goroutine: Runnable) {
-        on_host_thread(|| queue.push(goroutine));
+/// The highest rank that is `waiting`, unless a lower one is due a turn.
+fn choose_rank(waiting: [bool; 2 * Priority::LEVELS], local: &mut Local) -> Option<usize> {
+    let (now, ranking) = (local.pace.now, &mut local.ranking);
+    let top = waiting.iter().rposition(|&waiting| waiting)?;
+    let (top_preempted, mut chosen) = (top & !1, top);
+    for (rank, (passes, since)) in ranking.aging.iter_mut().enumerate() {
+        if !waiting[rank] {
+            *passes = 0;
+        } else if rank < top {
+            *since = if *passes == 0 { now } else { *since };
+            *passes = passes.saturating_add(1);
+            // A preempted goroutine is likely to run for long, so only time earns it a turn.
+            let is_due =
+                now - *since > tuning::RANK_MAX_WAIT || rank % 2 == 1 && *passes > tuning::RANK_MAX_PASSES;
+            chosen = if is_due { chosen.min(rank) } else { chosen };
+        }
     }
-    if len >= 64 && len.is_power_of_two() { push_and_grow(queue, goroutine) } else { queue.push(goroutine) }
+    // Their turn is a span of time, since some may have been about to wait.
+    if chosen == top_preempted && chosen != top {
+        ranking.preempted_until = now + tuning::RANK_MAX_WAIT / 4;
+    } else if chosen == top && waiting[top_preempted] && now < ranking.preempted_until {
+        chosen = top_preempted;
+    }
+    ranking.aging[chosen].0 = 0;
+    Some(chosen)
 }

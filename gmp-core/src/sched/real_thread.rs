@@ -1,4 +1,4 @@
-//! Virtual threads that are real ones, where control blocks cannot be had.
+//! Goroutines that are real threads, where control blocks cannot be had.
 //!
 //! Such a goroutine has a slot and a runtime like any other, but runs on a thread of its own from start to end,
 //! with no P. Its waits block that thread, and the runtime's poller watches its descriptors.
@@ -16,17 +16,19 @@
 //! At least one side sees the other, and one compare-and-swap decides which of them tells the joiner.
 
 use super::context;
-use super::state::Scheduler;
-use super::wake::SchedulerHost;
+use super::quiescence::OtherThread;
+use super::scheduler::Scheduler;
+use super::wake::SchedulerHooks;
 use crate::clock::Nanos;
-use crate::goroutine::{Claim, HookRef, Host, Kind, Runnable, Slot, SlotRef, Ticket, slab};
+use crate::goroutine::{HookRef, Kind, Returned, Runnable, SlotRef, Ticket, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, Unintercepted, fence, lock};
+use crate::sys::thread::ExitHook;
 use crate::sys::{self, ThreadProbe};
 use crate::util::observer;
-use std::any::Any;
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -43,26 +45,23 @@ thread_local! {
 pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<(), (Runnable, io::Error)> {
     let (count, limit) = (&scheduler.totals.real_threads, scheduler.settings.max_threads);
     let refuse = |error: io::Error| {
-        let why = scheduler.control_blocks.get().and_then(|found| found.err()).unwrap_or_default();
-        io::Error::new(
-            error.kind(),
-            format!("each virtual thread is a real thread, since {why}, and {error}"),
-        )
+        let why = scheduler.control_blocks.err().unwrap_or_default();
+        io::Error::new(error.kind(), format!("each goroutine is a real thread, since {why}, and {error}"))
     };
     if count.fetch_update(Relaxed, Relaxed, |count| (count < limit as u64).then_some(count + 1)).is_err() {
         let full = format!("there are {limit} already, which is the runtime's max_threads");
         return Err((goroutine, refuse(io::Error::new(io::ErrorKind::WouldBlock, full))));
     }
-    let builder = thread::Builder::new().stack_size(goroutine.slot().stack_size() + STACK_MARGIN);
+    let mut builder = thread::Builder::new().stack_size(goroutine.slot().stack_size() + STACK_MARGIN);
+    if let Some(name) = goroutine.slot().try_retain().as_ref().and_then(SlotRef::name) {
+        builder = builder.name(name.replace('\0', "\u{fffd}"));
+    }
     // The thread waits here for the goroutine and for its own handle.
     let parcel = Arc::new(Mutex::new(None));
     let (mut filling, shared) = (lock(&parcel), Arc::clone(&parcel));
     let unpack = move || lock(&shared).take().expect("the spawner has filled it");
-    let counted = scheduler.count_other_thread();
-    let body = move || {
-        let _counted = counted;
-        main(unpack());
-    };
+    let counted = OtherThread::count(&scheduler);
+    let body = move || main(unpack(), counted);
     match builder.spawn(body) {
         Ok(handle) => {
             *filling = Some((goroutine, Arc::clone(&scheduler), handle));
@@ -78,43 +77,66 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
     }
 }
 
-fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>)) {
-    sys::signal_stack::unblock_faults();
-    let context = context::current();
-    let (id, stack) = (goroutine.slot().id(), context.thread_stack());
-    lock(&scheduler.totals.real_thread_ids).insert(id, ThreadProbe::current().id());
+fn main((goroutine, scheduler, handle): (Runnable, Arc<Scheduler>, JoinHandle<()>), counted: OtherThread) {
+    sys::signals::unblock_faults();
+    let (context, slot) = (context::current(), goroutine.slot());
+    let stack = context::with_host(|host| host.stack());
+    lock(&scheduler.totals.real_thread_ids).insert(slot.id(), ThreadProbe::current().id());
     HANDLE.set(Some(handle));
-    let run = || {
-        context.on_real_thread.set(true);
-        context.goroutine.set(Some(goroutine.slot()));
-        Unintercepted::include_this_thread(super::fake_time::current().is_some());
-        let ended = goroutine.run_here::<RealThreadHost>(stack.start);
-        Unintercepted::include_this_thread(false);
-        context.goroutine.set(None);
-        context.on_real_thread.set(false);
-        drop(ended);
-        context.scheduler().map(|scheduler| lock(&scheduler.totals.real_thread_ids).remove(&id));
+    Unintercepted::include_caller(slot.is_virtual() && scheduler.fake_clock().is_some());
+    context.attach(scheduler);
+    context.on_real_thread.set(true);
+    // SAFETY: this thread runs as that goroutine, until `end` says otherwise.
+    unsafe { context.set_goroutine(Some(slot)) };
+    context.caller().publish_std_thread();
+    let (returned, reference) = goroutine.call_here::<SchedulerHooks>(stack.start);
+    let ending = Ending {
+        returned,
+        reference,
+        handle: HANDLE.take(),
+        _counted: counted,
+        rounds_left: ROUNDS_BEFORE_END,
     };
-    context.serve(scheduler, None, run);
-    HANDLE.take();
+    // SAFETY: `end` takes just such a box.
+    unsafe { END.set(Box::into_raw(Box::new(ending)).cast()) };
 }
 
-/// Frees the thread's place before the joiner can ask for another.
-struct RealThreadHost;
+/// A goroutine can be joined only after the destructors of its thread-locals, which run after its thread's own
+/// function. So it finishes in the destructor of a pthread key, which sets itself anew until the others have run.
+static END: ExitHook = ExitHook::new(end);
+/// POSIX promises four rounds, and the last is left to sanitizers and to what finishing sets up.
+const ROUNDS_BEFORE_END: u32 = 2;
 
-impl Host for RealThreadHost {
-    fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
-        SchedulerHost::report_panic(goroutine, scope, panic);
-    }
+struct Ending {
+    returned: Returned,
+    reference: SlotRef,
+    handle: Option<JoinHandle<()>>,
+    _counted: OtherThread,
+    rounds_left: u32,
+}
 
-    fn count_finished(slot: &Slot) {
-        context::current().scheduler().map(|scheduler| scheduler.totals.real_threads.fetch_sub(1, Relaxed));
-        SchedulerHost::count_finished(slot);
+unsafe extern "C" fn end(ending: *mut c_void) {
+    // SAFETY: `main` has made the box, and each round gets it once.
+    let mut ending = unsafe { Box::from_raw(ending.cast::<Ending>()) };
+    if ending.rounds_left > 0 {
+        ending.rounds_left -= 1;
+        // SAFETY: as in `main`.
+        return unsafe { END.set(Box::into_raw(ending).cast()) };
     }
-
-    fn wake(claim: Claim) {
-        SchedulerHost::wake(claim);
+    let (context, Ending { returned, reference, handle, .. }) = (context::current(), *ending);
+    context.caller().drop_locals();
+    Unintercepted::include_caller(false);
+    context.on_real_thread.set(false);
+    // The thread's place is free before the joiner can ask for another.
+    if let Some(scheduler) = context.scheduler() {
+        lock(&scheduler.totals.real_thread_ids).remove(&reference.slot().id());
+        scheduler.totals.real_threads.fetch_sub(1, Relaxed);
     }
+    returned.finish::<SchedulerHooks>();
+    // SAFETY: it is a plain thread again.
+    unsafe { context.set_goroutine(None) };
+    drop((reference, handle));
+    context.detach();
 }
 
 /// Like [`Ticket::block_thread`], but never returns if the goroutine is abandoned.
@@ -124,7 +146,7 @@ pub(super) fn block(ticket: Ticket, deadline: Nanos) {
     }
     fence(SeqCst);
     if context::current().is_stopped_real_thread() {
-        ticket.abandon_blocked::<SchedulerHost>();
+        ticket.abandon_blocked::<SchedulerHooks>();
     }
     ticket.sleep(deadline);
     if ticket.slot.park.look() == Seen::Abandoned {
@@ -135,7 +157,8 @@ pub(super) fn block(ticket: Ticket, deadline: Nanos) {
 /// At a yield point: abandons the caller if it is a real thread whose runtime has stopped.
 #[inline(never)]
 pub(super) fn halt_if_stopped() {
-    if let Some(context) = context::existing().filter(|context| context.is_stopped_real_thread()) {
+    let context = context::current();
+    if context.is_stopped_real_thread() {
         let ticket = Ticket::begin(context.waiter());
         // The slot may still have the hook of a goroutine that used it earlier.
         ticket.with_hook(HookRef::NONE, || block(ticket, crate::clock::NEVER));
@@ -143,27 +166,26 @@ pub(super) fn halt_if_stopped() {
 }
 
 fn halt() -> ! {
-    std::mem::forget(HANDLE.take());
+    _ = HANDLE.try_with(|handle| std::mem::forget(handle.take()));
     if !sys::thread::CAN_VANISH {
         observer::count_for_ever();
     }
-    context::current().leave_and_vanish()
+    context::current().detach();
+    sys::thread::vanish()
 }
 
-impl Scheduler {
-    /// For a runtime that is stopping.
-    pub(super) fn abandon_real_threads(&self) {
-        if !matches!(self.control_blocks.get(), Some(Err(_))) {
-            return;
-        }
-        fence(SeqCst);
-        for slot in slab::all() {
-            // In this order: a slot is not reused while its wait lasts.
-            if let Seen::Blocked(round) = slot.park.look()
-                && (slot.runtime(), slot.kind()) == (self.id, Kind::RealThread)
-            {
-                Ticket { slot, round }.abandon_blocked::<SchedulerHost>();
-            }
+/// For a runtime that is stopping.
+pub(super) fn abandon_all(scheduler: &Scheduler) {
+    if scheduler.control_blocks.is_ok() {
+        return;
+    }
+    fence(SeqCst);
+    for slot in slab::all() {
+        // In this order: a slot is not reused while its wait lasts.
+        if let Seen::Blocked(round) = slot.park.look()
+            && (slot.runtime(), slot.kind()) == (scheduler.id, Kind::RealThread)
+        {
+            Ticket { slot, round }.abandon_blocked::<SchedulerHooks>();
         }
     }
 }

@@ -4,7 +4,7 @@
 //! Threads outside that runtime find it here. They use it under a read lock, so once
 //! [`remove`] returns, none of them can add a goroutine any more.
 
-use super::state::Scheduler;
+use super::scheduler::Scheduler;
 use crate::shim;
 use crate::sys::fork::OnlyThread;
 use crate::util::inherited;

@@ -1,72 +1,125 @@
-//! Abandoning the goroutines of a runtime that is stopping.
+//! Stopping a runtime, and abandoning its goroutines.
+//!
+//! A goroutine is abandoned only at a yield point. One that is running is left to its M until it gets to one. One that
+//! a signal has switched out may hold any lock, so the lifeguard has it run on until it does too.
 
-use super::state::Scheduler;
+use super::scheduler::Scheduler;
 use super::wake::abandon;
-use crate::goroutine::{Runnable, Slot, slab};
+use super::{context, real_thread, registry};
+use crate::goroutine::{End, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
-use crate::shim::{self, MutexGuard, lock};
-use crate::util::steal::retry_steal;
+use crate::shim::{self, MutexGuard, Unintercepted, lock};
+use std::iter::from_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-impl Scheduler {
-    /// Abandons every goroutine that is parked or queued. No M may park or start one any more.
-    pub(crate) fn abandon_all(&self, settling: MutexGuard<'_, ()>) {
-        let (parked, futures): (Vec<_>, Vec<_>) =
-            slab::all().filter_map(|slot| self.seize(slot)).partition(Runnable::has_started);
-        parked.into_iter().for_each(abandon);
-        self.abandon_real_threads();
-        self.abandon_queued(settling);
-        futures.into_iter().for_each(abandon);
-        self.release_task_timers();
+/// How often to look at an M that is inside the runtime, and so about to come out.
+const LOOK_EVERY: Duration = Duration::from_micros(20);
+
+/// Stops scheduling, and abandons every goroutine that is not running.
+pub(crate) fn stop(scheduler: &Scheduler) {
+    await_pooled_fibers(scheduler);
+    let draining = lock(&scheduler.draining.0);
+    registry::remove(scheduler.id);
+    scheduler.stopping.store(true, SeqCst);
+    scheduler.idle.sysmon.orders.wake();
+    let sysmon = lock(&scheduler.idle.sysmon.thread).take();
+    _ = sysmon.map(JoinHandle::join);
+    scheduler.idle.lock().interrupt_all();
+    // Once an M has been seen outside the runtime, it sees `stopping` whenever it comes back in.
+    // So it starts and parks nothing more, and without a P it queues nothing locally.
+    for machine in scheduler.machines.iter() {
+        machine.alert(u64::MAX);
+        while machine.hot.lease.revoke(|| true).is_err() {
+            thread::sleep(LOOK_EVERY);
+        }
     }
+    let (parked, futures): (Vec<_>, Vec<_>) =
+        slab::all().filter_map(|slot| seize(scheduler, slot)).partition(Runnable::has_started);
+    parked.into_iter().for_each(abandon);
+    real_thread::abandon_all(scheduler);
+    abandon_queued(scheduler, draining);
+    futures.into_iter().for_each(abandon);
+    // A future that lives on elsewhere sets its timer again there.
+    for waker in scheduler.processors.iter().flat_map(|processor| processor.timers.clear()) {
+        _ = catch_unwind(AssertUnwindSafe(|| waker.wake()));
+    }
+    scheduler.recall_fibers();
+    // As with a thread pool, the thread-locals of pooled fibers are destroyed before this returns.
+    _ = scheduler.fibers.sweep(true).map(JoinHandle::join);
+    join_threads(scheduler);
+}
 
-    fn seize(&self, slot: &'static Slot) -> Option<Runnable> {
-        loop {
-            let Seen::Parked(round) = slot.park.look() else { return None };
-            if slot.runtime() != self.id {
-                return None;
+/// A pooled goroutine can be joined before its M has its fiber back, whose thread-locals `stop` destroys.
+fn await_pooled_fibers(scheduler: &Scheduler) {
+    let own = context::current().machine(&Unintercepted::enter()).map(std::ptr::from_ref);
+    for machine in scheduler.machines.iter().filter(|machine| Some(&raw const ***machine) != own) {
+        while machine.hot.is_leaving.load(Relaxed) {
+            thread::sleep(LOOK_EVERY);
+        }
+    }
+}
+
+/// Joins those that have no goroutine left to run.
+fn join_threads(scheduler: &Scheduler) {
+    let lifeguard = lock(&scheduler.lifeguard).take().inspect(|lifeguard| lifeguard.thread().unpark());
+    let is_done = scheduler.queues.interrupted() == 0 && scheduler.rescuers.load(SeqCst) == 0;
+    _ = lifeguard.filter(|_| is_done).map(JoinHandle::join);
+    for machine in scheduler.machines.iter().filter(|machine| machine.has_exited.load(SeqCst)) {
+        let thread = lock(&machine.thread).take();
+        _ = thread.filter(|thread| thread.thread().id() != thread::current().id()).map(JoinHandle::join);
+    }
+}
+
+fn seize(scheduler: &Scheduler, slot: &'static Slot) -> Option<Runnable> {
+    loop {
+        let Seen::Parked(round) = slot.park.look() else { return None };
+        if slot.runtime() != scheduler.id {
+            return None;
+        }
+        match Runnable::seize(slot, round) {
+            None => shim::yield_thread(), // it is being inspected, or has just been woken
+            seized => return seized,
+        }
+    }
+}
+
+/// For an M on its way out: waits for `stop`, and then abandons whatever the M has queued since.
+///
+/// A drain looks at every P, so Ms that wait here together share one. The two fences make any drain that is counted
+/// after this call's look see what the caller has queued.
+pub(super) fn drain(scheduler: &Scheduler) {
+    shim::fence(SeqCst);
+    let begun = scheduler.draining.1.load(Relaxed);
+    let draining = lock(&scheduler.draining.0);
+    if scheduler.draining.1.load(Relaxed) == begun {
+        abandon_queued(scheduler, draining);
+    }
+}
+
+/// Empties the run queues. This runs destructors.
+fn abandon_queued(scheduler: &Scheduler, draining: MutexGuard<'_, ()>) {
+    let queues = &scheduler.queues;
+    scheduler.draining.1.fetch_add(1, Relaxed);
+    shim::fence(SeqCst);
+    let mut queued = Vec::new();
+    // One at a time and with no allocation meanwhile, since the lifeguard may need any of them.
+    for turn in 0..queues.interrupted() {
+        queued.reserve(1);
+        match queues.pop_interrupted(End::Front, turn) {
+            Some(held_up) if held_up.slot().is_interrupted.load(Relaxed) => {
+                queues.push_interrupted(held_up, true, End::Back)
             }
-            match Runnable::seize(slot, round) {
-                None => shim::yield_thread(), // it is being inspected, or has just been woken
-                seized => return seized,
-            }
+            at_yield_point => queued.extend(at_yield_point),
         }
     }
-
-    /// For an M on its way out. It waits for `stop`, since the goroutines that are being abandoned may
-    /// have borrowed its thread-locals, and then sees to any that it has queued since.
-    ///
-    /// A drain looks at every M's inbox, so Ms that wait here together share one. The two fences make any drain that
-    /// is counted after this call's look see what the caller has queued.
-    pub(crate) fn settle(&self) {
-        shim::fence(SeqCst);
-        let begun = self.drains.load(Relaxed);
-        let settling = lock(&self.settling);
-        if self.drains.load(Relaxed) == begun {
-            self.abandon_queued(settling);
-        }
-    }
-
-    /// Empties the run queues of a runtime that is stopping. This runs destructors.
-    fn abandon_queued(&self, settling: MutexGuard<'_, ()>) {
-        self.drains.fetch_add(1, Relaxed);
-        shim::fence(SeqCst);
-        let mut queued = Vec::new();
-        let mut drain = |pop: &dyn Fn() -> Option<Runnable>| queued.extend(std::iter::from_fn(pop));
-        drain(&|| retry_steal(|| self.global.steal()).or_else(|| self.by_priority.pop_any()));
-        drain(&|| self.deferred.pop_even_if_paused());
-        for processor in self.processors.iter() {
-            drain(&|| processor.hot.next.take());
-            drain(&|| {
-                retry_steal(|| processor.queue.steal())
-                    .or_else(|| retry_steal(|| processor.spawn_queue.steal()))
-            });
-        }
-        self.machines.iter().for_each(|machine| drain(&|| machine.inbox.pop()));
-        // Those with destructors go last, in case one waits for another goroutine's end.
-        let (started, unstarted): (Vec<_>, Vec<_>) = queued.into_iter().partition(Runnable::has_started);
-        started.into_iter().for_each(abandon);
-        drop(settling);
-        unstarted.into_iter().for_each(abandon);
-    }
+    queued.extend(from_fn(|| queues.pop_any()));
+    scheduler.processors.iter().for_each(|processor| queued.extend(from_fn(|| processor.take())));
+    // Those with destructors go last, in case one waits for another goroutine's end.
+    let (started, unstarted): (Vec<_>, Vec<_>) = queued.into_iter().partition(Runnable::has_started);
+    started.into_iter().for_each(abandon);
+    drop(draining);
+    unstarted.into_iter().for_each(abandon);
 }

@@ -43,11 +43,19 @@ pub(crate) struct Quiescence {
     /// There is a fake clock, or a caller of `settle`.
     pub wanted: AtomicBool,
     pub state: Mutex<QuiescenceState>,
+    /// Held by the M that looks whether all wait, until it counts as busy or has given up.
+    pub deciding: Mutex<()>,
 }
 
 impl Quiescence {
     pub(crate) fn new(wanted: bool) -> Self {
-        Self { wanted: AtomicBool::new(wanted), state: Mutex::new(QuiescenceState::default()) }
+        Self { wanted: AtomicBool::new(wanted), state: Mutex::default(), deciding: Mutex::default() }
+    }
+
+    /// Whether anything is to happen once every goroutine waits.
+    #[inline]
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.wanted.load(crate::shim::Ordering::SeqCst)
     }
 }
 

@@ -3,13 +3,13 @@
 //! If its runtime has been dropped, it is abandoned instead. That may wake its joiner in turn.
 
 use super::blocking::announced;
-use super::state::Totals;
+use super::machine::Machine;
+use super::recorder::Event;
+use super::scheduler::Totals;
 use super::{context, panics, registry};
-use crate::goroutine::{self, Claim, Host, Runnable, Slot, SlotRef};
-use crate::machine::Machine;
-use crate::scan::scrub;
+use crate::goroutine::{self, Claim, Hooks, Runnable, Slot, SlotRef};
 use crate::settings::OnPanic;
-use crate::tuning;
+use crate::shim::Unintercepted;
 use crate::util::counter::Counter;
 use crate::util::inherited;
 use crate::util::latency::ReadyStamp;
@@ -23,7 +23,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 #[inline]
 pub(crate) fn wake(claim: Claim) {
-    if let Some(goroutine) = claim.settle() {
+    if let Some(goroutine) = claim.into_runnable() {
         schedule(goroutine);
     }
 }
@@ -31,36 +31,34 @@ pub(crate) fn wake(claim: Claim) {
 /// Queues a woken goroutine: to run next on the caller's P, if that is of the same runtime.
 #[inline(never)]
 pub(crate) fn schedule(goroutine: Runnable) {
-    if let Some(context) = context::existing()
-        && let Some((scheduler, _)) = context.machine_of(goroutine.slot().runtime())
-        && let Some(held) = context.enter()
-        && let Some(local) = &*held
-    {
-        scheduler.note_ready(&goroutine);
-        context.sample_latency(goroutine.slot());
-        let has_started = goroutine.has_started();
-        if scheduler.push_next(local, goroutine) >= tuning::WAKE_CREDIT_FROM && has_started {
-            context.credit_wake();
-        }
-        return;
-    }
-    schedule_from_outside(goroutine);
+    let context = context::current();
+    let Some(scheduler) = context.scheduler().filter(|scheduler| scheduler.id == goroutine.slot().runtime())
+    else {
+        return schedule_from_outside(goroutine);
+    };
+    let left = context.with_processor(|local| {
+        let Some(local) = local else { return Some(goroutine) };
+        scheduler.note(context.machine(&Unintercepted::enter()), || ready(&goroutine));
+        local.sample_latency(goroutine.slot());
+        scheduler.push_next(local, goroutine);
+        None
+    });
+    left.map(schedule_from_outside);
+}
+
+fn ready(goroutine: &Runnable) -> Event {
+    Event::Ready { goroutine: goroutine.slot().id(), spawned: goroutine.is_new(), polled: false }
 }
 
 #[cold]
 fn schedule_from_outside(goroutine: Runnable) {
     let Some(goroutine) = crate::poller::join_batch(goroutine) else { return };
-    let orphan = registry::with(goroutine.slot().runtime(), |scheduler| match scheduler {
-        Some(scheduler) => {
-            scheduler.note_ready(&goroutine);
-            match context::existing() {
-                Some(context) => context.sample_latency(goroutine.slot()),
-                None => goroutine.slot().parked_at.store(ReadyStamp::now().0, Relaxed),
-            }
-            scheduler.inject(goroutine);
-            None
-        }
-        None => Some(goroutine),
+    let orphan = registry::with(goroutine.slot().runtime(), |scheduler| {
+        let Some(scheduler) = scheduler else { return Some(goroutine) };
+        scheduler.note(None, || ready(&goroutine));
+        goroutine.slot().parked_at.store(ReadyStamp::now().0, Relaxed);
+        scheduler.inject(goroutine);
+        None
     });
     match orphan {
         Some(future) if future.slot().is_between_polls() => abandon_on_new_thread(future),
@@ -80,8 +78,10 @@ fn abandon_on_new_thread(future: Runnable) {
 /// Adds one to this M's count if it is of the goroutine's runtime, else to that runtime's own.
 #[inline(always)]
 pub(super) fn count(slot: &Slot, own: impl Fn(&Machine) -> &Counter, shared: impl Fn(&Totals) -> &AtomicU64) {
-    match context::existing().and_then(|context| context.machine_of(slot.runtime())) {
-        Some((_, machine)) => own(machine).add(1),
+    let (context, stays) = (context::current(), Unintercepted::enter());
+    let is_own = context.scheduler().is_some_and(|scheduler| scheduler.id == slot.runtime());
+    match context.machine(&stays).filter(|machine| is_own && !machine.is_rescuer()) {
+        Some(machine) => own(machine).add(1),
         None => registry::with(slot.runtime(), |scheduler| {
             if let Some(scheduler) = scheduler {
                 shared(&scheduler.totals).fetch_add(1, Release);
@@ -90,7 +90,15 @@ pub(super) fn count(slot: &Slot, own: impl Fn(&Machine) -> &Counter, shared: imp
     }
 }
 
-pub(crate) fn abandon(goroutine: Runnable) {
+/// Ends a goroutine that cannot start. This drops its closure.
+#[cold]
+pub(super) fn refuse(goroutine: Runnable, error: &std::io::Error) {
+    let why = format!("goroutine {} could not start: {error}", goroutine.slot().id());
+    _ = writeln!(std::io::stderr(), "gmp: {why}");
+    goroutine.abandon::<SchedulerHooks>(why);
+}
+
+pub(super) fn abandon(goroutine: Runnable) {
     if goroutine.needs_undo() { announced(|| abandon_and_undo(goroutine)) } else { abandon_now(goroutine) }
 }
 
@@ -115,18 +123,17 @@ fn abandon_and_undo(goroutine: Runnable) {
 fn abandon_now(goroutine: Runnable) {
     let what =
         if goroutine.slot().is_between_polls() { "future did not finish" } else { "goroutine never ran" };
-    goroutine.abandon::<SchedulerHost>(format!("the {what}: its runtime was dropped"));
+    goroutine.abandon::<SchedulerHooks>(format!("the {what}: its runtime was dropped"));
 }
 
 /// The scheduler's part in a goroutine's end.
-pub(crate) struct SchedulerHost;
+pub(crate) struct SchedulerHooks;
 
-impl Host for SchedulerHost {
+impl Hooks for SchedulerHooks {
     #[inline(always)]
     fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
         print_panic(goroutine, scope, panic);
         exit_if_forked(goroutine.slot(), 101);
-        scrub::after_deep_call();
     }
 
     #[inline(never)]
@@ -145,7 +152,7 @@ impl Host for SchedulerHost {
 fn exit_if_forked(slot: &Slot, status: i32) {
     #[cold]
     fn exit_if_caller(slot: &Slot, status: i32) {
-        if context::current().goroutine.get().is_some_and(|caller| std::ptr::eq(caller, slot)) {
+        if context::current().goroutine().is_some_and(|caller| std::ptr::eq(caller, slot)) {
             std::process::exit(status);
         }
     }
@@ -160,7 +167,7 @@ fn print_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Sen
     let report = format!("{} panicked: {}", goroutine.describe(), goroutine::panic_message(panic));
     panics::record(goroutine, scope, &report);
     let report = format!("gmp: {report}\n");
-    if context::current().scheduler().is_some_and(|scheduler| scheduler.settings.on_panic == OnPanic::Abort) {
+    if context::scheduler().is_some_and(|scheduler| scheduler.settings.on_panic == OnPanic::Abort) {
         _ = std::io::stderr().write_all(report.as_bytes());
         std::process::abort();
     }

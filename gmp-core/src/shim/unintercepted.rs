@@ -1,88 +1,63 @@
-//! Keeping interception out of gmp's own code.
+//! Marking the stretches of gmp's own code in which a goroutine must not be switched out against its will.
 //!
-//! Spawning, channels and sockets run on the caller's virtual thread, and call libc as any other code does: std's
-//! locks wait on futexes, and so may the program's allocator. If such a call parked the goroutine, it would keep a
-//! lock that the scheduler needs, or come back with another M's state in hand. So nothing is intercepted while the
-//! caller
+//! Spawning, channels and sockets run on the caller's goroutine. Two things could switch that goroutine out in the
+//! middle of them: the preemption signal, and an intercepted call, as when std's lock or the program's allocator waits
+//! on a futex. It would then keep a lock that the scheduler needs, or come back with another M's state in hand. So
+//! neither happens while the goroutine has a wait open, or holds an [`Unintercepted`].
 //!
-//! - has its M's lease or an open wait, which `intercept::Call` sees for itself, or
-//! - holds an [`Unintercepted`]. [`lock`](super::lock) takes one, and clippy refuses std's own `lock`.
-//!
-//! Take one by hand around a system call that cannot block, and around an allocation that is made with per-thread
-//! state borrowed.
+//! [`lock`](super::lock) takes one, and clippy refuses std's own `lock`. Take one by hand around a spin lock, around
+//! any use of the kernel thread's state, and around a system call that cannot block.
 
 use core::cell::Cell;
-use core::ptr::NonNull;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
-
-/// Set before the first runtime that intercepts is started, and never cleared.
-static NEEDED: AtomicBool = AtomicBool::new(false);
+use core::marker::PhantomData;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::compiler_fence;
 
 ::std::thread_local! {
-    /// How many guards the virtual thread holds.
+    /// How many guards the goroutine or thread holds.
     static DEPTH: Cell<u32> = const { Cell::new(0) };
-    /// This is a real thread whose calls are intercepted.
+    /// Its calls are intercepted while it holds none.
     static IS_INCLUDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// While it lives, the caller's calls into libc are libc's own. It may be held across a wait of gmp's.
-///
-/// In a program without interception it costs one load. Only a virtual thread, whose thread-locals move with it,
-/// ever gets the address of its count.
+/// While it lives, the caller is not preempted, and its calls into libc are libc's own. It may be held across a wait
+/// of gmp's, after which the caller may be on another kernel thread.
 #[derive(Debug)]
 #[must_use]
-pub struct Unintercepted(Option<NonNull<Cell<u32>>>);
+pub struct Unintercepted(PhantomData<*const ()>);
 
 impl Unintercepted {
     /// Begins such a stretch.
     #[inline(always)]
     pub fn enter() -> Self {
-        if NEEDED.load(Relaxed) { Self::count() } else { Self(None) }
-    }
-
-    #[inline(never)]
-    fn count() -> Self {
-        let count = |depth: &Cell<u32>| {
-            depth.set(depth.get() + 1);
-            NonNull::from(depth)
-        };
-        let guard = Self(Self::is_counted().then(|| DEPTH.with(count)));
-        if cfg!(debug_assertions) {
-            crate::sys::arch::scrub::<512>(); // unoptimised, reading a thread-local passes its address around
-        }
-        guard
+        DEPTH.set(DEPTH.get() + 1);
+        compiler_fence(SeqCst); // a signal's handler reads the count
+        Self(PhantomData)
     }
 
     /// Whether the caller's calls are intercepted while it holds none.
     #[inline(always)]
     pub(crate) fn is_counted() -> bool {
-        crate::sys::control_block::is_on_block() || IS_INCLUDED.get()
+        IS_INCLUDED.get()
     }
 
-    /// Says whether the calls of the caller, a real thread that holds none, are intercepted from now on.
-    pub(crate) fn include_this_thread(is_included: bool) {
+    /// Says whether the caller's calls are intercepted from now on.
+    #[inline(always)]
+    pub(crate) fn include_caller(is_included: bool) {
         IS_INCLUDED.set(is_included);
     }
 
-    /// Whether the caller, a virtual thread, holds one.
+    /// Whether the caller holds one.
     #[inline]
     pub(crate) fn is_held() -> bool {
         DEPTH.get() > 0
-    }
-
-    pub(crate) fn start_counting() {
-        NEEDED.store(true, Relaxed);
     }
 }
 
 impl Drop for Unintercepted {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(depth) = self.0 {
-            // SAFETY: the guard is not `Send`, so this is the virtual thread whose thread-local that is.
-            let depth = unsafe { depth.as_ref() };
-            depth.set(depth.get() - 1);
-        }
+        compiler_fence(SeqCst);
+        DEPTH.set(DEPTH.get() - 1);
     }
 }

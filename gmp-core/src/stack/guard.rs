@@ -25,7 +25,7 @@ fn pages_below(limit: usize) -> Range<usize> {
 
 impl Stack {
     /// Gives the stack a lasting guard, if it lacks one and the process can afford it.
-    pub(super) fn try_guard(&mut self) {
+    pub(crate) fn try_guard(&mut self) {
         if self.is_guarded() {
             return;
         }

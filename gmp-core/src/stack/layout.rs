@@ -1,6 +1,6 @@
 //! One stack: where it lies, and how it is guarded. The folder's documentation has the picture and the invariant.
 
-use crate::sys::{arch, memory};
+use crate::sys::memory;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -13,7 +13,6 @@ const COLOURS: usize = 16;
 const COLOUR_STEP: usize = if cfg!(debug_assertions) { 0 } else { 64 };
 /// Every stack's size is a multiple of this, which is whole pages on every platform.
 pub(crate) const SIZE_UNIT: usize = 64 << 10;
-const SCRUBBED_PAGES: usize = 8;
 
 /// Two bytes, and no enum, so that a [`Stack`] has neither padding nor a niche, and is copied as two words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,26 +71,6 @@ impl Stack {
     /// Whether it can be run on as it is.
     pub(super) fn is_ready(&self) -> bool {
         !matches!(self.guard, Guard::MISSING | Guard::UNCOMMITTED)
-    }
-
-    /// Zeroes what its last user has left near the top, where the next one's frames will have holes.
-    /// It goes down page by page for as long as they are used to their ends, so it seldom touches a new one.
-    pub(crate) fn scrub(&mut self) {
-        let mut end = self.range().end;
-        for _ in 0..SCRUBBED_PAGES {
-            let start = (end - 1) & !4095;
-            // SAFETY: by the invariant, and nothing runs on a stack that is borrowed mutably here.
-            // Stacks are much larger than `SCRUBBED_PAGES`, and use most of their first page.
-            let is_full = unsafe {
-                let is_full = (start..start + 512).step_by(8).any(|at| arch::peek(at) != 0);
-                (start as *mut u8).write_bytes(0, end - start);
-                is_full
-            };
-            if !is_full {
-                return;
-            }
-            end = start;
-        }
     }
 
     pub(super) fn pages(&self) -> Range<usize> {

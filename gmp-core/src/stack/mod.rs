@@ -28,7 +28,7 @@ pub(crate) mod pool;
 mod inheritance;
 
 pub(crate) use commit::{SIGNAL_FRAME, commit_for};
-pub(crate) use coroutine::{Coroutine, Yielder, on_stack};
+pub(crate) use coroutine::{Coroutine, SWITCH_FRAMES, Yielder};
 pub(crate) use guard::{prefer_mprotect, set_temporary_guard};
 pub(crate) use inheritance::{Fork, is_withheld};
 pub(crate) use layout::{GUARD_SIZE, SIZE_UNIT, Stack, dump_frames, release_below};

@@ -34,6 +34,21 @@ pub(crate) unsafe fn peek(address: usize) -> usize {
     word
 }
 
+/// Writes a word that is no Rust value's.
+///
+/// # Safety
+/// `address` is aligned and writable, and nothing is kept there.
+#[inline(always)]
+pub(crate) unsafe fn poke(address: usize, word: usize) {
+    // SAFETY: one aligned store, as the caller promises.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!("mov [{}], {}", in(reg) address, in(reg) word, options(preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        asm!("str {1}, [{0}]", in(reg) address, in(reg) word, options(preserves_flags));
+    }
+}
+
 /// Starts fetching cache lines for writing, and their translation, without waiting for either.
 #[inline(always)]
 pub(crate) fn prefetch(start: usize, lines: usize) {
@@ -48,46 +63,16 @@ pub(crate) fn prefetch(start: usize, lines: usize) {
     }
 }
 
-/// Zeroes the callee-saved registers that a switch carries across, so that a new goroutine does not
-/// push the last one's thread-local addresses onto its own stack.
+/// Has the compiler store on the stack the callee-saved registers that it lets assembly use.
 #[inline(always)]
-pub(crate) fn clear_saved_registers() {
+fn spill_saved_registers() {
     // SAFETY: only declares registers as overwritten.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("", inout("r12") 0usize => _, inout("r13") 0usize => _, inout("r14") 0usize => _,
-            inout("r15") 0usize => _, options(nomem, nostack, preserves_flags));
+        asm!("", out("r12") _, out("r13") _, out("r14") _, out("r15") _, options(nomem, nostack, preserves_flags));
         #[cfg(target_arch = "aarch64")]
-        asm!("", inout("x20") 0usize => _, inout("x21") 0usize => _, inout("x22") 0usize => _,
-            inout("x23") 0usize => _, inout("x24") 0usize => _, inout("x25") 0usize => _,
-            inout("x26") 0usize => _, inout("x27") 0usize => _, inout("x28") 0usize => _,
-            options(nomem, nostack, preserves_flags));
-    }
-}
-
-/// Zeroes `BYTES` of dead stack just below the caller's frame. A thread-local's address that an earlier
-/// call has left there could survive in a hole of a later frame, and bind the goroutine to its thread.
-#[inline(always)]
-pub(crate) fn scrub<const BYTES: usize>() {
-    const { assert!(BYTES > 0 && BYTES <= 4096 && BYTES.is_multiple_of(32)) };
-    // SAFETY: writes only below the stack pointer, from the top down, which assembly without `nostack` may.
-    // The pointer stays where the function's unwind information says that it is.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        asm!("xorps {zero}, {zero}", "2:", "sub {at}, 32", "movups [rsp + {at} + 16], {zero}", "movups [rsp + {at}], {zero}",
-            "cmp {at}, -{bytes}", "jne 2b",
-            at = inout(reg) 0isize => _, zero = out(xmm_reg) _, bytes = const BYTES);
-        #[cfg(target_arch = "aarch64")]
-        asm!("mov {at}, sp", "2:", "stp xzr, xzr, [{at}, #-16]!", "stp xzr, xzr, [{at}, #-16]!",
-            "subs {left}, {left}, #32", "b.ne 2b", at = out(reg) _, left = inout(reg) BYTES => _);
-    }
-}
-
-/// Clears the ground for the frames of a wait, in debug builds, where frames are full of holes.
-#[inline(always)]
-pub(crate) fn scrub_dead_stack() {
-    if cfg!(debug_assertions) {
-        scrub::<2560>();
+        asm!("", out("x20") _, out("x21") _, out("x22") _, out("x23") _, out("x24") _, out("x25") _,
+            out("x26") _, out("x27") _, out("x28") _, options(nomem, nostack, preserves_flags));
     }
 }
 
@@ -102,7 +87,7 @@ pub(crate) fn with_saved_registers(body: &mut dyn FnMut(usize)) {
         #[cfg(target_arch = "aarch64")]
         asm!("stp x19, x29, [x0]", in("x0") &raw mut reserved, options(nostack, preserves_flags));
     }
-    clear_saved_registers();
+    spill_saved_registers();
     body(stack_pointer());
     std::hint::black_box(&reserved);
 }

@@ -1,5 +1,7 @@
 //! macOS.
 
+pub(super) use libc::__error as errno;
+
 use super::check;
 use super::common::Fault;
 use crate::clock::Nanos;
@@ -204,30 +206,6 @@ impl ThreadProbe {
         unsafe {
             let mut info: libc::thread_basic_info = mem::zeroed();
             (libc::thread_info(self.0, flavor, (&raw mut info).cast(), &mut count) == 0).then_some(info)
-        }
-    }
-}
-
-/// The loader does not say where a thread's thread-locals are, so goroutines stay on their threads.
-pub(crate) mod tls {
-    use std::ops::Range;
-
-    pub(crate) struct Layout {
-        pub main: Range<usize>,
-        pub others: Vec<Range<usize>>,
-        pub stamp: Stamp,
-    }
-
-    pub(crate) fn layout(_: usize) -> Option<Layout> {
-        None
-    }
-
-    #[derive(Clone, Copy, Default)]
-    pub(crate) struct Stamp(());
-
-    impl Stamp {
-        pub(crate) fn is_current(self) -> bool {
-            true
         }
     }
 }

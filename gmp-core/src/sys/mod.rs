@@ -10,9 +10,11 @@ pub(crate) mod memory;
 pub(crate) mod one_shot;
 pub(crate) mod poll;
 pub(crate) mod process;
-pub(crate) mod sanitizer;
+
 pub(crate) mod signal_stack;
-pub(crate) mod switch;
+pub(crate) mod signals;
+pub(crate) mod stacks;
+pub(crate) mod std_parker;
 pub(crate) mod thread;
 pub(crate) mod threads;
 
@@ -33,7 +35,7 @@ pub(crate) mod control_block;
 
 pub(crate) use os::{
     Alarm, ThreadProbe, acknowledge_now, allows_common_calls, cpu_quota, current_cpu, has_children,
-    incoming_cpu, tls, trust_filters,
+    incoming_cpu, trust_filters,
 };
 #[cfg(any(loom, not(target_os = "linux")))]
 #[path = "no_sample.rs"]
@@ -41,10 +43,25 @@ pub(crate) mod sample;
 #[cfg(not(any(loom, not(target_os = "linux"))))]
 pub(crate) use os::sample;
 
+#[cfg(any(loom, not(target_os = "linux")))]
+#[path = "no_preempt.rs"]
+pub(crate) mod preempt;
+#[cfg(not(any(loom, not(target_os = "linux"))))]
+pub(crate) use os::preempt;
+
 use std::io;
 
-/// Turns a C call's -1 into its error. Callers never switch goroutines between the call and this.
-#[inline(never)]
+/// Calls `body`, and then puts back the errno from before.
+pub(crate) fn keeping_errno(body: impl FnOnce()) {
+    // SAFETY: the caller's own errno.
+    unsafe {
+        let errno = *os::errno();
+        body();
+        *os::errno() = errno;
+    }
+}
+
+/// Turns a C call's -1 into its error.
 fn check(result: libc::c_int) -> io::Result<libc::c_int> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -6,15 +6,10 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
 
-/// Waits until one of the first `count` descriptors is readable, or for a signal or the timeout. Returns which are.
-pub(crate) fn wait_readable<const N: usize>(
-    fds: &[RawFd; N],
-    count: usize,
-    timeout: Option<Duration>,
-) -> io::Result<[bool; N]> {
-    let mut fds = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    poll(&mut fds[..count], timeout)?;
-    Ok(fds.map(|fd| fd.revents != 0))
+/// Waits until `fd` is readable, or for a signal or the timeout. Returns whether it is.
+pub(crate) fn wait_readable(fd: RawFd, timeout: Option<Duration>) -> io::Result<bool> {
+    let mut fds = [libc::pollfd { fd, events: libc::POLLIN, revents: 0 }];
+    poll(&mut fds, timeout).map(|()| fds[0].revents != 0)
 }
 
 fn poll(fds: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<()> {

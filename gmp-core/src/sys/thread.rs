@@ -2,7 +2,7 @@
 
 use super::os;
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 pub(crate) use os::{ask_for_prompt_wakeups, sharpen_timers, stack_bounds};
 
@@ -31,6 +31,35 @@ impl ExitHook {
         // SAFETY: the key exists, and the caller vouches for the value.
         unsafe { libc::pthread_setspecific(key, value) };
     }
+}
+
+/// Starts a detached thread that calls `B::main`, without using Rust's allocator. False if the system refuses.
+pub(crate) fn spawn_bare<T: Send + Sync + 'static, B: BareThread<T>>(shared: Arc<T>) -> bool {
+    extern "C" fn start<T, B: BareThread<T>>(shared: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the reference that was given up below.
+        B::main(unsafe { Arc::from_raw(shared.cast_const().cast()) });
+        std::ptr::null_mut()
+    }
+    let shared = Arc::into_raw(shared);
+    // SAFETY: the attributes are initialised before their use. Either the thread or this call takes the reference.
+    unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
+        libc::pthread_attr_setstacksize(&mut attributes, B::STACK);
+        let status = libc::pthread_create(&mut thread, &attributes, start::<T, B>, shared.cast_mut().cast());
+        libc::pthread_attr_destroy(&mut attributes);
+        if status != 0 {
+            drop(Arc::from_raw(shared));
+        }
+        status == 0
+    }
+}
+
+/// What a thread from [`spawn_bare`] does.
+pub(crate) trait BareThread<T> {
+    const STACK: usize;
+    fn main(shared: Arc<T>);
 }
 
 /// Whether [`vanish`] really ends the thread.

@@ -9,7 +9,7 @@ pub(crate) mod latency;
 pub(crate) mod mailbox;
 pub(crate) mod observer;
 pub(crate) mod per_thread;
-pub(crate) mod steal;
+
 pub(crate) mod table;
 pub(crate) mod test_harness;
 pub(crate) mod thread_number;

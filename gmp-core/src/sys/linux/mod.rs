@@ -2,16 +2,19 @@
 
 mod cgroup;
 pub(super) mod memory;
+#[cfg(not(loom))]
+pub(crate) mod preempt;
 mod probe;
 pub(super) mod proc;
 #[cfg(not(loom))]
 pub(crate) mod sample;
 mod seccomp;
-pub(crate) mod tls;
 
 pub(crate) use cgroup::cpu_quota;
 pub(crate) use probe::{ThreadProbe, has_children};
 pub(crate) use seccomp::{allows_common_calls, trust_filters};
+
+pub(super) use libc::__errno_location as errno;
 
 use super::check;
 use super::common::Fault;

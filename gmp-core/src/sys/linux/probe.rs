@@ -40,6 +40,10 @@ impl ThreadProbe {
         self.id as i32
     }
 
+    pub(super) fn cpu_clock(&self) -> libc::clockid_t {
+        self.clock
+    }
+
     /// The CPU time that the thread has used.
     pub(crate) fn cpu_time(&self) -> Option<Nanos> {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -66,4 +70,13 @@ pub(crate) fn has_children() -> bool {
     // SAFETY: all-zero is a valid value, which the call only fills in.
     let status = unsafe { libc::waitid(libc::P_ALL, 0, &mut std::mem::zeroed(), any_state | only_look) };
     !crate::sys::check(status).is_err_and(|error| error.raw_os_error() == Some(libc::ECHILD))
+}
+
+/// Whether the thread with this number is known to block `signal`.
+pub(super) fn blocks_signal(thread: i32, signal: libc::c_int) -> bool {
+    let status = std::fs::read(format!("/proc/self/task/{thread}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status); // a thread's name may be any bytes
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 != 0)
 }

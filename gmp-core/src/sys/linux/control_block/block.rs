@@ -1,14 +1,12 @@
 //! The life of a block: it is made, serves one virtual thread after another, and is freed.
 
 use super::float_mode::FloatMode;
-use super::layout::{ControlBlock, Header, LAYOUT, Layout, MARK_WORD, mark};
+use super::layout::{ControlBlock, Header, Layout, MARK_WORD, mark};
 use super::library::Library;
 use super::mount::own_header;
 use super::thread_id;
 use super::thread_pointer::at;
-use crate::sys::arch;
 use std::io;
-use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -24,22 +22,6 @@ pub(super) fn library() -> &'static Library {
 
 /// A block whose destructors have run, and which the C library's list no longer leads to.
 pub(crate) struct Finished(ControlBlock);
-
-/// Where a block is, or was.
-#[derive(Clone, Copy)]
-pub(crate) struct BlockHint(NonZeroUsize);
-
-impl BlockHint {
-    /// Starts loading what a switch into the block touches.
-    pub(crate) fn prefetch(self) {
-        let Some(layout) = LAYOUT.get() else { return };
-        let base = self.0.get().wrapping_add_signed(-layout.place.start);
-        arch::prefetch(self.0.get(), 1);
-        for word in layout.host_words().iter().chain(&layout.moved_word).chain([&0]) {
-            arch::prefetch(base.wrapping_add_signed(*word), 1);
-        }
-    }
-}
 
 impl ControlBlock {
     pub(super) fn new(layout: &'static Layout) -> io::Result<Self> {
@@ -59,11 +41,6 @@ impl ControlBlock {
             block.call(&mut || library().start_thread());
             Ok(block)
         }
-    }
-
-    #[inline]
-    pub(crate) fn hint(&self) -> BlockHint {
-        BlockHint(self.0.addr())
     }
 
     /// For its next goroutine, whose stack `pthread_getattr_np` is to report.

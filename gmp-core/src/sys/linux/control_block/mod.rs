@@ -63,7 +63,7 @@ mod tests;
 mod thread_id;
 mod thread_pointer;
 
-pub(crate) use block::{BlockHint, Finished, free};
+pub(crate) use block::{Finished, free};
 pub(crate) use layout::ControlBlock;
 pub(crate) use mount::{is_on_block, on_host};
 pub(crate) use self_test::{Support, support};

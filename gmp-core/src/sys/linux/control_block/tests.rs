@@ -20,8 +20,7 @@ const ROUND_UP: c_int = if cfg!(target_arch = "x86_64") { 0x800 } else { 0x40_00
 thread_local!(static MARK: Cell<u32> = const { Cell::new(7) });
 
 fn block() -> ControlBlock {
-    crate::virtual_thread::support(crate::sched::host_words).expect("control blocks");
-    crate::sched::host_words();
+    crate::fiber::support().expect("control blocks");
     ControlBlock::new(super::layout::LAYOUT.get().unwrap()).unwrap()
 }
 

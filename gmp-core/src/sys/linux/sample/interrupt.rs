@@ -85,12 +85,7 @@ impl Interrupts {
 
     /// Whether `thread` blocks the signal. It would then stay pending, and end a later `ppoll` or `sigwait`.
     pub(super) fn is_blocked_by(&self, thread: i32) -> bool {
-        let status = std::fs::read(format!("/proc/self/task/{thread}/status")).unwrap_or_default();
-        let status = String::from_utf8_lossy(&status); // a thread's name may be any bytes
-        let mask = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigBlk:")?.trim(), 16).ok());
-        mask.is_some_and(|mask| mask >> (self.signal - 1) & 1 != 0)
+        crate::sys::os::probe::blocks_signal(thread, self.signal)
     }
 
     /// `None` while every cell is in use.

@@ -1,0 +1,93 @@
+//! One token for `gmp::park` and `std::thread::park`: the one in the goroutine's `std::thread::Thread`.
+//!
+//! A goroutine *publishes* that handle in its slot as soon as a `Goroutine` handle to it can exist. Unparking goes
+//! through the published handle, and then rings the slot's own [`ParkToken`](super::ParkToken), as a doorbell.
+//!
+//! `gmp::park` can wait for that doorbell alone only if nobody else has the `Thread`, since std's `unpark` rings
+//! none. Otherwise it must wait in std's `park`.
+
+use super::caller::Caller;
+use super::slot::Slot;
+use crate::sys::std_parker;
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::thread::{self, Thread};
+
+const PUBLISHED: u8 = 1;
+/// It was unparked before it had published. Whoever sets the second of these two flags gives the token.
+const PENDING: u8 = 2;
+
+impl Slot {
+    /// The published handle. The caller holds a reference to the slot.
+    pub(super) fn std_thread(&self) -> Option<&Thread> {
+        // SAFETY: the handle is written once, before that flag, and is removed only with the last reference.
+        (self.std_state.load(Acquire) & PUBLISHED != 0)
+            .then(|| unsafe { (*self.std_thread.get()).as_ref() })?
+    }
+
+    /// # Safety
+    /// The caller has dropped the last reference.
+    #[inline]
+    pub(super) unsafe fn forget_std_thread(&self) {
+        if self.std_state.load(Relaxed) != 0 {
+            self.std_state.store(0, Relaxed);
+            // SAFETY: invariant 1.
+            unsafe { *self.std_thread.get() = None };
+        }
+    }
+}
+
+impl super::SlotRef {
+    /// Gives std's token. The caller then rings the doorbell.
+    pub(crate) fn unpark_std_thread(&self) {
+        let slot = self.slot();
+        if slot.std_thread().is_none() && slot.std_state.fetch_or(PENDING, AcqRel) & PUBLISHED == 0 {
+            return;
+        }
+        // A pooled goroutine's thread is another's once it has finished.
+        slot.std_thread().filter(|_| !slot.state.is_finished()).map(Thread::unpark);
+    }
+}
+
+impl Caller {
+    /// For a goroutine that is starting: publishes the handle, unless only the goroutine itself could come to ask.
+    #[inline]
+    pub(crate) fn publish_std_thread_if_wanted(self) {
+        if !self.slot().state.is_sole_reference() || self.slot().std_state.load(Relaxed) != 0 {
+            self.publish_std_thread();
+        }
+    }
+
+    /// Publishes the caller's handle if it has not. A future has none, since each poll may be another thread's.
+    #[inline(never)]
+    pub(crate) fn publish_std_thread(self) {
+        let slot = self.slot();
+        if slot.std_state.load(Relaxed) & PUBLISHED != 0 || slot.is_future() {
+            return;
+        }
+        // SAFETY: only code that runs as this slot publishes, and nobody reads the handle before the flag is set.
+        unsafe { *slot.std_thread.get() = Some(thread::current()) };
+        if slot.kind() == super::Kind::Pooled {
+            self.take_std_token(); // an earlier goroutine's
+        }
+        if slot.std_state.fetch_or(PUBLISHED, AcqRel) & PENDING != 0 {
+            slot.std_thread().map(Thread::unpark);
+        }
+    }
+
+    /// Whether the handle is published, and a wait must be std's because the doorbell may stay silent.
+    pub(crate) fn must_park_in_std(self) -> bool {
+        // std's thread-local has a handle, and so have the slot and the `JoinHandle` of a real thread.
+        let known =
+            2 + usize::from(self.slot().kind() == super::Kind::RealThread && self.slot().runtime() != 0);
+        self.slot()
+            .std_thread()
+            .is_some_and(|thread| std_parker::handles(thread).is_none_or(|count| count > known))
+    }
+
+    /// Takes the token without waiting. `None` if the doorbell has to stand for it.
+    pub(crate) fn take_std_token(self) -> Option<bool> {
+        // SAFETY: only code that runs as this slot writes the handle.
+        std_parker::take_token(unsafe { (*self.slot().std_thread.get()).as_ref()? })
+    }
+}

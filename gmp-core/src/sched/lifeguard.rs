@@ -1,0 +1,90 @@
+//! The thread that sees to it that an interrupted goroutine always runs again.
+//!
+//! A goroutine that a signal has switched out may hold a lock that the runtime needs in order to resume it. The
+//! likeliest is that of the program's allocator, which gmp can neither see nor avoid. So one thread, which never
+//! allocates, watches while any goroutine is interrupted. If no P resumes one, and sysmon is stuck or long has passed,
+//! it starts a *rescuer*: a thread that runs one of them without a P, until its next switch.
+//!
+//! A rescuer takes the goroutine that was interrupted last, which is the likely holder, and puts it back first in line.
+//! If the rescuer gets stuck too, the lifeguard starts another. After its runtime's end, a rescuer goes on until each
+//! interrupted goroutine has come to a yield point, and has been abandoned there.
+
+use super::machine::{Machine, RESCUER};
+use super::scheduler::Scheduler;
+use super::{preempt, quiescence, worker};
+use crate::clock::{self, Nanos};
+use crate::shim::lock;
+use crate::sys::thread::{BareThread, spawn_bare};
+use crate::tuning;
+use crate::util::observer;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+/// Starts the lifeguard if it has not been. False if the system refuses, and no goroutine may be signalled.
+pub(super) fn start(scheduler: &Scheduler) -> bool {
+    let mut handle = lock(&scheduler.lifeguard);
+    if handle.is_none() {
+        let shared = scheduler.share();
+        *handle = observer::spawn("gmp-lifeguard", move || watch(&shared)).ok();
+        handle.as_ref().map(|handle| scheduler.queues.lifeguard.set(handle.thread().clone()));
+        handle.as_ref().inspect(|handle| handle.thread().unpark()); // for whoever came too early to
+    }
+    handle.is_some()
+}
+
+/// For `GMP_DEBUG=preempt`, whose signals do not come from sysmon.
+pub(crate) fn start_for_debugging(scheduler: &Scheduler) -> bool {
+    preempt::prepare() && start(scheduler)
+}
+
+fn watch(scheduler: &Arc<Scheduler>) {
+    let (queues, mut progress): (_, Option<(u64, Nanos)>) = (&scheduler.queues, None);
+    loop {
+        let has_rescuers = scheduler.rescuers.load(SeqCst) > 0;
+        if queues.interrupted() == 0 {
+            // `stop` takes the handle once no M can add another.
+            if !has_rescuers
+                && scheduler.is_stopping()
+                && lock(&scheduler.lifeguard).is_none()
+                && queues.interrupted() == 0
+            {
+                return;
+            }
+            progress = None;
+            thread::park();
+            continue;
+        }
+        let (now, resumed) = (clock::now(), queues.resumed.load(Relaxed));
+        progress.take_if(|(before, _)| *before != resumed);
+        let waited = now - progress.get_or_insert((resumed, now)).1;
+        let sysmon_is_stuck =
+            now.saturating_sub(scheduler.idle.sysmon.awake_since.load(Relaxed)) > tuning::SYSMON_MAX_PAUSE;
+        let is_stalled = waited > 0 && sysmon_is_stuck
+            || waited
+                > tuning::RESCUE_AFTER
+                    .saturating_add(scheduler.settings.time_slice.min(tuning::RESCUE_AFTER));
+        if is_stalled || scheduler.is_stopping() && !has_rescuers {
+            progress = Some((resumed, now));
+            scheduler.rescuers.fetch_add(1, SeqCst);
+            if !spawn_bare::<_, Rescuer>(Arc::clone(scheduler)) {
+                scheduler.rescuers.fetch_sub(1, SeqCst);
+            }
+        }
+        thread::sleep(Duration::from_nanos(tuning::SYSMON_MAX_PAUSE));
+    }
+}
+
+struct Rescuer;
+
+impl BareThread<Scheduler> for Rescuer {
+    const STACK: usize = worker::THREAD_STACK;
+
+    fn main(scheduler: Arc<Scheduler>) {
+        worker::rescue(&scheduler, &Machine::new(RESCUER));
+        scheduler.rescuers.fetch_sub(1, SeqCst);
+        scheduler.queues.lifeguard.get().map(Thread::unpark);
+        quiescence::recheck(&scheduler);
+    }
+}
