@@ -1,11 +1,15 @@
 //! What interception costs.
 //!
 //! ```text
-//! cargo bench --bench intercept [-- echo | calls]
+//! cargo bench --bench intercept [-- lines-50 | lines-2000 | udp | file | echo | calls]
 //! ```
 //!
-//! `echo` is the CPU time of a server, in a process of its own, for each message of 64 bytes. `calls` is what gmp's
-//! definition of a function adds to glibc's. The exit status is 1 if a target is missed.
+//! The first four are whole programs, timed on real threads and on goroutines. `echo` is the CPU time of a server,
+//! in a process of its own, for each message of 64 bytes. `calls` is what gmp's definition of a function adds to
+//! glibc's. The exit status is 1 if a target is missed.
+
+#[path = "intercept/programs.rs"]
+mod programs;
 
 gmp::intercept!();
 
@@ -27,9 +31,14 @@ fn main() -> ExitCode {
         serve(&kind);
         return ExitCode::SUCCESS;
     }
+    if let Ok(program) = std::env::var(programs::PROGRAM) {
+        programs::run(&program);
+        return ExitCode::SUCCESS;
+    }
+    let cases = [&programs::TARGETS.map(|(program, _)| program)[..], &["echo", "calls"]].concat();
     let (flags, names): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|word| word.starts_with('-'));
-    if let Some(unknown) = names.iter().find(|name| !["echo", "calls"].contains(&name.as_str())) {
-        eprintln!("intercept: there is no case {unknown:?}; choose `echo` or `calls`");
+    if let Some(unknown) = names.iter().find(|name| !cases.contains(&name.as_str())) {
+        eprintln!("intercept: there is no case {unknown:?}; choose among {cases:?}");
         return ExitCode::from(2);
     }
     // `cargo test --all-targets` runs this program too, without the flag.
@@ -44,7 +53,12 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
     let is_chosen = |case| names.is_empty() || names.iter().any(|name| name == case);
-    let met = (!is_chosen("echo") || compare_servers()) & (!is_chosen("calls") || calls::compare(&runtime));
+    let mut met = true;
+    for (program, target) in programs::TARGETS {
+        met &= !is_chosen(program) || programs::compare(program, target);
+    }
+    met &= !is_chosen("echo") || compare_servers();
+    met &= !is_chosen("calls") || calls::compare(&runtime);
     ExitCode::from(u8::from(!met))
 }
 
@@ -143,9 +157,10 @@ fn compare_servers() -> bool {
         all[RUNS / 2]
     });
     let (to_native, to_threads) = (intercepted / native, intercepted / threads);
-    println!("  std::net against gmp::net: {to_native:.2}; at most 1.3: {}", verdict(to_native <= 1.3));
+    let most = programs::TO_NATIVE;
+    println!("  std::net against gmp::net: {to_native:.2}; at most {most}: {}", verdict(to_native <= most));
     println!("  std::net against threads:  {to_threads:.2}; below 1: {}", verdict(to_threads < 1.0));
-    to_native <= 1.3 && to_threads < 1.0
+    to_native <= most && to_threads < 1.0
 }
 
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]

@@ -73,13 +73,11 @@ fn a_number_that_is_closed_unseen_serves_its_next_file() {
             assert_eq!(read_byte(number), Ok((1, b'x')));
             // A file, a pipe and a socket follow each other under one number.
             for is_pipe in [true, false, true] {
-                // SAFETY: the number is this test's.
-                unsafe { libc::syscall(libc::SYS_close, number) };
                 let (own, peer): (OwnedFd, OwnedFd) = match is_pipe {
                     true => std::io::pipe().map(|(own, peer)| (own.into(), peer.into())).unwrap(),
                     false => Some(unix()).map(|(own, peer)| (own.into(), peer.into())).unwrap(),
                 };
-                assert_eq!(renumbered(own).into_raw_fd(), number);
+                unseen::replace(number, own);
                 // One call may hold its thread, on the old belief that this is a file.
                 for must_park in [false, true] {
                     let reader = gmp::spawn(move || read_byte(number));
@@ -150,11 +148,11 @@ fn another_process_finds_a_shared_descriptor_blocking() {
     });
 }
 
-/// As those of tokio runtimes that handle signals do. Linux lets the poller nest only 100 of them.
+/// As those of tokio runtimes that handle signals do. Linux lets the poller nest only 500 of them.
 #[test]
 fn epoll_sets_that_share_a_file_all_park() {
-    run(2, || {
-        let (shared, count) = (eventfd(), if is_on() { 150 } else { 5 });
+    let wait_in_all = || {
+        let (shared, count) = (eventfd(), if is_on() { 520 } else { 5 });
         let sets: Vec<_> = (0..count).map(|_| epoll(shared.as_raw_fd(), libc::POLLIN).unwrap()).collect();
         // SAFETY: there is room for one event.
         let wait =
@@ -170,7 +168,8 @@ fn epoll_sets_that_share_a_file_all_park() {
                 read(shared.as_raw_fd(), &mut [0; 8]).unwrap();
             }
         }
-    });
+    };
+    alone(|| run(2, wait_in_all));
 }
 
 #[test]
@@ -201,6 +200,45 @@ fn a_socket_of_gmps_can_be_polled_by_its_number() {
         until_parked(1, "poll");
         (&peer).write_all(&[7, 7]).unwrap();
         assert_eq!((poller.join().unwrap(), reader.join().unwrap().0), (1, 1));
+    });
+}
+
+/// Both would have the same registration. The socket's own wait comes first in one round, and second in the other.
+#[test]
+fn a_socket_of_gmps_and_a_poll_of_its_number_keep_their_wake_ups() {
+    run(1, || {
+        let (own, peer) = gmp::net::unix::UnixStream::pair().unwrap();
+        for _ in 0..2 {
+            let mut entry = libc::pollfd { fd: own.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+            gmp::scope(|scope| {
+                // SAFETY: it is one live entry.
+                let poller = scope.spawn(move || unsafe { libc::poll(&mut entry, 1, -1) });
+                until_parked(1, "poll");
+                let reader = scope.spawn(|| (&own).read(&mut [0]).unwrap());
+                gmp::sleep(5 * MS);
+                (&peer).write_all(&[7, 7]).unwrap();
+                assert_eq!((poller.join().unwrap(), reader.join().unwrap()), (1, 1));
+            });
+            (&own).read_exact(&mut [0]).unwrap();
+        }
+    });
+}
+
+#[test]
+fn polls_for_the_rarer_events_share_a_socket() {
+    run(1, || {
+        let (own, peer) = unix();
+        let poll = |events| {
+            let mut entry = libc::pollfd { fd: own.as_raw_fd(), events, revents: 0 };
+            // SAFETY: it is one live entry.
+            gmp::spawn(move || (unsafe { libc::poll(&mut entry, 1, -1) }, entry.revents).1)
+        };
+        let [input, normal, hang_up] = [libc::POLLIN, libc::POLLRDNORM, libc::POLLRDHUP].map(poll);
+        until_parked(3, "poll");
+        gives_one(&peer);
+        assert_eq!((input.join().unwrap(), normal.join().unwrap()), (libc::POLLIN, libc::POLLRDNORM));
+        peer.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(hang_up.join().unwrap(), libc::POLLRDHUP);
     });
 }
 

@@ -138,3 +138,53 @@ pub fn timespec(time: Duration) -> libc::timespec {
 pub fn alone(body: impl FnOnce()) {
     crate::support::passes_in_child(&[], body);
 }
+
+/// Changes to descriptors that no function of libc's takes part in, as rustix makes them.
+pub mod unseen {
+    use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+    use std::time::Duration;
+
+    /// # Safety
+    /// As for that system call.
+    unsafe fn system_call(number: libc::c_long, [a, b, c, d, e]: [usize; 5]) {
+        let result: isize;
+        // SAFETY: the kernel's calling convention.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::asm!("syscall", inlateout("rax") number as isize => result, in("rdi") a, in("rsi") b,
+                in("rdx") c, in("r10") d, in("r8") e, lateout("rcx") _, lateout("r11") _);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("svc 0", in("x8") number, inlateout("x0") a => result, in("x1") b, in("x2") c,
+                in("x3") d, in("x4") e);
+        }
+        assert!(result >= 0, "system call {number} gave {result}");
+    }
+
+    pub fn set_nonblocking(fd: i32, on: bool) {
+        let on = i32::from(on);
+        // SAFETY: it reads that number.
+        unsafe { system_call(libc::SYS_ioctl, [fd as _, libc::FIONBIO as _, (&raw const on) as _, 0, 0]) };
+    }
+
+    pub fn set_option<T>(fd: i32, (level, name): (i32, i32), value: T) {
+        let arguments = [fd as _, level as _, name as _, (&raw const value) as _, size_of::<T>()];
+        // SAFETY: it reads that value.
+        unsafe { system_call(libc::SYS_setsockopt, arguments) };
+    }
+
+    pub fn set_timeouts(fd: i32, timeout: Option<Duration>) {
+        let timeout = timeout.unwrap_or_default();
+        let time = libc::timeval { tv_sec: timeout.as_secs() as _, tv_usec: timeout.subsec_micros().into() };
+        set_option(fd, (libc::SOL_SOCKET, libc::SO_RCVTIMEO), time);
+        set_option(fd, (libc::SOL_SOCKET, libc::SO_SNDTIMEO), time);
+    }
+
+    /// Moves `file` to `number`, which is the caller's.
+    pub fn replace(number: i32, file: OwnedFd) {
+        // SAFETY: they take no pointer.
+        unsafe {
+            system_call(libc::SYS_dup3, [file.as_raw_fd() as _, number as _, libc::O_CLOEXEC as _, 0, 0]);
+            system_call(libc::SYS_close, [file.into_raw_fd() as _, 0, 0, 0, 0]);
+        }
+    }
+}

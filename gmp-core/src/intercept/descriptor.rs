@@ -8,17 +8,23 @@
 //! duplicate for them, and starts a new *generation*. A user that finds the generation changed moves to the
 //! duplicate, which the last of them closes. Closing waits for *attempts* that are under way, which never block, so
 //! that none can land on the number's next file.
+//!
+//! A close that gmp does not see leaves no duplicate. The call finds that out from the poller before it uses the number
+//! again (`poller::one_shot`), and fails with `EBADF`.
 
 use super::call::Call;
 use super::watcher;
 use crate::goroutine::Claim;
 use crate::parking::{self, UndoHook, Wait};
-use crate::poller::one_shot::{self, Want, cause};
+use crate::poller::one_shot::{self, Distrust, Listing, Want, cause};
 use crate::sched;
 use crate::shim::Ordering::{AcqRel, Acquire, Release};
 use crate::shim::{self, AtomicU64, Mutex, lock};
 use crate::sys::one_shot::duplicate;
+use crate::sys::watchable::{self, Verdict};
 use crate::util::fd_table::FdTable;
+use std::io::ErrorKind;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
@@ -81,12 +87,41 @@ pub fn is_waited_for(fd: RawFd) -> bool {
 }
 
 /// Moves the calls that wait for `fd` to a duplicate. A signal handler or a child process may not call this.
+pub fn before_close(fd: RawFd) {
+    move_users(fd, 0);
+}
+
+/// As [`before_close`], for all of these numbers at once.
+pub fn before_close_range(range: RangeInclusive<RawFd>) {
+    let last = *range.end();
+    RECORDS.numbers_in(range).filter(|&fd| is_waited_for(fd)).for_each(|fd| move_users(fd, last));
+}
+
+/// Whether the poller may wait for `fd` in a caller's place. It takes several system calls.
+pub fn is_watchable(fd: RawFd) -> bool {
+    watchable::verdict(fd) == Verdict::Yes
+}
+
+/// For any caller of `epoll_ctl` but a signal handler or a child process. It keeps the result until `fd` has been added.
+pub fn before_joining_set(fd: RawFd) -> Option<Distrust> {
+    // gmp's own sets are nobody's to wait for.
+    if shim::Unintercepted::is_counted() && shim::Unintercepted::is_held() {
+        return None;
+    }
+    let _unintercepted = shim::Unintercepted::enter();
+    let mut claims = Vec::new();
+    let distrust = (!is_watchable(fd)).then(|| one_shot::distrust_sets(&mut claims));
+    claims.into_iter().for_each(sched::wake);
+    distrust
+}
+
+/// The duplicate gets a number above `floor`.
 #[cold]
 #[inline(never)]
-pub fn before_close(fd: RawFd) {
+fn move_users(fd: RawFd, floor: RawFd) {
     let Some(record) = RECORDS.existing(fd) else { return };
     let _unintercepted = shim::Unintercepted::enter();
-    let duplicate = duplicate(fd).map(Arc::new);
+    let duplicate = duplicate(fd, floor).map(Arc::new);
     let mut closed = lock(&record.closed);
     let next = |state: u64| Some((state - users(state) * USER).wrapping_add(GENERATION));
     let (Ok(state) | Err(state)) = record.state.fetch_update(AcqRel, Acquire, next);
@@ -153,7 +188,14 @@ impl Descriptor {
 
     #[cold]
     fn follow(&mut self) {
-        self.duplicate = self.using.take().and_then(|(record, generation)| record.take_duplicate(generation));
+        let duplicate = self.using.take().and_then(|(record, generation)| record.take_duplicate(generation));
+        self.move_to(duplicate);
+    }
+
+    /// Without a duplicate, the file is lost.
+    fn move_to(&mut self, duplicate: Option<Arc<OwnedFd>>) {
+        self.release();
+        self.duplicate = duplicate;
         self.number = self.duplicate.as_ref().map_or(-1, |duplicate| duplicate.as_raw_fd());
         self.retain();
     }
@@ -196,39 +238,47 @@ pub enum Woke {
     Ready,
     /// The deadline has passed.
     TimedOut,
-    /// The poller cannot watch one of them, so the call must hold its thread.
+    /// The poller may not or cannot watch one of them, so the call must hold its thread.
     Unwatchable,
 }
 
 impl Call {
+    /// Lets the goroutines that wait for the caller's P run first. False if there are none.
+    pub fn give_way(&self) -> bool {
+        sched::yield_to_others()
+    }
+
     /// Parks until one of `interests` may be ready. Of the callers that `consume` what they wait for, an event
     /// wakes one at a time.
     pub fn wait(&self, interests: &mut [Interest], consumes: bool, deadline: Option<Instant>) -> Woke {
         loop {
             let (wait, mut claims) = (Wait::new(), Vec::new());
             let ticket = wait.ticket().0;
-            let enlisted = interests
-                .iter_mut()
-                .try_for_each(|interest| self.enlist(interest, consumes, ticket, &mut claims));
+            let enlist = |_, interest| self.enlist(interest, consumes, ticket, &mut claims);
+            let enlisted = interests.iter_mut().try_fold(None, enlist);
             claims.into_iter().for_each(sched::wake);
             let ended = match enlisted {
-                Ok(()) => self.park(wait, interests, deadline).ok_or(Woke::TimedOut),
+                Ok(_) => self.park(wait, interests, deadline).ok_or(Woke::TimedOut),
                 Err(ended) => wait.cancel().map_or(ended, Ok),
             };
             // Whoever claims a ticket has taken it off one list.
             if enlisted.is_err() || ended.is_err() || interests.len() > 1 {
                 interests.iter().for_each(|interest| one_shot::delist(interest.descriptor.number, ticket));
             }
-            match (ended, &mut *interests) {
-                (Ok(cause::CLOSING), _) => continue,
-                (Ok(cause::REPLACED), [Interest { descriptor, .. }]) if !descriptor.is_closed() => {
-                    descriptor.release();
-                    descriptor.number = -1;
-                }
-                (Ok(_), _) => {}
-                (Err(woke), _) => return woke,
+            if ended == Ok(cause::EVICTED) {
+                continue;
             }
-            return Woke::Ready;
+            // A call that only looks takes its numbers anew each time, as the kernel does.
+            if let (true, [Interest { descriptor, .. }]) = (consumes, &mut *interests) {
+                let listed_as = descriptor.number;
+                let is_same =
+                    |listing| descriptor.attempt(|fd| fd != listed_as || one_shot::is_same_file(fd, listing));
+                if ended == Ok(cause::REPLACED) || !enlisted.ok().flatten().is_none_or(is_same) {
+                    descriptor.move_to(None);
+                    return Woke::Ready;
+                }
+            }
+            return ended.err().unwrap_or(Woke::Ready);
         }
     }
 
@@ -251,19 +301,28 @@ impl Call {
         consumes: bool,
         ticket: crate::goroutine::Ticket,
         claims: &mut Vec<Claim>,
-    ) -> Result<(), Result<u32, Woke>> {
+    ) -> Result<Option<Listing>, Result<u32, Woke>> {
         descriptor.retain();
         self.scheduler.expect_bytes(descriptor.number);
         let want = Want { events: *events as u16, consumes };
         let place = (sched::processor_index(), parking::random(MOVE_EVERY) == 0);
         // As an attempt it comes wholly before a close, which then finds the ticket, or wholly after.
-        let enlisted = descriptor.attempt(|fd| match fd {
+        let mut enlist = |fd| match fd {
             -1 => None,
             _ => Some(match self.scheduler.poller.enlist_once(place, (fd, want, ticket), claims) {
-                Err(error) if watcher::is_needed_after(&error) => watcher::enlist(fd, want, ticket),
-                enlisted => enlisted,
+                Err(error) if watcher::is_needed_after(&error) => {
+                    watcher::enlist(fd, want, ticket).map(|()| None)
+                }
+                enlisted => enlisted.map(Some),
             }),
-        });
+        };
+        let mut enlisted = descriptor.attempt(&mut enlist);
+        if matches!(&enlisted, Some(Err(error)) if error.kind() == ErrorKind::ResourceBusy)
+            && let Some(duplicate) = descriptor.attempt(|fd| duplicate(fd, 0))
+        {
+            descriptor.move_to(Some(Arc::new(duplicate)));
+            enlisted = descriptor.attempt(enlist);
+        }
         enlisted.ok_or(Ok(cause::READY))?.map_err(|_| Err(Woke::Unwatchable))
     }
 }

@@ -6,7 +6,7 @@
 //! | `call` | deciding that a call may park, and holding the thread for one that cannot |
 //! | `in_test` | fake clocks and captured output, in a `#[gmp::test]` |
 //! | `descriptor` | waiting for descriptors, also when they are closed meanwhile |
-//! | `watcher` | waiting for the epoll sets that the poller cannot take |
+//! | `watcher` | threads that wait for what the poller cannot take |
 //! | `futex_queue`, `futex` | the goroutines that wait on a futex, and waking them from any context |
 
 mod call;
@@ -19,6 +19,8 @@ mod state;
 mod watcher;
 
 pub use call::{Call, may_be_parked};
-pub use descriptor::{Descriptor, Interest, Woke, before_close, is_waited_for};
+pub use descriptor::{Descriptor, Interest, Woke, before_close, before_close_range, is_waited_for};
+pub use descriptor::{before_joining_set, is_watchable};
 pub use state::{Interception, install, is_running, note_signal_handler};
 pub(crate) use state::{is_intercepted, may_end_from_outside, start};
+pub use watcher::start_watching_thread;

@@ -1,6 +1,6 @@
 //! Waits for the epoll sets that the poller cannot take.
 //!
-//! A parked `epoll_wait` nests the caller's set in the poller's. Linux lets one open file be in only 100 sets that
+//! A parked `epoll_wait` nests the caller's set in the poller's. Linux lets one open file be in only 500 sets that
 //! are nested so deeply, and every tokio runtime that handles signals has the same socket in its set. `poll` has no
 //! such limit, but takes time for each descriptor. So the further sets go to threads that do nothing else, one for
 //! each range of numbers.
@@ -31,6 +31,14 @@ struct Watcher {
 
 static WATCHERS: FdTable<Mutex<Watcher>> = FdTable::new();
 
+/// Starts a thread that waits in the kernel on behalf of parked calls.
+///
+/// # Errors
+/// If no thread can be started.
+pub fn start_watching_thread(body: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    observer::spawn("gmp-watcher", body).map(drop)
+}
+
 /// Whether the poller has refused a descriptor for the way that it is nested.
 pub(super) fn is_needed_after(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ELOOP))
@@ -49,7 +57,7 @@ pub(super) fn enlist(fd: RawFd, want: Want, ticket: Ticket) -> io::Result<()> {
         }
         None => {
             let (reader, writer) = io::pipe()?;
-            observer::spawn("gmp-watcher", move || watch(shared, &reader))?;
+            start_watching_thread(move || watch(shared, &reader))?;
             watcher.interrupt = Some(writer);
         }
     }

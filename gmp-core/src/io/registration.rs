@@ -1,9 +1,10 @@
 //! The runtimes whose pollers report one descriptor's events.
 
+use crate::poller::one_shot::{self, Reservation};
 use crate::poller::{Membership, Record};
 use crate::sched::{self, Scheduler, context, registry};
 use crate::shim::{Mutex, lock};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -25,7 +26,7 @@ pub(super) struct Registration {
     /// The runtime that it was last registered with.
     latest: AtomicU32,
     /// By runtime.
-    memberships: Mutex<Vec<(u32, Membership)>>,
+    memberships: Mutex<Vec<(u32, Membership, Option<Reservation>)>>,
 }
 
 impl Registration {
@@ -63,12 +64,16 @@ impl Registration {
 
     #[inline(never)]
     fn add(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>, processor: usize) -> io::Result<()> {
+        let mut evicted = Vec::new();
+        let intercepts = scheduler.settings.intercept && crate::intercept::is_running();
+        let reservation = intercepts.then(|| one_shot::reserve(fd.as_raw_fd(), &mut evicted)).flatten();
+        evicted.into_iter().for_each(sched::wake);
         let mut memberships = lock(&self.memberships);
-        if memberships.iter().all(|&(runtime, _)| runtime != scheduler.id) {
+        if memberships.iter().all(|&(runtime, ..)| runtime != scheduler.id) {
             let membership = scheduler.poller.register(fd, &self.record, processor)?;
-            memberships.retain(|&(runtime, _)| registry::with(runtime, |scheduler| scheduler.is_some()));
+            memberships.retain(|&(runtime, ..)| registry::with(runtime, |scheduler| scheduler.is_some()));
             memberships.reserve_exact(1);
-            memberships.push((scheduler.id, membership));
+            memberships.push((scheduler.id, membership, reservation));
         }
         self.latest.store(scheduler.id, Release);
         Ok(())
@@ -78,7 +83,9 @@ impl Registration {
     #[inline(never)]
     pub(super) fn rebalance(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>) {
         let mut memberships = lock(&self.memberships);
-        if let Some((_, membership)) = memberships.iter_mut().find(|(runtime, _)| *runtime == scheduler.id) {
+        if let Some((_, membership, _)) =
+            memberships.iter_mut().find(|(runtime, ..)| *runtime == scheduler.id)
+        {
             scheduler.poller.rebalance(fd, &self.record, membership, sched::processor_index());
         }
     }
@@ -87,7 +94,7 @@ impl Registration {
     pub(super) fn deregister(&self, fd: BorrowedFd<'_>) {
         let mut memberships = lock(&self.memberships);
         self.latest.store(0, Release);
-        for (runtime, membership) in memberships.drain(..) {
+        for (runtime, membership, _reservation) in memberships.drain(..) {
             registry::with(runtime, |scheduler| {
                 scheduler.map(|scheduler| scheduler.poller.deregister(fd, &membership))
             });

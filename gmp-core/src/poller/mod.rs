@@ -87,11 +87,11 @@ impl Poller {
         (processor, moves): (usize, bool),
         waiter: (RawFd, one_shot::Want, Ticket),
         claims: &mut Vec<Claim>,
-    ) -> io::Result<()> {
+    ) -> io::Result<one_shot::Listing> {
         if !self.is_in_use() {
             self.in_use.store(true, Relaxed);
         }
-        let set = |index: usize| self.shards[index % self.shards.len()].one_shots();
+        let set = |index: usize| self.shards[index % self.shards.len()].one_shots;
         one_shot::enlist(set, (processor % self.shards.len(), moves), waiter, claims)
     }
 

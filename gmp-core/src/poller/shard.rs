@@ -14,12 +14,12 @@ use mio::{Interest, Registry, Token};
 use std::io;
 use std::io::ErrorKind::{PermissionDenied, Unsupported};
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-/// Neither is a member's token, nor that of the nested set.
+/// Neither is a member's token, nor a one-shot registration's.
 const WAKER: Token = Token(usize::MAX - 1);
 const ALARM: Token = Token(usize::MAX - 2);
 
@@ -80,7 +80,8 @@ pub(crate) struct Shard {
     pub(super) cpu: AtomicUsize,
     /// Each `Membership` holds a clone.
     pub(super) members: Arc<Members>,
-    one_shots: OnceLock<OneShotSet>,
+    /// The same set, for the waits of intercepted calls.
+    pub(super) one_shots: OneShotSet,
 }
 
 impl Shard {
@@ -105,7 +106,7 @@ impl Shard {
             polled_at: AtomicU64::new(0),
             cpu: AtomicUsize::new(usize::MAX),
             members: Arc::default(),
-            one_shots: OnceLock::new(),
+            one_shots: OneShotSet::new(fd),
         })
     }
 
@@ -139,17 +140,6 @@ impl Shard {
             result => result,
         }?;
         Ok(membership)
-    }
-
-    /// The nested set for intercepted calls, which the first of them opens.
-    pub(super) fn one_shots(&self) -> io::Result<&OneShotSet> {
-        if let Some(set) = self.one_shots.get() {
-            return Ok(set);
-        }
-        // One that loses the race to be the first is empty, and closing it ends its registration.
-        let set = OneShotSet::new()?;
-        self.registry.register(&mut SourceFd(&set.as_raw_fd()), one_shot::TOKEN, Interest::READABLE)?;
-        Ok(self.one_shots.get_or_init(|| set))
     }
 
     pub(super) fn remove(&self, fd: BorrowedFd<'_>) {
@@ -206,11 +196,7 @@ impl Shard {
         if events.is_empty() {
             return;
         }
-        if let Some(set) = self.one_shots.get()
-            && events.iter().any(|event| event.token() == one_shot::TOKEN)
-        {
-            one_shot::dispatch(set, woken);
-        }
+        one_shot::dispatch(self.one_shots, events, woken);
         let mut wakers = Vec::new();
         self.members.dispatch(events, woken, &mut wakers);
         drop(selector);

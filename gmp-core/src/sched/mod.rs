@@ -52,7 +52,7 @@ pub(crate) use life::{fiber_caches, launch};
 pub(crate) use machine::Machine;
 pub(crate) use park::{
     await_thread, block_in_std, can_spin, checkpoint, keep_thread, park, pinned, polling_scheduler,
-    processor_index, regain_processor, yield_now, yield_point, yield_point_with_id,
+    processor_index, regain_processor, yield_now, yield_point, yield_point_with_id, yield_to_others,
 };
 pub(crate) use processor::Processor;
 pub(crate) use scheduler::{Scheduler, on_host};

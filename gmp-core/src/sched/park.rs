@@ -38,6 +38,12 @@ pub(crate) fn yield_now() {
     }
 }
 
+/// Yields only if other goroutines wait for the caller's P, and returns whether it has.
+pub(crate) fn yield_to_others() -> bool {
+    let has_others = context::current().with_processor(|local| local.is_some_and(|local| local.has_work()));
+    has_others.then(yield_now).is_some()
+}
+
 #[inline]
 pub(crate) fn yield_point() {
     if context::current().spend() {

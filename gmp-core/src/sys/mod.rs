@@ -17,6 +17,7 @@ pub(crate) mod stacks;
 pub(crate) mod std_parker;
 pub(crate) mod thread;
 pub(crate) mod threads;
+pub(crate) mod watchable;
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos.rs")]

@@ -1,9 +1,12 @@
-//! A set of descriptors in which each registration reports once, if its descriptor is ready or becomes so.
+//! Registrations that report once, if their descriptor is ready or becomes so. mio has none, so they are made in its
+//! set by hand.
 //!
-//! Only intercepted calls use one, and so only Linux has them.
+//! Only intercepted calls use them, and so only Linux has them.
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// The bits of `poll`, which epoll shares.
@@ -12,79 +15,75 @@ pub(crate) type Events = u16;
 /// Reported whether or not they were asked for.
 pub(crate) const FAILURES: Events = (libc::POLLERR | libc::POLLHUP) as Events;
 
-pub(crate) struct OneShotSet(OwnedFd);
+/// The lower half of such a registration's token, which no other token has. The upper half is its descriptor.
+const MARK: u32 = 1 << 31;
 
-impl AsRawFd for OneShotSet {
-    fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
-    }
+/// Names an epoll set that is open for as long as it has waiters.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct OneShotSet {
+    fd: RawFd,
+    /// Tells it from an earlier set with the same descriptor.
+    id: u32,
 }
 
-#[cfg(target_os = "linux")]
+enum Operation {
+    Add,
+    Rearm,
+    Remove,
+}
+
 impl OneShotSet {
-    pub(crate) fn new() -> io::Result<Self> {
-        // SAFETY: it takes no pointer, and the descriptor is new.
-        super::check(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })
-            .map(|fd| Self(unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) }))
+    pub(crate) fn new(fd: RawFd) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        Self { fd, id: MADE.fetch_add(1, Relaxed) }
     }
 
-    /// Fails with `NotFound` unless the open file that `fd` now stands for has been added under that number.
-    pub(crate) fn rearm(&self, fd: RawFd, events: Events) -> io::Result<()> {
-        self.control(libc::EPOLL_CTL_MOD, fd, events)
+    pub(crate) fn add(self, fd: RawFd, events: Events) -> io::Result<()> {
+        self.control(Operation::Add, fd, events)
     }
 
-    pub(crate) fn add(&self, fd: RawFd, events: Events) -> io::Result<()> {
-        self.control(libc::EPOLL_CTL_ADD, fd, events)
+    /// Fails unless the open file that `fd` now stands for has been added under that number.
+    pub(crate) fn rearm(self, fd: RawFd, events: Events) -> io::Result<()> {
+        self.control(Operation::Rearm, fd, events)
     }
 
-    pub(crate) fn remove(&self, fd: RawFd) {
-        _ = self.control(libc::EPOLL_CTL_DEL, fd, 0);
+    /// Fails as [`rearm`](Self::rearm) does.
+    pub(crate) fn remove(self, fd: RawFd) -> io::Result<()> {
+        self.control(Operation::Remove, fd, 0)
     }
 
-    fn control(&self, operation: libc::c_int, fd: RawFd, events: Events) -> io::Result<()> {
-        let mut event =
-            libc::epoll_event { events: u32::from(events) | libc::EPOLLONESHOT as u32, u64: fd as u64 };
+    #[cfg(target_os = "linux")]
+    fn control(self, operation: Operation, fd: RawFd, events: Events) -> io::Result<()> {
+        let operation = match operation {
+            Operation::Add => libc::EPOLL_CTL_ADD,
+            Operation::Rearm => libc::EPOLL_CTL_MOD,
+            Operation::Remove => libc::EPOLL_CTL_DEL,
+        };
+        let events = u32::from(events) | libc::EPOLLONESHOT as u32;
+        let mut event = libc::epoll_event { events, u64: (fd as u64) << 32 | u64::from(MARK) };
         // SAFETY: the event is a live one.
-        super::check(unsafe { libc::epoll_ctl(self.as_raw_fd(), operation, fd, &mut event) }).map(drop)
+        super::check(unsafe { libc::epoll_ctl(self.fd, operation, fd, &mut event) }).map(drop)
     }
 
-    /// Shows `report` every registration that is ready, without waiting.
-    pub(crate) fn drain(&self, mut report: impl FnMut(RawFd, Events)) {
-        const BATCH: usize = 128;
-        let mut events = [const { std::mem::MaybeUninit::<libc::epoll_event>::uninit() }; BATCH];
-        loop {
-            // SAFETY: there is room for that many. With no timeout, no signal can interrupt it.
-            let count =
-                unsafe { libc::epoll_wait(self.as_raw_fd(), events.as_mut_ptr().cast(), BATCH as _, 0) };
-            for event in &events[..count.max(0) as usize] {
-                // SAFETY: the kernel has written it.
-                let event = unsafe { event.assume_init() };
-                report(event.u64 as RawFd, event.events as Events);
-            }
-            if count < BATCH as _ {
-                return;
-            }
-        }
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-impl OneShotSet {
-    pub(crate) fn new() -> io::Result<Self> {
+    #[cfg(not(target_os = "linux"))]
+    fn control(self, _: Operation, _: RawFd, _: Events) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
+}
 
-    pub(crate) fn rearm(&self, _: RawFd, _: Events) -> io::Result<()> {
-        Self::new().map(drop)
-    }
-
-    pub(crate) fn add(&self, _: RawFd, _: Events) -> io::Result<()> {
-        Self::new().map(drop)
-    }
-
-    pub(crate) fn remove(&self, _: RawFd) {}
-
-    pub(crate) fn drain(&self, _: impl FnMut(RawFd, Events)) {}
+/// The descriptor of a one-shot registration's event, and as much of what has happened as mio tells.
+pub(crate) fn decode(event: &mio::event::Event) -> Option<(RawFd, Events)> {
+    let mio::Token(token) = event.token();
+    (token as u32 == MARK).then(|| {
+        let bits = [
+            (event.is_readable(), libc::POLLIN),
+            (event.is_writable(), libc::POLLOUT),
+            (event.is_priority(), libc::POLLPRI),
+            (event.is_error(), libc::POLLERR),
+            (event.is_write_closed(), libc::POLLHUP),
+        ];
+        ((token >> 32) as RawFd, bits.iter().map(|&(is_set, bit)| Events::from(is_set) * bit as Events).sum())
+    })
 }
 
 /// Sleeps until some of `wanted` are ready, and returns their indexes. If `poll` fails, that is all of them.
@@ -96,10 +95,12 @@ pub(crate) fn wait_for_any(wanted: impl Iterator<Item = (RawFd, Events)>, timeou
     (0..entries.len()).filter(|&index| result < 0 || entries[index].revents != 0).collect()
 }
 
-/// Another descriptor of the same open file, unless there is none to be had.
-pub(crate) fn duplicate(fd: RawFd) -> Option<OwnedFd> {
+/// Another descriptor of the same open file, with a number above `floor`, unless there is none to be had.
+pub(crate) fn duplicate(fd: RawFd, floor: RawFd) -> Option<OwnedFd> {
     // SAFETY: it takes no pointer, and the descriptor is new.
-    super::check(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, 3) })
-        .ok()
-        .map(|fd| unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) })
+    super::check(unsafe {
+        libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, floor.max(libc::STDERR_FILENO).checked_add(1)?)
+    })
+    .ok()
+    .map(|fd| unsafe { std::os::fd::FromRawFd::from_raw_fd(fd) })
 }

@@ -1,6 +1,7 @@
 //! A record for each descriptor number, found without a lock. Records are made a row at a time, and never freed.
 
 use crate::shim::Unintercepted;
+use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::sync::OnceLock;
 
@@ -22,6 +23,13 @@ impl<T: Default> FdTable<T> {
     pub(crate) fn existing(&self, fd: RawFd) -> Option<&T> {
         let number = usize::try_from(fd).ok()?;
         Some(&self.0.get()?.get(number / COLUMNS)?.get()?[number % COLUMNS])
+    }
+
+    /// The numbers in `range` whose records have been made.
+    pub(crate) fn numbers_in(&self, range: RangeInclusive<RawFd>) -> impl Iterator<Item = RawFd> {
+        let firsts = (0..(ROWS * COLUMNS) as RawFd).step_by(COLUMNS);
+        let rows = firsts.filter(|&first| self.existing(first).is_some());
+        rows.flat_map(|first| first..first + COLUMNS as RawFd).filter(move |fd| range.contains(fd))
     }
 
     /// `None` for a number that is negative or too large.

@@ -3,11 +3,16 @@
 //! A descriptor's flags are shared with its duplicates and with other processes, so they are left alone, and nothing
 //! is remembered about them. A call is first made with a flag of its own, such as `MSG_DONTWAIT`. Only if it would
 //! block is the descriptor asked for its mode and its timeout.
+//!
+//! Those questions and the poller's cost four system calls. A receive spares them on a busy P by letting the other
+//! goroutines run first, since the answer has often come by its next turn. That needs no knowledge of the socket: a
+//! thread, too, may be preempted just before its call.
 
 use super::errno::{Outcome, check};
 use super::time::{self, Timeout};
 use gmp_core::intercept::{Call, Descriptor, Interest, Woke};
 use libc::{EAGAIN, POLLIN, POLLOUT, c_int, c_short};
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::time::Instant;
 
@@ -15,6 +20,25 @@ use std::time::Instant;
 const MOST_BYTES: usize = 0x7fff_f000;
 /// After so many wake-ups that found nothing, it is worth asking whether readiness means anything for this call.
 const FUTILE_WAKE_UPS: u32 = 3;
+
+/// How often a receive lets the other goroutines run before it parks. A peer that has parked needs more than one.
+const TURNS: u32 = 3;
+/// After turns that were in vain, up to so many receives go without.
+const LONGEST_PAUSE: u8 = 64;
+
+/// When a goroutine's receives give way.
+#[derive(Clone, Copy)]
+struct Pause {
+    /// How many are still to park at once.
+    left: u8,
+    /// How many are to do so after the next turns that are in vain.
+    next: u8,
+}
+
+thread_local! {
+    /// Only a receive that parks counts it down, so one on a non-blocking socket hardly ever gives way.
+    static PAUSE: Cell<Pause> = const { Cell::new(Pause { left: 1, next: 1 }) };
+}
 
 /// How a call is to be made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,16 +129,50 @@ impl<'a> Blocking<'a> {
         self.call.hold(|| call(fd))
     }
 
-    /// Makes `call` until it does not fail with `EAGAIN`, waiting in between.
+    /// Like [`retry`](Self::retry), and tries again after the other goroutines' turns before it parks.
     #[inline]
-    pub(super) fn retry(&mut self, mut call: impl FnMut(c_int, Mode) -> Outcome) -> Outcome {
-        let (mut wake_ups, mut is_last) = (0, false);
-        loop {
-            let seemed_ready = wake_ups >= FUTILE_WAKE_UPS && self.is_ready();
+    pub(super) fn receive(&mut self, mut call: impl FnMut(c_int, Mode) -> Outcome) -> Outcome {
+        match self.attempt(|fd| call(fd, Mode::Try)) {
+            Err(EAGAIN) => self.give_way_and_retry(&mut call),
+            outcome => outcome,
+        }
+    }
+
+    /// For a `call` that has just failed with `EAGAIN`.
+    fn give_way_and_retry(&mut self, call: &mut dyn FnMut(c_int, Mode) -> Outcome) -> Outcome {
+        let Pause { left, next } = PAUSE.get();
+        if left > 0 {
+            PAUSE.set(Pause { left: left - u8::from(self.blocks()), next });
+            return self.wait_and_retry(call);
+        }
+        self.interest[0].descriptor.retain();
+        for _ in 0..TURNS {
+            if !self.call.give_way() {
+                break;
+            }
             let outcome = self.attempt(|fd| call(fd, Mode::Try));
-            if outcome != Err(EAGAIN) || is_last || !self.blocks() {
+            if outcome != Err(EAGAIN) {
+                PAUSE.set(Pause { left: 0, next: (next / 2).max(1) });
                 return outcome;
             }
+        }
+        PAUSE.set(Pause { left: next, next: next.saturating_mul(4).min(LONGEST_PAUSE) });
+        self.wait_and_retry(call)
+    }
+
+    /// Makes `call` until it does not fail with `EAGAIN`, waiting in between.
+    #[inline]
+    fn retry(&mut self, mut call: impl FnMut(c_int, Mode) -> Outcome) -> Outcome {
+        match self.attempt(|fd| call(fd, Mode::Try)) {
+            Err(EAGAIN) => self.wait_and_retry(&mut call),
+            outcome => outcome,
+        }
+    }
+
+    /// For a `call` that has just failed with `EAGAIN`.
+    fn wait_and_retry(&mut self, call: &mut dyn FnMut(c_int, Mode) -> Outcome) -> Outcome {
+        let (mut wake_ups, mut seemed_ready, mut is_last) = (0, false, false);
+        while !is_last && self.blocks() {
             // A datagram socket is writable however full its recipient is, and one with a queued error is readable.
             let woke = if seemed_ready && self.is_ready() { Woke::Unwatchable } else { self.wait() };
             match woke {
@@ -126,7 +184,13 @@ impl<'a> Blocking<'a> {
                 Woke::TimedOut => is_last = true,
                 Woke::Unwatchable => return self.hold(|fd| call(fd, Mode::Block)),
             }
+            seemed_ready = wake_ups >= FUTILE_WAKE_UPS && self.is_ready();
+            match self.attempt(|fd| call(fd, Mode::Try)) {
+                Err(EAGAIN) => {}
+                outcome => return outcome,
+            }
         }
+        Err(EAGAIN)
     }
 
     fn is_unix(&mut self) -> bool {

@@ -8,6 +8,7 @@ use super::link::{self, Entry, entry_points};
 use super::pthread::{self, barrier, c11, condvar, mutex, rwlock, semaphore, threads};
 use super::time::{self, Timeout};
 use super::{caller, children, file, forks, futex, in_test, loader, multiplex, signals, socket, splice};
+use super::{changes, kinds};
 use libc::{
     c_char, c_int, c_uint, c_void, epoll_event, fd_set, iovec, mmsghdr, msghdr, nfds_t, off_t, pid_t,
 };
@@ -55,6 +56,14 @@ entry_points! {
                 (-1, 0) => file::writev(call, fd, list, count),
                 _ => call.hold(|| check(next::pwritev2(fd, list, count, at, flags))),
             };
+        fn open(path: Pointer, flags: c_int, mode: c_uint) -> c_int =
+            |call| kinds::open(call, path, || next::open(path, flags, mode));
+        fn open64(path: Pointer, flags: c_int, mode: c_uint) -> c_int =
+            |call| kinds::open(call, path, || next::open64(path, flags, mode));
+        fn openat(folder: c_int, path: Pointer, flags: c_int, mode: c_uint) -> c_int =
+            |call| kinds::open(call, path, || next::openat(folder, path, flags, mode));
+        fn openat64(folder: c_int, path: Pointer, flags: c_int, mode: c_uint) -> c_int =
+            |call| kinds::open(call, path, || next::openat64(folder, path, flags, mode));
         fn eventfd_read(fd: c_int, value: Pointer) -> c_int = |call| file::read(call, fd, value, 8).map(|_| 0);
         fn eventfd_write(fd: c_int, value: u64) -> c_int =
             |call| file::write(call, fd, (&raw const value).cast(), 8).map(|_| 0);
@@ -148,12 +157,8 @@ entry_points! {
     }
 
     holds {
-        fn open(path: Pointer, flags: c_int, mode: c_uint) -> c_int;
-        fn open64(path: Pointer, flags: c_int, mode: c_uint) -> c_int;
         fn __open_2(path: Pointer, flags: c_int) -> c_int;
         fn __open64_2(path: Pointer, flags: c_int) -> c_int;
-        fn openat(folder: c_int, path: Pointer, flags: c_int, mode: c_uint) -> c_int;
-        fn openat64(folder: c_int, path: Pointer, flags: c_int, mode: c_uint) -> c_int;
         fn __openat_2(folder: c_int, path: Pointer, flags: c_int) -> c_int;
         fn __openat64_2(folder: c_int, path: Pointer, flags: c_int) -> c_int;
         fn pread(fd: c_int, buffer: Pointer, length: usize, at: off_t) -> isize;
@@ -214,25 +219,44 @@ entry_points! {
         fn sendfile64(to: c_int, from: c_int, at: *mut off_t, count: usize) -> isize = sendfile(to, from, at, count);
 
         fn close(fd: c_int) -> c_int = {
-            file::before_close(fd);
+            changes::before_close(fd);
             next::close(fd)
         };
+        fn close_range(first: c_uint, last: c_uint, flags: c_uint) -> c_int = {
+            changes::before_close_range(first, last, flags);
+            next::close_range(first, last, flags)
+        };
+        fn closefrom(first: c_int) -> () = {
+            changes::before_close_range(first.max(0) as c_uint, c_uint::MAX, 0);
+            next::closefrom(first)
+        };
         fn fclose(stream: *mut libc::FILE) -> c_int = {
-            file::before_close(super::errno::preserve(|| libc::fileno(stream)));
+            changes::before_close_stream(stream);
             next::fclose(stream)
         };
+        fn pclose(stream: *mut libc::FILE) -> c_int = {
+            changes::before_close_stream(stream);
+            next::pclose(stream)
+        };
+        fn freopen(path: Pointer, mode: Pointer, stream: *mut libc::FILE) -> Pointer = {
+            changes::before_close_stream(stream);
+            next::freopen(path, mode, stream)
+        };
+        fn freopen64(path: Pointer, mode: Pointer, stream: *mut libc::FILE) -> Pointer = freopen(path, mode, stream);
         fn dup2(from: c_int, onto: c_int) -> c_int = {
-            file::before_close(onto);
+            changes::before_close(onto);
             next::dup2(from, onto)
         };
         fn dup3(from: c_int, onto: c_int, flags: c_int) -> c_int = {
-            file::before_close(onto);
+            changes::before_close(onto);
             next::dup3(from, onto, flags)
         };
         fn setsockopt(fd: c_int, level: c_int, name: c_int, value: Pointer, size: socklen_t) -> c_int = {
-            socket::note_option(level, name);
+            kinds::note_option(level, name);
             next::setsockopt(fd, level, name, value, size)
         };
+        fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: Pointer) -> c_int =
+            changes::epoll_ctl(operation, fd, || next::epoll_ctl(set, operation, fd, event));
         fn _Fork() -> pid_t = {
             forks::expect_unseen();
             next::_Fork()

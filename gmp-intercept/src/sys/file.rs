@@ -2,89 +2,13 @@
 
 use super::blocking::{self, Blocking, Mode};
 use super::buffers::{self, Buffers};
-use super::errno::{self, Outcome, check};
-use super::{arch, caller, socket};
+use super::errno::{Outcome, check};
+use super::kinds::{self, Kind};
+use super::{arch, socket};
 use gmp_core::intercept::{self, Call};
 use libc::{PIPE_BUF, POLLIN, POLLOUT, c_int, c_long, c_short, c_void, iovec};
 use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-
-/// The major number of `/dev/null`, `/dev/zero` and `/dev/urandom`.
-const MEMORY_DEVICES: u32 = 1;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// It cannot be polled.
-    File = 1,
-    Socket,
-    Pipe,
-    /// A terminal, or another character device.
-    Device,
-    /// An eventfd, a timerfd, an inotify instance or the like.
-    Other,
-}
-
-/// Spares most calls an `fstat`. It holds only the two kinds that do no harm if they are out of date: a socket call
-/// on another file fails, and a call that holds its thread is always right.
-static LAST_SEEN: [AtomicU8; 1 << 16] = [const { AtomicU8::new(0) }; 1 << 16];
-
-#[inline]
-fn remember(fd: c_int, kind: Option<Kind>) {
-    let code = kind.map_or(0, |kind| kind as u8);
-    if let Some(seen) = LAST_SEEN.get(fd as usize).filter(|seen| seen.load(Relaxed) != code) {
-        seen.store(code, Relaxed);
-    }
-}
-
-impl Kind {
-    #[inline]
-    fn guess(fd: c_int) -> Self {
-        match LAST_SEEN.get(fd as usize).map(|seen| seen.load(Relaxed)) {
-            Some(code) if code == Self::File as u8 => Self::File,
-            Some(code) if code == Self::Socket as u8 => Self::Socket,
-            _ => Self::of(fd),
-        }
-    }
-
-    /// A bad descriptor counts as a file.
-    pub(super) fn of(fd: c_int) -> Self {
-        let mut status = MaybeUninit::<libc::stat>::uninit();
-        // SAFETY: it writes that `stat`, unless it fails.
-        let Some(status) =
-            (unsafe { (libc::fstat(fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) })
-        else {
-            return Self::File;
-        };
-        let kind = match status.st_mode & libc::S_IFMT {
-            libc::S_IFSOCK => Self::Socket,
-            libc::S_IFIFO => Self::Pipe,
-            libc::S_IFCHR if libc::major(status.st_rdev) != MEMORY_DEVICES => Self::Device,
-            0 => Self::Other,
-            _ => Self::File,
-        };
-        remember(fd, Some(kind).filter(|kind| matches!(kind, Self::File | Self::Socket)));
-        kind
-    }
-}
-
-/// For any caller, before `fd` is closed or replaced.
-#[inline]
-pub(super) fn before_close(fd: c_int) {
-    remember(fd, None);
-    if intercept::is_waited_for(fd) {
-        move_waiters(fd);
-    }
-}
-
-#[cold]
-#[inline(never)]
-fn move_waiters(fd: c_int) {
-    if caller::is_ordinary() {
-        errno::preserve(|| intercept::before_close(fd));
-    }
-}
 
 /// One call, in the forms that the kinds of descriptor need.
 struct Transfer<'a, S, P> {
@@ -110,7 +34,7 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
         }
         let outcome = call.hold(|| (self.as_it_was_made)(fd));
         if call.was_slow() {
-            remember(fd, None);
+            kinds::forget(fd);
         }
         outcome
     }
@@ -129,10 +53,12 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
                 outcome => return outcome,
             }
         }
-        // SAFETY: it takes no pointer.
-        let mut is_stream = || kind == Kind::Pipe || unsafe { libc::isatty(file.fd()) } == 1;
+        // Even asking whether it is ready could take an event from its caller.
+        if kind != Kind::Pipe && !intercept::is_watchable(file.fd()) {
+            return file.hold(&self.as_it_was_made);
+        }
         match self.events {
-            POLLOUT if self.buffers.total() > PIPE_BUF && is_stream() => self.write_in_pieces(file),
+            POLLOUT if self.buffers.total() > PIPE_BUF && kind != Kind::Other => self.write_in_pieces(file),
             POLLIN if kind == Kind::Pipe && blocking::flags(file.fd()).is_some_and(is_read_only) => {
                 // Unlike `poll`, this also tells of a named pipe that has never had a writer.
                 match file.attempt(|fd| self.read_pipe_now(fd)) {

@@ -32,7 +32,7 @@ pub(super) unsafe extern "C-unwind" fn syscall(
                 if forks_unseen(known) {
                     forks::expect_unseen();
                 }
-                arch::syscall(number, arguments)
+                super::changes::system_call(known, arguments, || arch::syscall(number, arguments))
             }
         }
     };

@@ -6,6 +6,7 @@
 //! | `signals`, `forks`, `caller` | telling who may be parked |
 //! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
+//! | `kinds`, `stops`, `changes` | what a descriptor is; children that stop; calls that change a descriptor |
 //! | `socket`, `file`, `splice`, `multiplex`, `children` | the calls, by kind |
 //! | `pthread` | pthread's locks, waits and threads |
 //! | `in_test` | the clocks and the output of a `#[gmp::test]` |
@@ -34,6 +35,11 @@ mod futex;
 
 mod blocking;
 mod buffers;
+
+mod kinds;
+mod stops;
+
+mod changes;
 
 mod socket;
 

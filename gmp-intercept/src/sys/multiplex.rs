@@ -4,7 +4,7 @@
 
 use super::errno::{Outcome, check};
 use super::time::{self, Timeout};
-use gmp_core::intercept::{Call, Descriptor, Interest, Woke};
+use gmp_core::intercept::{Call, Descriptor, Interest, Woke, is_watchable};
 use libc::{POLLIN, POLLOUT, POLLPRI, c_int, c_short, epoll_event, fd_set, nfds_t, pollfd};
 use libc::{sigset_t, timespec, timeval};
 use std::ptr;
@@ -36,9 +36,11 @@ fn watch(
                 call.wait(&mut open.map(interest).collect::<Vec<_>>(), false, deadline)
             }
         };
+        if woke == Woke::Unwatchable {
+            return call.hold(|| look(time::millis_until(deadline)));
+        }
         match (woke, look(0)) {
             (Woke::Ready, Ok(0) | Err(libc::EINTR)) => {}
-            (Woke::Unwatchable, Ok(0)) => return call.hold(|| look(time::millis_until(deadline))),
             (_, outcome) => return outcome,
         }
     }
@@ -141,7 +143,7 @@ impl Sets {
 }
 
 fn has_hung_up_unasked(entry: &pollfd) -> bool {
-    entry.events & POLLIN == 0 && super::blocking::poll_now(entry.fd, 0) != 0
+    entry.events & POLLIN == 0 && is_watchable(entry.fd) && super::blocking::poll_now(entry.fd, 0) != 0
 }
 
 /// Like Linux's, it leaves the time that it has not used in `timeout`.

@@ -3,29 +3,27 @@
 use super::blocking::{self, Blocking, Mode, option};
 use super::buffers::Buffers;
 use super::errno::{Outcome, check};
+use super::{arch, kinds};
 use gmp_core::intercept::{Call, Woke};
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, POLLIN, POLLOUT};
-use libc::{c_int, c_uint, c_void, mmsghdr, msghdr, sockaddr, socklen_t, timespec};
+use libc::{c_int, c_long, c_uint, c_void, mmsghdr, msghdr, sockaddr, socklen_t, timespec};
 use std::ptr;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A receive with one of these never blocks.
 const NEVER_WAITS: c_int = MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE;
 /// A send with one of these would mean something else in parts, or without blocking.
 const INDIVISIBLE: c_int = libc::MSG_OOB | libc::MSG_FASTOPEN;
 
-/// Only a receive that blocks waits for `SO_RCVLOWAT` bytes. It is asked for once the program has set it anywhere.
-static LOW_WATER_IS_USED: AtomicBool = AtomicBool::new(false);
-
-pub(super) fn note_option(level: c_int, name: c_int) {
-    if (level, name) == (libc::SOL_SOCKET, libc::SO_RCVLOWAT) {
-        LOW_WATER_IS_USED.store(true, Relaxed);
-    }
-}
-
 fn with_mode(flags: c_int, mode: Mode) -> c_int {
     if mode == Mode::Try { flags | MSG_DONTWAIT } else { flags }
+}
+
+/// The system call itself. glibc's function would add two atomic operations, for cancelling a thread.
+#[inline(always)]
+unsafe fn transfer(number: c_long, arguments: [c_long; 6]) -> Outcome {
+    // SAFETY: invariant 1.
+    let result = unsafe { arch::syscall(number, arguments) };
+    usize::try_from(result).map_err(|_| -result as c_int)
 }
 
 fn is_stream(fd: c_int) -> bool {
@@ -49,8 +47,7 @@ fn receive(
         return socket.hold(|fd| part(fd, 0, flags));
     }
     let wants_all = flags & MSG_WAITALL != 0 && is_stream(fd);
-    let has_low_water =
-        LOW_WATER_IS_USED.load(Relaxed) && option(fd, libc::SO_RCVLOWAT) > Some(1) && is_stream(fd);
+    let has_low_water = kinds::has_low_water(fd) && is_stream(fd);
     if has_low_water || wants_all && (flags & MSG_PEEK != 0 || !is_divisible) {
         // No event tells when there is enough. So once there is anything, the kernel does the waiting.
         match if blocking::has_data(fd) { Ok(()) } else { socket.until_ready() } {
@@ -60,7 +57,7 @@ fn receive(
     } else if wants_all {
         socket.whole(total, |fd, done, mode| part(fd, done, with_mode(flags, mode)))
     } else {
-        socket.retry(|fd, mode| part(fd, 0, with_mode(flags, mode)))
+        socket.receive(|fd, mode| part(fd, 0, with_mode(flags, mode)))
     }
 }
 
@@ -94,7 +91,8 @@ pub(super) unsafe fn recvfrom(
     // SAFETY: invariant 1, and `done` is less than `length`.
     receive(call, (fd, flags), (|| length, true), |fd, done, flags| unsafe {
         let address = if done == 0 { address } else { ptr::null_mut() };
-        check(libc::recvfrom(fd, buffer.wrapping_byte_add(done), length - done, flags, address, size))
+        let (rest, left) = (buffer.wrapping_byte_add(done), length - done);
+        transfer(libc::SYS_recvfrom, [fd.into(), rest as _, left as _, flags.into(), address as _, size as _])
     })
 }
 
@@ -111,7 +109,11 @@ pub(super) unsafe fn sendto(
         (fd, flags),
         || length,
         |fd, done, flags| unsafe {
-            check(libc::sendto(fd, buffer.wrapping_byte_add(done), length - done, flags, address, size))
+            let (rest, left) = (buffer.wrapping_byte_add(done), length - done);
+            transfer(
+                libc::SYS_sendto,
+                [fd.into(), rest as _, left as _, flags.into(), address as _, size.into()],
+            )
         },
     )
 }

@@ -5,7 +5,7 @@
 
 use super::blocking::{self, Blocking};
 use super::errno::Outcome;
-use super::file::Kind;
+use super::kinds::Kind;
 use gmp_core::intercept::Call;
 use libc::{POLLIN, POLLOUT, c_int, c_short};
 

@@ -65,7 +65,7 @@ impl Kind {
         !matches!(self, UnixDatagrams | Udp | Eventfd | Terminal | File)
     }
 
-    fn open(self) -> (OwnedFd, OwnedFd) {
+    pub fn open(self) -> (OwnedFd, OwnedFd) {
         fn pair(own: impl Into<OwnedFd>, peer: impl Into<OwnedFd>) -> (OwnedFd, OwnedFd) {
             (own.into(), peer.into())
         }
@@ -107,8 +107,13 @@ impl Kind {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Change {
+    /// These two are made by system calls that gmp cannot see.
     Nonblocking(bool),
     Timeout(Option<Duration>),
+    /// The number comes to stand for a new file, unseen. The old file may stay open, and become ready.
+    Replace {
+        keeps_old: bool,
+    },
     LowWater(i32),
     /// The descriptor is replaced by a duplicate.
     Duplicate,
@@ -121,7 +126,7 @@ pub enum Change {
 
 impl Change {
     pub fn random(rng: &mut Rng) -> Self {
-        match rng.u8(..48) {
+        match rng.u8(..54) {
             0..8 => Self::Nonblocking(rng.u8(..3) == 0),
             8..22 => Self::Timeout([None, Some(SHORT), Some(SHORT), Some(HOUR)][rng.usize(..4)]),
             22..25 => Self::LowWater([1, 4][rng.usize(..2)]),
@@ -130,6 +135,7 @@ impl Change {
             31 => Self::PeerShutsDown,
             32 => Self::PeerCloses,
             33 => Self::PeerResets,
+            34..40 => Self::Replace { keeps_old: rng.bool() },
             _ => Self::PeerSends([1, 2, 3, 8, 30][rng.usize(..5)]),
         }
     }
@@ -147,6 +153,8 @@ pub struct Endpoints {
     /// How many zeros come before the next write's bytes, and what the peer has read of both.
     filling: usize,
     received: Vec<u8>,
+    /// The file that the number stood for before.
+    former: Option<Box<Endpoints>>,
 }
 
 impl Endpoints {
@@ -161,6 +169,7 @@ impl Endpoints {
             sent: 0,
             filling: 0,
             received: Vec::new(),
+            former: None,
         }
     }
 
@@ -171,10 +180,11 @@ impl Endpoints {
     pub fn apply(&mut self, change: Change) {
         let (kind, own) = (self.kind, SockRef::from(&self.own));
         match (change, &self.peer) {
-            (Change::Nonblocking(on), _) => set_nonblocking(self.own(), on),
+            (Change::Nonblocking(on), _) => unseen::set_nonblocking(self.own(), on),
+            (Change::Replace { keeps_old }, _) => self.replace(keeps_old),
             (Change::Duplicate, _) => self.own = self.own.try_clone().unwrap(),
             (Change::Timeout(timeout), _) if kind.is_socket() => {
-                own.set_read_timeout(timeout).and_then(|()| own.set_write_timeout(timeout)).unwrap();
+                unseen::set_timeouts(self.own(), timeout);
                 self.times_out = timeout == Some(SHORT);
             }
             (Change::LowWater(bytes), _) if kind.is_socket() => {
@@ -194,6 +204,16 @@ impl Endpoints {
             }
             _ => {}
         }
+    }
+
+    fn replace(&mut self, keeps_old: bool) {
+        let mut old = std::mem::replace(self, Self::new(self.kind));
+        let old_file = old.own.try_clone().unwrap();
+        let number = std::mem::replace(&mut old.own, old_file);
+        let new_file = std::mem::replace(&mut self.own, number);
+        unseen::replace(self.own(), new_file);
+        old.apply(Change::PeerSends(1));
+        self.former = keeps_old.then(|| Box::new(old));
     }
 
     fn send(&mut self, size: usize) {

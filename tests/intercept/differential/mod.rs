@@ -3,10 +3,15 @@
 //! No result depends on timing. The kernel tells whether a real thread has blocked, and only then does the peer do
 //! what ends the call. A virtual thread must return unaided from the same calls, and must wait in the others.
 //!
+//! `unseen` and `unwatchable` have the scenes that such a sequence cannot play.
+//!
 //! `GMP_TEST_SEEDS=FIRST..END` chooses other seeds.
 
 mod calls;
 mod endpoints;
+mod scenes;
+mod unseen;
+mod unwatchable;
 
 use crate::support::{patience, watchdog};
 use crate::util::*;
