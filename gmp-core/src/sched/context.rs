@@ -41,6 +41,8 @@ pub(crate) struct Context {
     is_attached: Cell<bool>,
     /// How many more yield points it may pass.
     budget: Cell<i32>,
+    /// How many pins it holds. They need not end in order, since a generator may hold one.
+    pub(super) pins: Cell<usize>,
     goroutine: Cell<Option<&'static Slot>>,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
@@ -54,6 +56,7 @@ thread_local! {
             on_real_thread: Cell::new(false),
             is_attached: Cell::new(false),
             budget: Cell::new(0),
+            pins: Cell::new(0),
             goroutine: Cell::new(None),
             scheduler: Cell::new(None),
             machine: Cell::new(None),
@@ -211,6 +214,7 @@ impl Context {
             self.arrive(host);
             self.scheduler.set(Some(scheduler));
             self.goroutine.set(Some(slot));
+            self.pins.set(0);
             // A wait that holds the thread gains nothing by being intercepted, but a fake clock must know of it.
             Unintercepted::include_caller(
                 slot.is_virtual() && (has_block || scheduler.fake_clock().is_some()),

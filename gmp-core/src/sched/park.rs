@@ -9,7 +9,7 @@ use super::timers::Timer;
 use super::{fake_time, quiescence, real_thread};
 use crate::clock::{NEVER, Nanos};
 use crate::fiber::Request;
-use crate::goroutine::{HookRef, Reason, Slot, Ticket};
+use crate::goroutine::{HookRef, Reason, Ticket};
 use crate::protocol::park::UNCLAIMED;
 use crate::shim::{self, Unintercepted};
 use crate::tuning;
@@ -117,15 +117,15 @@ pub(crate) fn await_thread() {
 
 /// Runs `body` with the calling goroutine pinned to its M.
 pub(crate) fn pinned<T>(body: impl FnOnce() -> T) -> T {
-    struct Unpin(Option<&'static Slot>);
+    struct Unpin;
     impl Drop for Unpin {
         fn drop(&mut self) {
-            let is_tainted = |machine: &Machine| machine.hot.is_tainted.load(Relaxed);
-            let stays = context::current().machine(&Unintercepted::enter()).is_some_and(is_tainted);
-            self.0.inspect(|slot| slot.is_pinned.store(stays, Relaxed));
+            let context = context::current();
+            context.pins.set(context.pins.get().saturating_sub(1));
+            context.goroutine().inspect(|slot| slot.is_pinned.store(context.pins.get() > 0, Relaxed));
         }
     }
-    let _unpin = Unpin(pin());
+    let _unpin = pin().then(|| Unpin);
     body()
 }
 
@@ -140,16 +140,20 @@ pub(crate) fn keep_thread() {
     }
 }
 
-/// Returns the calling goroutine, unless it was pinned already.
-fn pin() -> Option<&'static Slot> {
+/// False if the caller is no goroutine, or cannot leave its thread anyway.
+fn pin() -> bool {
     let (context, stays) = (context::current(), Unintercepted::enter());
-    let slot = context.goroutine()?;
+    let Some(slot) = context.goroutine() else { return false };
     // Nobody could hand a rescuer its goroutine's next turn.
     while context.machine(&stays).is_some_and(Machine::is_rescuer)
         && context.try_suspend(Request::Yield, HookRef::NONE)
     {}
     let can_pin = context.machine(&stays).is_some_and(|machine| !machine.is_rescuer());
-    (can_pin && !slot.is_pinned.swap(true, Relaxed)).then_some(slot)
+    if can_pin {
+        context.pins.set(context.pins.get() + 1);
+        slot.is_pinned.store(true, Relaxed);
+    }
+    can_pin
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.
