@@ -1,5 +1,7 @@
 //! The attributes, fake time, `settle` and seeded schedules, and the logic of timers under fake time.
 
+#[path = "../threads/programs/mod.rs"]
+mod programs;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -9,6 +11,7 @@ mod intercepted;
 mod loopback;
 mod schedules;
 mod settle;
+mod threads;
 mod timeouts;
 mod timers;
 mod user_project;

@@ -1,6 +1,7 @@
-//! A goroutine behaves as a thread does.
+//! A goroutine behaves as a thread does. This binary has no attribute of gmp's, and so intercepts nothing.
 //!
-//! Run it under `--profile lto` too, where the compiler is freest to keep a thread-local's address across a wait.
+//! `under_main.rs` runs the same programs under `#[gmp::main]`, and `tests/testing` under `#[gmp::test]`. Run them with
+//! `--profile lto` too, where the compiler is freest to keep a thread-local's address across a wait.
 
 #[path = "../support/shuffle.rs"]
 mod shuffle;
@@ -9,3 +10,25 @@ mod support;
 
 mod goroutine_local;
 mod lock_os_thread;
+mod pinned;
+mod pooled;
+mod programs;
+
+macro_rules! tests {
+    ($($name:ident => $body:expr,)*) => {
+        mod by_default {
+            $(#[test]
+            fn $name() {
+                crate::support::watchdog(|| $body);
+            })*
+        }
+
+        mod on_real_threads {
+            $(#[test]
+            fn $name() {
+                crate::support::passes_in_child(&[("GMP_DEBUG", "real_threads")], || $body);
+            })*
+        }
+    };
+}
+programs::programs!(tests);
