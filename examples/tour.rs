@@ -26,11 +26,10 @@ fn main() -> io::Result<()> {
     Ok(())
 }
 
-/// A goroutine has a stack of its own, but pays only for the pages that it touches. For great numbers there is
-/// a lean kind, which saves the few KB that thread-locals of its own would take.
+/// A goroutine has a stack of its own, but pays only for the pages that it touches.
 fn crowd() -> io::Result<()> {
     const GOROUTINES: u32 = 100_000;
-    println!("\n1. {GOROUTINES} lean goroutines wait on one channel");
+    println!("\n1. {GOROUTINES} goroutines wait on one channel");
 
     let (gate, opened) = chan::bounded::<()>(0);
     let (arrived, finished) = (WaitGroup::new(), WaitGroup::new());
@@ -39,7 +38,7 @@ fn crowd() -> io::Result<()> {
     finished.add(GOROUTINES as usize);
     for _ in 0..GOROUTINES {
         let (arrived, opened, finished) = (arrived.clone(), opened.clone(), finished.clone());
-        Builder::new().virtual_thread(false).spawn(move || {
+        Builder::new().spawn(move || {
             arrived.done();
             _ = opened.recv();
             finished.done();
@@ -156,7 +155,7 @@ const NUISANCE: Duration = Duration::from_millis(300);
 
 /// Runs `nuisance` on a new runtime with one P, and reports how a sleeper fares beside it.
 fn tick_beside(nuisance: impl FnOnce() + Send) -> io::Result<gmp::Stats> {
-    let runtime = Runtime::builder().procs(1).virtual_threads(true).build()?;
+    let runtime = Runtime::builder().procs(1).build()?;
     let over = AtomicBool::new(false);
     let (mut ticks, mut longest) = (0, Duration::ZERO);
     runtime.run(|| {

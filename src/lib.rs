@@ -19,10 +19,11 @@
 //! 14 KB and is switched in user space. A few OS threads (M) take turns running goroutines, and each
 //! needs one of a fixed number of *processors* (P) to do so, by default one for each CPU.
 //!
-//! - **Libraries work as they are.** Under [`#[gmp::main]`](main) each goroutine is a *virtual thread*: it has
-//!   thread-locals of its own, so every crate takes it for an ordinary thread.
+//! - **Libraries work as they are.** Each goroutine is a *virtual thread*: it starts with thread-locals of its
+//!   own, so every crate takes it for an ordinary thread.
 //! - **Waiting is cheap.** A goroutine that waits for a channel, lock, timer or socket is *parked*, and its
-//!   thread runs another. That goes for gmp's calls, and for those of std and other crates.
+//!   thread runs another. That goes for gmp's calls and, under [`#[gmp::main]`](main), for those of std and
+//!   other crates.
 //! - **Blocking is safe.** When it has to block its thread, as on a disk, a monitor thread hands its P to
 //!   another thread.
 //! - **Computing is safe.** After its 10 ms time slice it yields at its next call into gmp, or at a
@@ -47,6 +48,12 @@
 //! | `tracing` | `compat::Subscriber`, for any number of goroutines with spans |
 //! | `tokio`, `futures-io` | their `AsyncRead` and `AsyncWrite` for [`compat::Async`] |
 //! | `metrics` | `gmp::metrics`, which exports [`Stats`] |
+//!
+//! # Without the attribute
+//!
+//! In a library, or under a plain `#[test]`, the first spawn starts the default [`Runtime`], and its goroutines are
+//! virtual threads too. Only the blocking calls of std and other crates differ: each holds a thread, unless the
+//! program says [`intercept!`].
 
 #![deny(unsafe_code)]
 
@@ -112,10 +119,6 @@ struct FromGo;
 #[cfg(all(doctest, feature = "http"))]
 #[doc = include_str!("../docs/http.md")]
 struct Http;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/safety.md")]
-struct Safety;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/virtual-threads.md")]

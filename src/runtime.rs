@@ -137,13 +137,17 @@ pub fn max_threads(self, max_threads: usize) -> Self {
         Self(Config { time_slice, ..self.0 })
     }
 
-    /// Whether its goroutines are virtual threads or pooled, unless they [choose](crate::Builder::virtual_thread). The
-/// default is `GMP_VIRTUAL_THREADS`, or else true.
-///
-/// ```
+    /// Whether its goroutines are virtual threads, unless they [choose](crate::Builder::virtual_thread). The
+    /// default is `GMP_VIRTUAL_THREADS`, or else true.
+    ///
+    /// A virtual thread starts with fresh thread-locals, and runs their destructors as it ends. With `false`,
+    /// goroutines are *pooled*. Each still has thread-locals to itself, but may find the values that an earlier one
+    /// left, so their caches stay warm. A pooled goroutine's calls are not [intercepted](Self::intercept).
+    ///
+    /// ```
     /// thread_local!(static NAME: std::cell::Cell<&'static str> = Default::default());
     ///
-    /// gmp::Runtime::builder().virtual_threads(true).build()?.run(|| {
+    /// gmp::Runtime::builder().build()?.run(|| {
     ///     NAME.set("parent");
     ///     gmp::spawn(|| NAME.set("child")).join().unwrap();
     ///     assert_eq!(NAME.get(), "parent");
@@ -159,7 +163,7 @@ pub fn max_threads(self, max_threads: usize) -> Self {
     ///
     /// ```
     /// gmp::intercept!();
-    /// let runtime = gmp::Runtime::builder().virtual_threads(true).intercept(false).build()?;
+    /// let runtime = gmp::Runtime::builder().intercept(false).build()?;
     /// assert_eq!(runtime.stats().interception, gmp::Interception::Off);
     /// # std::io::Result::Ok(())
     /// ```

@@ -22,6 +22,9 @@ use std::io;
 /// gmp::spawn(|| std::rc::Rc::new(1));
 /// ```
 ///
+/// The goroutine is a *virtual thread*, which every library takes for a thread. It starts with fresh thread-locals, and
+/// their destructors have run before [`join`](JoinHandle::join) returns.
+///
 /// # Panics
 /// If the default runtime cannot start. [`Builder::spawn`] returns that as an error.
 #[inline]
@@ -37,7 +40,8 @@ where
 /// Runs a future on the caller's runtime, or else on the default one. It has a stack only while it is polled.
 ///
 /// Each poll runs as a goroutine of the runtime's default kind would, so it may block or park, and holds up nobody
-/// else. Thread-locals and goroutine-locals are its own for that one poll. In dumps and stats the future is one
+/// else. It has thread-locals to itself, and may find there what an earlier poll left, but never what a virtual
+/// thread left. Goroutine-locals last for that one poll. In dumps and stats the future is one
 /// goroutine. If its runtime is dropped while it waits, it is dropped too, and `join` says so.
 ///
 /// ```

@@ -1,4 +1,4 @@
-//! What crowds of goroutines that block or compute cost the others, on 2 Ps, for both kinds of goroutine.
+//! What crowds of goroutines that block or compute cost the others, on 2 Ps.
 
 use super::{Lateness, MS, verdict};
 use gmp::net::TcpListener;
@@ -9,17 +9,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-const KINDS: [(&str, bool); 2] = [("lean", false), ("virtual", true)];
-
-fn runtime(virtual_threads: bool) -> Runtime {
-    Runtime::builder().procs(2).virtual_threads(virtual_threads).build().unwrap()
+fn runtime() -> Runtime {
+    Runtime::builder().procs(2).build().unwrap()
 }
 
 /// A sleeper's lateness while 1,500 goroutines start to block their threads.
 pub fn blockers() -> bool {
     let mut worst = Duration::ZERO;
-    for ((kind, is_virtual), announced) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
-        let (runtime, gate) = (runtime(is_virtual), Arc::new(OnceLock::new()));
+    for announced in [true, false] {
+        let (runtime, gate) = (runtime(), Arc::new(OnceLock::new()));
         let sleeper = runtime.spawn(|| Lateness::measure(1500 * MS));
         std::thread::sleep(50 * MS);
         let block = |gate: Arc<OnceLock<()>>| {
@@ -28,7 +26,7 @@ pub fn blockers() -> bool {
         let blockers: Vec<_> = std::iter::repeat_n(Arc::clone(&gate), 1500).map(block).collect();
         let lateness = sleeper.join().unwrap();
         let how = if announced { "announced" } else { "silent" };
-        lateness.print(&format!("{kind}, {how}, {} threads", runtime.stats().threads));
+        lateness.print(&format!("{how}, {} threads", runtime.stats().threads));
         worst = worst.max(lateness.percentile(100));
         gate.set(()).unwrap();
         blockers.into_iter().for_each(|blocker| blocker.join().unwrap());
@@ -39,8 +37,8 @@ pub fn blockers() -> bool {
 /// How long an accept loop takes to answer, from the moment that goroutines start to compute without end.
 pub fn spinners() -> bool {
     let mut met = true;
-    for ((kind, is_virtual), count) in KINDS.into_iter().flat_map(|kind| [(kind, 40), (kind, 10_000)]) {
-        let (runtime, stop) = (runtime(is_virtual), Arc::new(AtomicBool::new(false)));
+    for count in [40, 10_000] {
+        let (runtime, stop) = (runtime(), Arc::new(AtomicBool::new(false)));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         runtime.spawn(move || {
@@ -64,9 +62,7 @@ pub fn spinners() -> bool {
         stop.store(true, Relaxed);
         answers.sort();
         let (median, worst) = (answers[answers.len() / 2], answers[answers.len() - 1]);
-        println!(
-            "  {kind}, {count} computing: answers in {median:.1?}, at worst {worst:.1?}; {threads} threads"
-        );
+        println!("  {count} computing: answers in {median:.1?}, at worst {worst:.1?}; {threads} threads");
         met &= worst < 1000 * MS && threads < 100;
     }
     verdict("every answer within 1 s, on fewer than 100 threads", met)
@@ -74,29 +70,22 @@ pub fn spinners() -> bool {
 
 /// How soon the threads of 500 blocking calls are given back, while their goroutines stay parked.
 pub fn thread_burst() -> bool {
-    let mut met = true;
-    for (kind, is_virtual) in KINDS {
-        let (runtime, returned) = (runtime(is_virtual), gmp::sync::WaitGroup::new());
-        returned.add(500);
-        for returned in std::iter::repeat_n(returned.clone(), 500) {
-            runtime.spawn(move || {
-                gmp::blocking(|| std::thread::sleep(1000 * MS));
-                returned.done();
-                gmp::park();
-            });
-        }
-        returned.wait();
-        let (peak, start) = (runtime.stats().threads, Instant::now());
-        while runtime.stats().threads >= 45 && start.elapsed() < 12_000 * MS {
-            std::thread::sleep(50 * MS);
-        }
-        let taken = start.elapsed();
-        std::thread::sleep(1000 * MS);
-        println!(
-            "  {kind}: from {peak} threads to under 45 after {taken:.1?}, and to {}",
-            runtime.stats().threads
-        );
-        met &= taken < 10_000 * MS;
+    let (runtime, returned) = (runtime(), gmp::sync::WaitGroup::new());
+    returned.add(500);
+    for returned in std::iter::repeat_n(returned.clone(), 500) {
+        runtime.spawn(move || {
+            gmp::blocking(|| std::thread::sleep(1000 * MS));
+            returned.done();
+            gmp::park();
+        });
     }
-    verdict("within 10 s", met)
+    returned.wait();
+    let (peak, start) = (runtime.stats().threads, Instant::now());
+    while runtime.stats().threads >= 45 && start.elapsed() < 12_000 * MS {
+        std::thread::sleep(50 * MS);
+    }
+    let taken = start.elapsed();
+    std::thread::sleep(1000 * MS);
+    println!("  from {peak} threads to under 45 after {taken:.1?}, and to {}", runtime.stats().threads);
+    verdict("within 10 s", taken < 10_000 * MS)
 }

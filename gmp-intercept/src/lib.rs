@@ -31,7 +31,7 @@ pub mod sys;
 ///
 /// Sockets, pipes and terminals, `poll` and its kin, sleeps, waits for a child, and the futexes under std's locks
 /// and channels all park. Calls that cannot, such as those on files, hold a thread as they would in `blocking`.
-/// Results and `errno` are libc's. Plain threads, lean goroutines, signal handlers, forked children and code inside
+/// Results and `errno` are libc's. Plain threads, pooled goroutines, signal handlers, forked children and code inside
 /// `blocking` get libc's own functions.
 ///
 /// It stands where an item may, any number of times in a program. It needs Linux and a dynamically linked glibc.

@@ -306,7 +306,8 @@ fn threads_hand_on_the_duty_to_send() {
 
 fn a_dropped_runtimes_thread_will_send() {
     await_message(|sender| {
-        let (runtime, (started, has_started)) = (support::lean_runtime(1), mpsc::channel());
+        let runtime = gmp::Runtime::builder().procs(1).virtual_threads(false).build().unwrap();
+        let (started, has_started) = mpsc::channel();
         runtime.spawn(move || (started.send(()), thread::sleep(A_WHILE), sender.try_send(())));
         has_started.recv().unwrap();
     });

@@ -6,16 +6,15 @@ use gmp::Runtime;
 use std::sync::mpsc;
 use std::time::Duration;
 
-/// Real threads take no turns, so these runtimes have lean goroutines.
-fn lean(procs: usize) -> gmp::RuntimeBuilder {
-    Runtime::builder().procs(procs).virtual_threads(false)
+fn builder(procs: usize) -> gmp::RuntimeBuilder {
+    Runtime::builder().procs(procs)
 }
 
 #[test]
 fn the_histogram_shows_how_long_work_has_waited() {
     const STALL: Duration = Duration::from_millis(100);
     watchdog(|| {
-        let runtime = lean(1).max_threads(1).build().unwrap();
+        let runtime = builder(1).max_threads(1).build().unwrap();
         let before = runtime.stats().scheduling_latency;
         assert_eq!((before.count(), before.quantile(0.5)), (0, Duration::ZERO));
         let waiting = runtime.run(|| {
@@ -35,7 +34,7 @@ fn the_histogram_shows_how_long_work_has_waited() {
 #[test]
 fn time_spent_parked_is_not_latency() {
     watchdog(|| {
-        let runtime = lean(1).build().unwrap();
+        let runtime = builder(1).build().unwrap();
         let start = std::time::Instant::now();
         runtime.run(|| (0..5).for_each(|_| gmp::sleep(Duration::from_millis(20))));
         let latency = runtime.stats().scheduling_latency;
@@ -49,7 +48,7 @@ fn time_spent_parked_is_not_latency() {
 #[test]
 fn samples_of_a_busy_runtime_add_up_to_its_switches() {
     watchdog(|| {
-        let runtime = lean(2).build().unwrap();
+        let runtime = builder(2).build().unwrap();
         runtime.run(|| {
             gmp::scope(|s| (0..10).for_each(|_| _ = s.spawn(|| (0..20_000).for_each(|_| gmp::yield_now()))))
         });
@@ -61,7 +60,7 @@ fn samples_of_a_busy_runtime_add_up_to_its_switches() {
 #[test]
 fn threads_that_block_or_compute_are_counted() {
     watchdog(|| {
-        let (runtime, leash) = (lean(2).build().unwrap(), Leash::default());
+        let (runtime, leash) = (builder(2).build().unwrap(), Leash::default());
         let counts = || Some(runtime.stats()).map(|stats| (stats.blocked_threads, stats.computing_threads));
         let ((a, announced), (b, unannounced)) = (mpsc::channel::<()>(), mpsc::channel::<()>());
         runtime.spawn(move || gmp::blocking(|| announced.recv()));

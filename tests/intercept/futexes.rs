@@ -1,4 +1,4 @@
-//! Virtual threads, lean goroutines and plain threads wake each other through the locks of std and other crates.
+//! Virtual threads, pooled goroutines and plain threads wake each other through the locks of std and other crates.
 
 use crate::support::{eventually, watchdog};
 use crate::util::*;
@@ -58,13 +58,13 @@ fn the_waits_of_parking_lot_and_crossbeam_park() {
     );
 }
 
-/// Runs `work` with its index in virtual threads of two runtimes, a lean goroutine, `blocking` and plain threads.
+/// Runs `work` with its index in virtual threads of two runtimes, a pooled goroutine, `blocking` and plain threads.
 fn in_every_kind(work: impl Fn(usize) + Send + Sync + 'static) {
     let (work, runtimes): (_, [Runtime; 2]) = (Arc::new(work), [runtime(2), runtime(1)]);
     let task = |index| Some(Arc::clone(&work)).map(|work| move || work(index)).unwrap();
     let mut goroutines: Vec<_> = (0..4).map(|index| runtimes[index % 2].spawn(task(index))).collect();
-    let (lean, announced) = (task(4), task(5));
-    goroutines.push(runtimes[0].run(|| Builder::new().virtual_thread(false).spawn(lean).unwrap()));
+    let (pooled, announced) = (task(4), task(5));
+    goroutines.push(runtimes[0].run(|| Builder::new().virtual_thread(false).spawn(pooled).unwrap()));
     goroutines.push(runtimes[0].spawn(|| gmp::blocking(announced)));
     let threads = [6, 7].map(|index| std::thread::spawn(task(index)));
     watchdog(|| {

@@ -42,14 +42,14 @@ fn is_interrupted_in_the_kernel(start: impl FnOnce(Box<dyn FnOnce() + Send>)) {
 }
 
 #[test]
-fn threads_lean_goroutines_and_blocking_wait_in_the_kernel() {
+fn threads_pooled_goroutines_and_blocking_wait_in_the_kernel() {
     alone(|| {
         let on = runtime(2);
         let off = Runtime::builder().virtual_threads(true).intercept(false).build().unwrap();
         assert_eq!(off.stats().interception, Interception::Off);
-        let lean = |read| drop(Builder::new().virtual_thread(false).spawn(read).unwrap());
+        let pooled = |read| drop(Builder::new().virtual_thread(false).spawn(read).unwrap());
         is_interrupted_in_the_kernel(|read| drop(std::thread::spawn(read)));
-        is_interrupted_in_the_kernel(|read| on.run(|| lean(read)));
+        is_interrupted_in_the_kernel(|read| on.run(|| pooled(read)));
         is_interrupted_in_the_kernel(|read| drop(on.spawn(|| gmp::blocking(read))));
         is_interrupted_in_the_kernel(|read| drop(on.spawn(|| gmp::lock_os_thread(read))));
         is_interrupted_in_the_kernel(|read| drop(off.spawn(read)));

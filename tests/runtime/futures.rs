@@ -1,6 +1,6 @@
 //! Futures on the scheduler: `spawn_future` and `sleep_async`.
 
-use crate::support::{eventually, lean_runtime, passes_in_child, process_status, run, runtime, watchdog};
+use crate::support::{eventually, passes_in_child, process_status, run, runtime, watchdog};
 use gmp::{Runtime, chan, sleep_async, spawn_future};
 use std::future::{pending, poll_fn};
 use std::pin::Pin;
@@ -85,7 +85,7 @@ fn a_panic_shows_in_the_handle_and_the_future_is_dropped() {
 #[test]
 fn a_dropped_runtime_drops_its_waiting_futures() {
     watchdog(|| {
-        let (runtime, (held, dropped)) = (lean_runtime(2), chan::unbounded());
+        let (runtime, (held, dropped)) = (runtime(2), chan::unbounded());
         let waiting = runtime.spawn_future(async move {
             poll_fn(|cx| Poll::Ready(held.send(cx.waker().clone()))).await.unwrap();
             sleep_async(Duration::from_secs(1000)).await;
@@ -101,7 +101,7 @@ fn a_dropped_runtime_drops_its_waiting_futures() {
         );
         waker.wake();
         // Its slot serves others now.
-        let others = lean_runtime(2);
+        let others = crate::support::runtime(2);
         let sleepers: Vec<_> = (0..500).map(|_| others.spawn(|| gmp::sleep(MOMENT))).collect();
         sleepers.into_iter().for_each(|sleeper| sleeper.join().unwrap());
     });
@@ -110,7 +110,7 @@ fn a_dropped_runtime_drops_its_waiting_futures() {
 #[test]
 fn a_future_is_one_goroutine_in_stats_and_dumps() {
     watchdog(|| {
-        lean_runtime(2).run(|| {
+        runtime(2).run(|| {
             let before = gmp::stats().spawned;
             let future = async {
                 for _ in 0..5 {
@@ -145,7 +145,7 @@ fn each_poll_is_of_the_default_kind_and_has_fresh_goroutine_locals() {
 fn a_waiting_future_has_no_stack() {
     const COUNT: usize = 50_000;
     passes_in_child(&[], || {
-        lean_runtime(2).run(|| {
+        runtime(2).run(|| {
             let before = process_status("VmRSS");
             (0..COUNT).for_each(|_| drop(spawn_future(sleep_async(Duration::from_secs(1000)))));
             eventually("all wait", || gmp::stats().timers >= COUNT as u64);
@@ -175,7 +175,7 @@ fn sleep_async_is_never_early_under_any_executor() {
 #[test]
 fn dropping_a_sleep_cancels_its_timer() {
     watchdog(|| {
-        lean_runtime(2).run(|| {
+        runtime(2).run(|| {
             let mut sleeps = [Duration::from_secs(1000), Duration::MAX].map(sleep_async);
             for sleep in &mut sleeps {
                 assert!(Pin::new(sleep).poll(&mut Context::from_waker(Waker::noop())).is_pending());

@@ -36,16 +36,6 @@ pub fn runtime(procs: usize) -> Runtime {
     Runtime::builder().procs(procs).build().unwrap()
 }
 
-/// Like [`runtime`], for tests of what only lean goroutines do.
-pub fn lean_runtime(procs: usize) -> Runtime {
-    Runtime::builder().procs(procs).virtual_threads(false).build().unwrap()
-}
-
-/// Like [`run`], on a [`lean_runtime`].
-pub fn run_lean<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
-    watchdog(|| lean_runtime(procs).run(body))
-}
-
 /// The kernel's number for the calling thread. Not inlined, so that it is asked afresh after a switch.
 #[inline(never)]
 pub fn kernel_thread() -> u64 {

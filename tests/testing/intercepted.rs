@@ -30,8 +30,8 @@ fn everybody_else_keeps_the_real_clocks() {
         timed_out && Instant::now() < half_way && SystemTime::now() < date
     };
     let other = gmp::Runtime::builder().virtual_threads(true).build().unwrap();
-    let lean = gmp::Builder::new().virtual_thread(false).spawn(is_real).unwrap();
-    assert!(other.run(is_real) && lean.join().unwrap() && thread::spawn(is_real).join().unwrap());
+    let pooled = gmp::Builder::new().virtual_thread(false).spawn(is_real).unwrap();
+    assert!(other.run(is_real) && pooled.join().unwrap() && thread::spawn(is_real).join().unwrap());
     assert!(gmp::blocking(is_real) && gmp::lock_os_thread(is_real) && !is_real());
 }
 

@@ -1,11 +1,11 @@
-//! Seeded schedules that pass. They ask for lean goroutines, which can be ordered on every platform.
+//! Seeded schedules that pass.
 
 use crate::secs;
 use gmp::sync::{Condvar, Mutex, RwLock};
 use gmp::{chan, now, sleep};
 use std::collections::BTreeSet;
 
-#[gmp::test(schedules = 300, virtual_threads = false)]
+#[gmp::test(schedules = 300)]
 fn every_order_of_two_steps_each_comes_up() {
     static SEEN: std::sync::Mutex<(u32, BTreeSet<String>)> = std::sync::Mutex::new((0, BTreeSet::new()));
     assert_eq!(gmp::procs(), 1);
@@ -21,7 +21,7 @@ fn every_order_of_two_steps_each_comes_up() {
     assert!(*runs < 300 || orders.len() == 6, "{orders:?}");
 }
 
-#[gmp::test(schedules = 50, fake_time, no_leaks, virtual_threads = false)]
+#[gmp::test(schedules = 50, fake_time, no_leaks)]
 fn right_code_passes_whatever_the_order() {
     let (start, (sender, receiver)) = (now(), chan::bounded(1));
     let (total, turn, changed) = (RwLock::new(0), Mutex::new(0), Condvar::new());

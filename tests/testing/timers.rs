@@ -46,15 +46,15 @@ fn a_goroutine_that_holds_its_thread_sleeps_on_the_same_clock() {
     assert_eq!(timed(|| gmp::blocking(|| sleep(HOUR))).1, HOUR);
     assert_eq!(timed(|| gmp::lock_os_thread(|| sleep(HOUR))).1, HOUR);
     assert_eq!(timed(|| gmp::pinned(|| sleep(HOUR))).1, HOUR);
-    let lean = gmp::Builder::new().virtual_thread(false).spawn(|| {
+    let pooled = gmp::Builder::new().virtual_thread(false).spawn(|| {
         let _sleeps = SleepsAsItUnwinds;
         panic!("on purpose");
     });
-    assert_eq!(timed(|| lean.unwrap().join().is_err()), (true, HOUR));
+    assert_eq!(timed(|| pooled.unwrap().join().is_err()), (true, HOUR));
 }
 
 #[gmp::test(fake_time, virtual_threads = false, intercept = false)]
-fn lean_goroutines_have_it_too() {
+fn pooled_goroutines_have_it_too() {
     assert!(!gmp::is_virtual_thread());
     assert_eq!(timed(|| spawn(|| sleep(HOUR)).join().unwrap()).1, HOUR);
 }

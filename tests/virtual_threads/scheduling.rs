@@ -1,4 +1,4 @@
-//! Choosing the kind, and both kinds side by side.
+//! Choosing between virtual threads and pooled goroutines, and the two side by side.
 
 use crate::support::{passes_in_child, watchdog};
 use crate::util::*;

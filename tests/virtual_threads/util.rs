@@ -19,7 +19,7 @@ pub fn run<T: Send>(procs: usize, body: impl FnOnce() -> T + Send) -> T {
     watchdog(|| runtime(procs).run(body))
 }
 
-/// Returns on another kernel thread, because a lean goroutine blocks this one until then. A real thread only waits.
+/// Returns on another kernel thread, because a pooled goroutine blocks this one until then. A real thread only waits.
 pub fn change_kernel_thread() {
     if on_real_threads() {
         return gmp::sleep(MS);

@@ -47,9 +47,7 @@ fn forks_unseen(number: c_long) -> bool {
     matches!(number, libc::SYS_clone | libc::SYS_clone3)
 }
 
-/// Not inlined, so that only a failure leaves the address of `errno` on a lean goroutine's stack, as in glibc.
 #[cold]
-#[inline(never)]
 fn fail(error: c_int) -> c_long {
     errno::set(error);
     -1

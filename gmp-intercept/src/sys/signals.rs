@@ -37,8 +37,6 @@ fn stack_position() -> usize {
     ptr::from_ref(std::hint::black_box(&local)).addr()
 }
 
-/// Not inlined, because the caller may be a lean goroutine.
-#[inline(never)]
 pub(super) fn is_in_handler() -> bool {
     let frame = FRAME.get();
     if frame != 0 && frame.wrapping_sub(stack_position()) > DEEPEST_HANDLER {

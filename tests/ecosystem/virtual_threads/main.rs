@@ -1,10 +1,10 @@
-//! Well-known crates on virtual threads, used as they would be on threads and with no rule kept.
+//! Well-known crates on goroutines, used as they would be on threads.
 //!
 //! | variable | effect |
 //! |---|---|
 //! | `GMP_TEST_REPEAT=200` | runs each test so many times |
 //! | `GMP_INTERCEPT=0` | leaves their blocking calls to hold threads |
-//! | `GMP_TEST_LEAN=1` | runs them on lean goroutines, to see them fail. Name one test at a time, since several then have undefined behaviour |
+//! | `GMP_VIRTUAL_THREADS=0` | runs them on pooled goroutines |
 //!
 //! `scripts/ecosystem` does all three.
 
@@ -26,14 +26,10 @@ use std::time::Duration;
 
 gmp::intercept!();
 
-/// Runs `test` as a virtual thread, on a fresh runtime for each repetition.
-fn on_virtual_threads(test: impl Fn() + Sync) {
-    on_goroutines(std::env::var_os("GMP_TEST_LEAN").is_none(), test);
-}
-
-fn on_goroutines(virtual_threads: bool, test: impl Fn() + Sync) {
+/// Runs `test` as a goroutine, on a fresh runtime for each repetition.
+fn on_goroutines(test: impl Fn() + Sync) {
     for _ in 0..std::env::var("GMP_TEST_REPEAT").map_or(1, |text| text.parse().unwrap()) {
-        let runtime = Runtime::builder().procs(2).virtual_threads(virtual_threads).build().unwrap();
+        let runtime = Runtime::builder().procs(2).build().unwrap();
         support::watchdog(|| runtime.run(&test));
     }
 }
@@ -58,8 +54,7 @@ fn wait() {
 
 /// `wanted`, or else as many as real threads can bear.
 fn crowd(wanted: usize) -> usize {
-    if gmp::is_virtual_thread() && matches!(gmp::stats().virtual_threads, VirtualThreads::RealThreads { .. })
-    {
+    if matches!(gmp::stats().virtual_threads, VirtualThreads::RealThreads { .. }) {
         eprintln!("virtual threads are real ones here, so this runs 300 of them and not {wanted}");
         return 300;
     }

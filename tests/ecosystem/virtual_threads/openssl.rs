@@ -1,6 +1,6 @@
 //! A C library's own thread-local state, which it reaches through pthread keys.
 
-use crate::{each, on_virtual_threads, wait};
+use crate::{each, on_goroutines, wait};
 use openssl::error::ErrorStack;
 use openssl::x509::X509;
 
@@ -11,7 +11,7 @@ fn each_finds_its_own_errors_in_the_queue() {
         0 => X509::from_pem(b"not a certificate").unwrap_err(),
         _ => X509::from_der(b"nor is this").unwrap_err(),
     };
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         assert_ne!(codes(&fail(0)), codes(&fail(1)));
         each(16, |index| {
             for _ in 0..10 {

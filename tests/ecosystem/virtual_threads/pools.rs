@@ -1,22 +1,13 @@
 //! Connection pools, whose waiters block on locks of std or parking_lot while a holder waits on gmp.
-//!
-//! A lean holder whose stack has a thread-local's address cannot leave its thread, and a waiter may block just that
-//! thread. Any failed system call can leave errno's address there, so the holders here make sure to have one.
 
-use crate::{each, on_virtual_threads};
+use crate::{each, on_goroutines};
 use gmp::net::TcpListener;
-use std::hint::black_box;
 use std::io::{BufRead, BufReader, Write};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-fn wait_with_a_thread_locals_address() {
-    thread_local!(static ANY: u8 = const { 0 });
-    let address = black_box(ANY.with(std::ptr::from_ref));
-    gmp::sleep(Duration::from_micros(200));
-    black_box(&address);
-}
+const MOMENT: Duration = Duration::from_micros(200);
 
 /// A logger that waits, as one does that sends its records down a channel.
 struct SlowLogger(AtomicUsize);
@@ -30,7 +21,7 @@ impl log::Log for SlowLogger {
         // ureq says this while it holds its pool's lock.
         if record.args().to_string().starts_with("Use pooled") {
             self.0.fetch_add(1, SeqCst);
-            wait_with_a_thread_locals_address();
+            gmp::sleep(MOMENT);
         }
     }
 
@@ -59,7 +50,7 @@ fn ureq_gives_each_caller_its_answer_while_others_wait_for_the_pool() {
     static LOGGER: SlowLogger = SlowLogger(AtomicUsize::new(0));
     log::set_logger(&LOGGER).unwrap();
     log::set_max_level(log::LevelFilter::Debug);
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         gmp::spawn(|| serve_paths(listener));
@@ -97,13 +88,13 @@ impl r2d2::ManageConnection for Counters {
 
 #[test]
 fn r2d2_serves_every_caller_while_the_holder_of_its_connection_waits() {
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let builder = r2d2::Pool::builder().max_size(1).idle_timeout(None).max_lifetime(None);
         let pool = builder.connection_timeout(crate::support::patience() / 4).build(Counters).unwrap();
         each(8, |_| {
             for _ in 0..5 {
                 let mut connection = pool.get().unwrap();
-                wait_with_a_thread_locals_address();
+                gmp::sleep(MOMENT);
                 *connection += 1;
             }
         });

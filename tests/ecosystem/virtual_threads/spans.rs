@@ -1,6 +1,6 @@
 //! `tracing` without the adapter, and what the adapter's tests share with it.
 
-use crate::{each, on_virtual_threads, support, wait};
+use crate::{each, on_goroutines, support, wait};
 use std::io;
 use std::sync::{Arc, Mutex};
 use tracing_subscriber::fmt::MakeWriter;
@@ -67,7 +67,7 @@ fn an_instrumented_handler_that_waits_keeps_its_span() {
         let log = Log::default();
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(plain_layer!(log)))
             .unwrap();
-        on_virtual_threads(|| {
+        on_goroutines(|| {
             each(100, request);
             assert_eq!(
                 log.take_sorted(),

@@ -21,7 +21,7 @@ use tracing_subscriber::{Registry, registry};
 fn globally(subscriber: impl tracing::Subscriber + Send + Sync, test: impl Fn() + Sync) {
     passes_in_child(&[], || {
         tracing::subscriber::set_global_default(Subscriber::new(subscriber)).unwrap();
-        on_goroutines(true, &test);
+        on_goroutines(&test);
     });
 }
 
@@ -163,7 +163,7 @@ fn a_field_may_use_tracing_and_wait_or_panic_while_it_is_formatted() {
 
 #[test]
 fn a_virtual_threads_own_default_closes_parents_and_sees_each_step_once() {
-    on_goroutines(true, || {
+    on_goroutines(|| {
         each(4, |_| {
             let log = Log::default();
             let layer = plain_layer!(log).with_span_events(FmtSpan::FULL);
@@ -229,7 +229,7 @@ fn fields_of_every_type_print_as_they_do_without_the_adapter() {
         info_span!(parent: &numbers, "rest", text, bytes, error, absent, ?text, %text, "in {}", "words")
             .in_scope(|| info!("."));
     };
-    on_goroutines(true, || {
+    on_goroutines(|| {
         let (plain, adapted) = (Log::default(), Log::default());
         tracing::subscriber::with_default(registry().with(plain_layer!(plain)), speak);
         tracing::subscriber::with_default(Subscriber::new(registry().with(plain_layer!(adapted))), speak);
@@ -241,7 +241,7 @@ fn fields_of_every_type_print_as_they_do_without_the_adapter() {
 
 #[test]
 fn a_span_closes_although_a_goroutines_own_default_has_filtered_inside_it() {
-    on_goroutines(true, || {
+    on_goroutines(|| {
         let counts = Counts::default();
         let subscriber = registry().with(dynamic_filter_fn(|_, _| true)).with(counts.clone());
         tracing::subscriber::with_default(Subscriber::new(subscriber), || {

@@ -1,6 +1,6 @@
 //! Values that come from a thread-local, held across a wait.
 
-use crate::{each, on_virtual_threads, wait};
+use crate::{each, on_goroutines, wait};
 use gmp::sync::Barrier;
 use rand::Rng;
 use std::cell::Cell;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 #[test]
 fn a_thread_rng_that_is_held_never_repeats_an_id() {
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let ids = each(200, |_| {
             let mut rng = rand::rng();
             gmp::sleep(Duration::from_millis(1));
@@ -25,7 +25,7 @@ fn a_thread_rng_that_is_held_never_repeats_an_id() {
 
 #[test]
 fn fastrand_keeps_the_sequence_that_was_seeded() {
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         each(16, |index| {
             let mut twin = fastrand::Rng::with_seed(index as u64);
             fastrand::seed(index as u64);
@@ -40,7 +40,7 @@ fn fastrand_keeps_the_sequence_that_was_seeded() {
 #[test]
 fn an_rc_from_a_thread_local_is_counted_by_one_goroutine() {
     thread_local!(static SHARED: Rc<u8> = Rc::new(0));
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         each(16, |_| {
             let held = SHARED.with(Rc::clone);
             for _ in 0..50 {
@@ -65,7 +65,7 @@ fn scoped_tls_lends_each_its_own_value_pinned_or_not() {
         });
         assert!(!REQUEST.is_set());
     };
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         each(16, |index| gmp::pinned(|| handle(index)));
         each(16, handle);
     });
@@ -73,7 +73,7 @@ fn scoped_tls_lends_each_its_own_value_pinned_or_not() {
 
 #[test]
 fn the_thread_local_crate_gives_each_its_own_entry() {
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let (counters, all_alive) = (thread_local::ThreadLocal::<Cell<u32>>::new(), Barrier::new(100));
         each(100, |_| {
             let counter = counters.get_or_default();
@@ -105,7 +105,7 @@ impl Drop for Version {
 
 #[test]
 fn an_arc_swap_guard_keeps_its_value_alive() {
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let drops = Arc::new([const { AtomicUsize::new(0) }; VERSIONS]);
         let current = arc_swap::ArcSwap::from_pointee(Version(VERSIONS - 1, Arc::clone(&drops)));
         each(16, |index| {
@@ -124,7 +124,7 @@ fn an_arc_swap_guard_keeps_its_value_alive() {
 #[test]
 fn a_crossbeam_epoch_guard_protects_what_it_has_read_and_only_its_holder_is_pinned() {
     use crossbeam_epoch::{Atomic, Owned, is_pinned, pin};
-    on_virtual_threads(|| {
+    on_goroutines(|| {
         let drops = Arc::new([const { AtomicUsize::new(0) }; VERSIONS]);
         let current = Atomic::new(Version(VERSIONS - 1, Arc::clone(&drops)));
         each(16, |index| {
