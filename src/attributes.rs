@@ -35,6 +35,7 @@ pub mod expansion;
 /// | `procs`, `stack_size`, `max_threads`, `time_slice`, `on_panic` | the builder's |
 /// | `virtual_threads` | `true`, whatever `GMP_VIRTUAL_THREADS` says |
 /// | `intercept` | `true`. With `false` written here, the program leaves libc's functions alone |
+/// | `intercept_threads` | the builder's. With `true`, `std::thread::spawn` starts a goroutine |
 /// | `crate` | `::gmp`. It is the path of this crate, for a program that has renamed it |
 ///
 /// If the runtime cannot start, as with `procs = 0`, the program says why and exits with code 1.

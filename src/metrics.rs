@@ -117,7 +117,7 @@ pub fn publish_every(period: Duration) -> io::Result<Publisher> {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "the period of publishing must not be zero"));
     }
     let (_alive, dropped) = mpsc::channel();
-    thread::Builder::new().name("gmp-metrics".into()).spawn(move || {
+    gmp_core::parking::start_thread(thread::Builder::new().name("gmp-metrics".into()), move || {
         publish(&crate::stats(), &[]);
         while dropped.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
             publish(&crate::stats(), &[]);

@@ -171,6 +171,24 @@ pub fn max_threads(self, max_threads: usize) -> Self {
         Self(Config { intercept: Some(intercept), ..self.0 })
     }
 
+    /// Whether a thread that one of its virtual threads starts is a goroutine, whichever library starts it. The default
+    /// is `GMP_INTERCEPT_THREADS`, or else false. It has an effect only where calls are [intercepted](Self::intercept).
+    ///
+    /// A thread stays a real one if it is started inside [`blocking`](crate::blocking) or by a plain thread, or if it
+    /// asks for what a goroutine cannot have, such as a real-time policy. A runtime that is dropped goes on until
+    /// the last of its threads has ended, since they may belong to a library's global pool.
+    ///
+    /// ```
+    /// gmp::intercept!();
+    /// let runtime = gmp::Runtime::builder().intercept_threads(true).build()?;
+    /// let is_goroutine = runtime.run(|| std::thread::spawn(gmp::in_goroutine).join().unwrap());
+    /// assert_eq!(is_goroutine, runtime.stats().interception == gmp::Interception::On);
+    /// # std::io::Result::Ok(())
+    /// ```
+    pub fn intercept_threads(self, intercept_threads: bool) -> Self {
+        Self(Config { intercept_threads: Some(intercept_threads), ..self.0 })
+    }
+
     /// What a goroutine's panic does.
     pub fn on_panic(self, on_panic: OnPanic) -> Self {
         Self(Config { on_panic, ..self.0 })

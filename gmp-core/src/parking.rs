@@ -37,6 +37,7 @@ pub use crate::goroutine::{LockState, Undo, UndoHook};
 pub use crate::sched::fake_time::FakeTimer;
 pub use crate::sched::panics::{panic_handed_to_group, scope_failed};
 pub use crate::util::abort::AbortOnUnwind;
+pub use crate::util::own_thread::start_thread;
 
 /// Lets the scheduler switch goroutines, if the caller's budget or time slice is spent.
 ///

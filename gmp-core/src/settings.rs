@@ -40,6 +40,7 @@ pub struct Config {
 
     pub virtual_threads: Option<bool>,
     pub intercept: Option<bool>,
+    pub intercept_threads: Option<bool>,
     pub on_panic: OnPanic,
     pub test: Option<TestRun>,
 }
@@ -54,6 +55,7 @@ impl Default for Config {
 
             virtual_threads: None,
             intercept: None,
+            intercept_threads: None,
             on_panic: OnPanic::Report,
             test: None,
         }
@@ -77,6 +79,9 @@ impl Config {
 
             virtual_threads: self.virtual_threads.map_or_else(default_virtual_threads, Ok)?,
             intercept: self.intercept.map_or_else(|| switch("GMP_INTERCEPT", true), Ok)?,
+            intercept_threads: self
+                .intercept_threads
+                .map_or_else(|| switch("GMP_INTERCEPT_THREADS", false), Ok)?,
             on_panic: self.on_panic,
             test: self.test,
             debug: DebugFlags::from_env()?,
@@ -95,6 +100,7 @@ pub(crate) struct Settings {
 
     pub virtual_threads: bool,
     pub intercept: bool,
+    pub intercept_threads: bool,
     pub on_panic: OnPanic,
     pub test: Option<TestRun>,
     pub debug: DebugFlags,

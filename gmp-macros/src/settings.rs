@@ -31,6 +31,7 @@ const KNOWN: &[Known] = &[
     Known { name: "on_panic", target: Target::Builder, example: Some("gmp::OnPanic::Abort") },
     Known { name: "virtual_threads", target: Target::Builder, example: None },
     Known { name: "intercept", target: Target::Builder, example: None },
+    Known { name: "intercept_threads", target: Target::Builder, example: None },
     Known { name: "fake_time", target: Target::Test, example: None },
     Known { name: "no_leaks", target: Target::Test, example: None },
     Known { name: "schedules", target: Target::Test, example: Some("100") },

@@ -129,7 +129,7 @@ impl Registry {
             })?;
         }
         if !self.thread_runs {
-            std::thread::Builder::new().name("gmp-signal".into()).spawn(forward)?;
+            gmp_core::parking::start_thread(std::thread::Builder::new().name("gmp-signal".into()), forward)?;
             self.thread_runs = true;
         }
         Ok(())

@@ -114,6 +114,7 @@ pub(crate) fn run_on_thread<T: Send, F: FnOnce() -> T + Send, K: Send>(
             let _done = done;
             f()
         };
+        let _real = crate::shim::Unintercepted::enter();
         // SAFETY: the invariant. The thread is joined below.
         unsafe { builder.spawn_unchecked(body) }
     };

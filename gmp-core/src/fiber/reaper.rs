@@ -5,6 +5,7 @@ use crate::shim::{Mutex, lock};
 use crate::stack::pool;
 use crate::sys::control_block::{self, Finished};
 use crate::sys::fork::OnlyThread;
+use crate::util::own_thread::start_thread;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
@@ -31,7 +32,9 @@ pub(super) fn destroy_on_new_thread(fibers: Vec<Fiber>) -> Result<Option<JoinHan
         destroy(take(&shared));
         pool::sweep(false);
     };
-    std::thread::Builder::new().name("gmp-reaper".into()).spawn(reap).map(Some).map_err(|_| take(&batch))
+    start_thread(std::thread::Builder::new().name("gmp-reaper".into()), reap)
+        .map(Some)
+        .map_err(|_| take(&batch))
 }
 
 /// For a real thread. The stacks go with the next sweep of those.

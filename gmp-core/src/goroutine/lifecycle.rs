@@ -111,6 +111,7 @@ fn describe(plan: Plan, kind: Kind) -> &'static Slot {
     unsafe {
         if let Some(name) = plan.name {
             *slot.name.get() = Some(Box::new(name.into()));
+            slot.std_state.store(if kind == Kind::Fresh { super::std_thread::NAMED } else { 0 }, Relaxed);
         }
         if let Some(children) = plan.children {
             children.enter();

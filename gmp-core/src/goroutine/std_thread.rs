@@ -16,6 +16,10 @@ use std::thread::{self, Thread};
 const PUBLISHED: u8 = 1;
 /// It was unparked before it had published. Whoever sets the second of these two flags gives the token.
 const PENDING: u8 = 2;
+/// It is a virtual thread with a name, which its handle is to have too.
+pub(super) const NAMED: u8 = 4;
+/// It runs a thread's start routine, in which std insists on being the first to give it a handle.
+const LEFT_TO_STD: u8 = 8;
 
 impl Slot {
     /// The published handle. The caller holds a reference to the slot.
@@ -49,12 +53,30 @@ impl super::SlotRef {
     }
 }
 
+impl super::Runnable {
+    /// For a new goroutine that nobody else has a handle to: keeps it from making a `Thread` as it starts.
+    pub(crate) fn leave_std_thread_to_std(&self) {
+        self.slot().std_state.fetch_or(LEFT_TO_STD, Relaxed);
+    }
+}
+
 impl Caller {
-    /// For a goroutine that is starting: publishes the handle, unless only the goroutine itself could come to ask.
+    /// For a goroutine that is starting: names and publishes the handle, unless it has no name and only the goroutine
+    /// itself could come to ask.
     #[inline]
-    pub(crate) fn publish_std_thread_if_wanted(self) {
+    pub(crate) fn prepare_std_thread(self) {
+        #[inline(never)]
+        fn prepare(caller: Caller) {
+            let state = caller.slot().std_state.load(Relaxed);
+            if state & NAMED != 0 {
+                caller.retain().name().map(std_parker::name_caller);
+            }
+            if state & LEFT_TO_STD == 0 {
+                caller.publish_std_thread();
+            }
+        }
         if !self.slot().state.is_sole_reference() || self.slot().std_state.load(Relaxed) != 0 {
-            self.publish_std_thread();
+            prepare(self);
         }
     }
 

@@ -5,6 +5,7 @@
 //! | `state` | whether the program has the definitions, and what `stats()` says of that |
 //! | `call` | deciding that a call may park, and holding the thread for one that cannot |
 //! | `in_test` | fake clocks and captured output, in a `#[gmp::test]` |
+//! | `threads` | threads that are goroutines, and the mutexes whose owner the kernel must know |
 //! | `descriptor` | waiting for descriptors, also when they are closed meanwhile |
 //! | `watcher` | threads that wait for what the poller cannot take |
 //! | `futex_queue`, `futex` | the goroutines that wait on a futex, and waking them from any context |
@@ -16,6 +17,7 @@ pub mod futex;
 pub(crate) mod futex_queue;
 pub mod in_test;
 mod state;
+pub mod threads;
 mod watcher;
 
 pub use call::{Call, may_be_parked};

@@ -3,7 +3,8 @@
 use super::scavenger;
 use crate::diagnostics::stats::Stats;
 use crate::diagnostics::{self, overflow};
-use crate::sched::{self, Scheduler};
+use crate::sched::Scheduler;
+use crate::sched::shutdown::Ownership;
 use crate::settings::{self, Config};
 use crate::util::inherited;
 use crate::{intercept, stack, sys};
@@ -11,9 +12,10 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::{fmt, io};
 
-/// What `gmp::Runtime` wraps and documents. Dropping it stops the scheduler.
+/// What `gmp::Runtime` wraps and documents. Dropping it stops the scheduler, once no thread of the program's runs there.
 pub struct RawRuntime {
     pub(crate) scheduler: Arc<Scheduler>,
+    _ownership: Ownership,
     _scavenger: scavenger::KeepAlive,
 }
 
@@ -40,7 +42,9 @@ impl Config {
             intercept::start()?;
         }
         let scavenger = scavenger::KeepAlive::new()?;
-        let runtime = RawRuntime { scheduler: super::lifecycle::start(settings)?, _scavenger: scavenger };
+        let scheduler = super::lifecycle::start(settings)?;
+        let runtime =
+            RawRuntime { _ownership: Ownership::first(&scheduler), scheduler, _scavenger: scavenger };
         diagnostics::switches::apply(&runtime.scheduler)?;
         Ok(runtime)
     }
@@ -71,14 +75,6 @@ impl RawRuntime {
     #[cfg(loom)]
     pub fn keep_memory(&self) {
         crate::shim::model::keep(self.scheduler.share());
-    }
-}
-
-impl Drop for RawRuntime {
-    fn drop(&mut self) {
-        if !inherited::is(self.scheduler.id) {
-            sched::announced(|| sched::shutdown::stop(&self.scheduler));
-        }
     }
 }
 

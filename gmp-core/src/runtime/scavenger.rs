@@ -12,7 +12,7 @@ use crate::shim::{Mutex, lock};
 use crate::stack::pool;
 use crate::sys::fork::{self, OnlyThread, Process};
 use crate::tuning;
-use crate::util::activity;
+use crate::util::{activity, own_thread};
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,7 +30,7 @@ impl KeepAlive {
         let (users, scavenger) = &mut *lock(&THREAD);
         if scavenger.is_none() {
             STOP.store(false, Relaxed);
-            let spawned = thread::Builder::new().name("gmp-janitor".into()).spawn(work);
+            let spawned = own_thread::start_thread(thread::Builder::new().name("gmp-janitor".into()), work);
             *scavenger =
                 Some(spawned.map_err(|error| {
                     io::Error::new(error.kind(), format!("cannot start a thread: {error}"))

@@ -2,7 +2,7 @@
 
 use super::scheduler::Scheduler;
 use super::wake::{SchedulerHooks, count, refuse, schedule};
-use super::{context, real_thread, registry};
+use super::{context, pin, real_thread, registry};
 use crate::fiber::{FiberCache, Request};
 use crate::goroutine::{Caller, Kind, Returned, Runnable};
 use crate::shim::Unintercepted;
@@ -61,10 +61,7 @@ unsafe fn live(host: NonNull<()>) -> Request {
         }
         let is_fresh = caller.slot().kind() == Kind::Fresh;
         let returned = run_closure(caller);
-        if is_fresh {
-            control_block::run_destructors();
-            caller.drop_locals();
-        }
+        end_as_thread(caller);
         context.stop_switching();
         if !is_fresh {
             context
@@ -85,13 +82,29 @@ unsafe fn live(host: NonNull<()>) -> Request {
     Request::Exit
 }
 
+/// Does for a goroutine what the C library and the kernel do as a thread ends.
+///
+/// # Safety
+/// `caller` is on its fiber, and nothing refers to its thread-locals any more.
+#[inline(always)]
+pub(crate) unsafe fn end_as_thread(caller: Caller) {
+    if caller.slot().kind() == Kind::Fresh {
+        // SAFETY: the caller's promise.
+        unsafe { control_block::run_destructors() };
+        caller.drop_locals();
+    }
+    if caller.slot().is_pinned.load(Relaxed) {
+        pin::bury_thread();
+    }
+}
+
 /// Nothing has called `std::thread::current` on a fresh fiber before this.
 ///
 /// # Safety
 /// As for [`Caller::call`].
 #[inline(always)]
 unsafe fn run_closure(caller: Caller) -> Returned {
-    caller.publish_std_thread_if_wanted();
+    caller.prepare_std_thread();
     // SAFETY: the caller's promise.
     unsafe { caller.call::<SchedulerHooks>() }
 }

@@ -10,6 +10,7 @@
 //! | `context` | what the calling goroutine or thread knows of all that |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `blocking` | telling sysmon of a call that may block |
+//! | `pin` | keeping a goroutine on its kernel thread |
 //! | `wake` | **a wake-up starts here** |
 //! | `real_thread`, `life` | **a spawn starts here**, and a goroutine's life on a thread of its own or on a fiber |
 //! | `park` | **a yield and a park start here**, and end in `worker::run` |
@@ -29,7 +30,8 @@ mod machine;
 mod pace;
 pub(crate) mod panics;
 mod park;
-mod preempt;
+mod pin;
+pub(crate) mod preempt;
 mod processor;
 mod queues;
 pub(crate) mod quiescence;
@@ -48,12 +50,13 @@ pub(crate) mod worker;
 
 pub(crate) use blocking::announced;
 pub(crate) use idle::IdleSnapshot;
-pub(crate) use life::{fiber_caches, launch};
+pub(crate) use life::{end_as_thread, fiber_caches, launch};
 pub(crate) use machine::Machine;
 pub(crate) use park::{
-    await_thread, block_in_std, can_spin, checkpoint, keep_thread, park, pinned, polling_scheduler,
-    processor_index, regain_processor, yield_now, yield_point, yield_point_with_id, yield_to_others,
+    await_thread, block_in_std, can_spin, checkpoint, park, polling_scheduler, processor_index,
+    regain_processor, yield_now, yield_point, yield_point_with_id, yield_to_others,
 };
+pub(crate) use pin::{has_kept_thread, keep_thread, pin, pinned, unpin};
 pub(crate) use processor::Processor;
 pub(crate) use scheduler::{Scheduler, on_host};
 pub(crate) use task_timer::SetTimer;

@@ -2,7 +2,6 @@
 
 use super::blocking::announced;
 use super::context;
-use super::machine::Machine;
 use super::scheduler::{Scheduler, TimerPlace};
 use super::test_state::FakeClock;
 use super::timers::Timer;
@@ -11,7 +10,7 @@ use crate::clock::{NEVER, Nanos};
 use crate::fiber::Request;
 use crate::goroutine::{HookRef, Reason, Ticket};
 use crate::protocol::park::UNCLAIMED;
-use crate::shim::{self, Unintercepted};
+use crate::shim;
 use crate::tuning;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -113,47 +112,6 @@ pub(crate) fn await_thread() {
     {
         wait(scheduler);
     }
-}
-
-/// Runs `body` with the calling goroutine pinned to its M.
-pub(crate) fn pinned<T>(body: impl FnOnce() -> T) -> T {
-    struct Unpin;
-    impl Drop for Unpin {
-        fn drop(&mut self) {
-            let context = context::current();
-            context.pins.set(context.pins.get().saturating_sub(1));
-            context.goroutine().inspect(|slot| slot.is_pinned.store(context.pins.get() > 0, Relaxed));
-        }
-    }
-    let _unpin = pin().then(|| Unpin);
-    body()
-}
-
-/// Gives the calling goroutine its kernel thread for good. That thread ends with it, or with a future's poll.
-pub(crate) fn keep_thread() {
-    let context = context::current();
-    if context.goroutine().is_some() {
-        pin();
-        context
-            .machine(&Unintercepted::enter())
-            .inspect(|machine| machine.hot.is_tainted.store(true, Relaxed));
-    }
-}
-
-/// False if the caller is no goroutine, or cannot leave its thread anyway.
-fn pin() -> bool {
-    let (context, stays) = (context::current(), Unintercepted::enter());
-    let Some(slot) = context.goroutine() else { return false };
-    // Nobody could hand a rescuer its goroutine's next turn.
-    while context.machine(&stays).is_some_and(Machine::is_rescuer)
-        && context.try_suspend(Request::Yield, HookRef::NONE)
-    {}
-    let can_pin = context.machine(&stays).is_some_and(|machine| !machine.is_rescuer());
-    if can_pin {
-        context.pins.set(context.pins.get() + 1);
-        slot.is_pinned.store(true, Relaxed);
-    }
-    can_pin
 }
 
 /// Waits until `ticket`, which the caller has begun, is claimed or `deadline` passes. Returns the token.

@@ -13,9 +13,11 @@ use std::sync::atomic::Ordering::Relaxed;
 /// The stack that the switch needs below the signal's frame, with room for another signal's.
 const MARGIN: usize = 24 << 10;
 
-/// Whether threads can be signalled in this process just now.
-pub(super) fn prepare() -> bool {
-    preempt::prepare(Hooks { may_switch, switch })
+pub(super) use preempt::prepare;
+
+/// For a runtime that is starting.
+pub(crate) fn survey() {
+    preempt::survey(Hooks { may_switch, switch });
 }
 
 fn may_switch(frame: Range<usize>, mask: Mask) -> bool {

@@ -26,7 +26,7 @@ use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, Unintercepted, fence, lock};
 use crate::sys::thread::ExitHook;
 use crate::sys::{self, ThreadProbe};
-use crate::util::observer;
+use crate::util::{observer, own_thread};
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::io;
@@ -62,7 +62,7 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
     let unpack = move || lock(&shared).take().expect("the spawner has filled it");
     let counted = OtherThread::count(&scheduler);
     let body = move || main(unpack(), counted);
-    match builder.spawn(body) {
+    match own_thread::start_thread(builder, body) {
         Ok(handle) => {
             *filling = Some((goroutine, Arc::clone(&scheduler), handle));
             Ok(())

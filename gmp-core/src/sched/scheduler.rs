@@ -36,6 +36,8 @@ pub(crate) struct Scheduler {
     pub cpus_counted_at: AtomicCell<Nanos>,
     /// The program has resized the runtime. Held by whoever resizes it.
     pub procs_are_fixed: Mutex<bool>,
+    /// How many `shutdown::Ownership`s it has.
+    pub(super) owners: CachePadded<AtomicUsize>,
     pub(super) stopping: AtomicBool,
     /// Held by whoever abandons the queued goroutines of a runtime that is stopping, and counts how often.
     pub(super) draining: (Mutex<()>, AtomicU64),
@@ -106,6 +108,7 @@ impl Scheduler {
             cpus: cpus.into(),
             cpus_counted_at: clock::now().into(),
             procs_are_fixed: Mutex::new(false),
+            owners: CachePadded::new(1.into()),
             stopping: false.into(),
             draining: Default::default(),
             traced: false.into(),

@@ -10,13 +10,53 @@ use crate::goroutine::{End, Runnable, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{self, MutexGuard, Unintercepted, lock};
+use crate::util::inherited;
+use crate::util::own_thread::start_thread;
 use std::iter::from_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 /// How often to look at an M that is inside the runtime, and so about to come out.
 const LOOK_EVERY: Duration = Duration::from_micros(20);
+
+/// Keeps a runtime going. Its `Runtime` has one, and so has each of the program's threads that runs on it.
+pub(crate) struct Ownership(Option<Arc<Scheduler>>);
+
+impl Ownership {
+    /// The one that a new scheduler has counted.
+    pub(crate) fn first(scheduler: &Scheduler) -> Self {
+        Self(Some(scheduler.share()))
+    }
+
+    /// Another one, unless the runtime is stopping.
+    pub(crate) fn share(scheduler: &Scheduler) -> Option<Self> {
+        scheduler.owners.fetch_update(SeqCst, SeqCst, |owners| (owners > 0).then_some(owners + 1)).ok()?;
+        Some(Self(Some(scheduler.share())))
+    }
+
+    /// For a caller whose thread-locals are gone, and who therefore cannot run the destructors that a stop does.
+    pub(crate) fn end_on_other_thread(mut self) {
+        if let Some(scheduler) = self.end() {
+            // Without a thread the runtime is left idle.
+            _ = start_thread(thread::Builder::new().name("gmp-stop".into()), move || stop(&scheduler));
+        }
+    }
+
+    /// Returns the runtime if this was its last owner.
+    fn end(&mut self) -> Option<Arc<Scheduler>> {
+        self.0.take().filter(|it| !inherited::is(it.id) && it.owners.fetch_sub(1, SeqCst) == 1)
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        if let Some(scheduler) = self.end() {
+            super::blocking::announced(|| stop(&scheduler));
+        }
+    }
+}
 
 /// Stops scheduling, and abandons every goroutine that is not running.
 pub(crate) fn stop(scheduler: &Scheduler) {

@@ -71,7 +71,9 @@ fn schedule_from_outside(goroutine: Runnable) {
 /// between a runtime's leaving the registry and its abandoning the goroutines that are parked.
 fn abandon_on_new_thread(future: Runnable) {
     let (sender, receiver) = std::sync::mpsc::channel();
-    _ = std::thread::Builder::new().spawn(move || receiver.recv().map(abandon));
+    _ = crate::util::own_thread::start_thread(std::thread::Builder::new(), move || {
+        _ = receiver.recv().map(abandon)
+    });
     _ = sender.send(future).map_err(|no_thread| abandon(no_thread.0));
 }
 

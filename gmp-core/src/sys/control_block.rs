@@ -106,3 +106,15 @@ pub(crate) fn is_on_block() -> bool {
 pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
     body();
 }
+
+pub(crate) fn allow_priority_inheritance() {}
+
+pub(crate) struct Heritage;
+
+impl Heritage {
+    pub(crate) fn of_caller() -> Self {
+        Self
+    }
+
+    pub(crate) fn accept(self) {}
+}

@@ -14,7 +14,9 @@ pub(crate) struct Hooks {
     pub switch: fn(),
 }
 
-pub(crate) fn prepare(_: Hooks) -> bool {
+pub(crate) fn survey(_: Hooks) {}
+
+pub(crate) fn prepare() -> bool {
     false
 }
 

@@ -8,8 +8,8 @@ pub(crate) mod inherited;
 pub(crate) mod latency;
 pub(crate) mod mailbox;
 pub(crate) mod observer;
+pub(crate) mod own_thread;
 pub(crate) mod per_thread;
-
 pub(crate) mod table;
 pub(crate) mod test_harness;
 pub(crate) mod thread_number;

@@ -1,5 +1,6 @@
 //! Threads that only watch: they never wake a goroutine, so they are no way out of a deadlock.
 
+use super::own_thread::start_thread;
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -16,7 +17,7 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Res
             ENDED.fetch_add(1, SeqCst);
         }
     }
-    let spawned = thread::Builder::new().name(name.into()).spawn(move || {
+    let spawned = start_thread(thread::Builder::new().name(name.into()), move || {
         STARTED.fetch_add(1, SeqCst);
         let _leave = Leave;
         body();

@@ -52,6 +52,33 @@ macro_rules! jump_where_told {
 }
 pub(super) use jump_where_told;
 
+/// The body of a naked function that calls `{setjmp}` with its first argument and then, unless that has returned a
+/// second time, its second argument with its third.
+#[cfg(target_arch = "x86_64")]
+macro_rules! call_after_setjmp {
+    () => {
+        ".cfi_startproc
+        sub rsp, 24; .cfi_adjust_cfa_offset 24; mov [rsp], rsi; mov [rsp + 8], rdx
+        xor esi, esi; call [rip + {setjmp}@GOTPCREL]; test eax, eax; jnz 2f
+        mov rdi, [rsp + 8]; call [rsp]
+        2: add rsp, 24; .cfi_adjust_cfa_offset -24; ret
+        .cfi_endproc"
+    };
+}
+#[cfg(target_arch = "aarch64")]
+macro_rules! call_after_setjmp {
+    () => {
+        ".cfi_startproc
+        stp x29, x30, [sp, #-32]!; .cfi_def_cfa_offset 32; .cfi_offset x29, -32; .cfi_offset x30, -24
+        mov x29, sp; stp x1, x2, [sp, #16]
+        mov w1, #0; bl {setjmp}; cbnz w0, 2f
+        ldp x1, x0, [sp, #16]; blr x1
+        2: ldp x29, x30, [sp], #32; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30; ret
+        .cfi_endproc"
+    };
+}
+pub(super) use call_after_setjmp;
+
 /// The body of a stub, which jumps to entry number `.Lgmp_index` of `{table}`.
 #[cfg(target_arch = "x86_64")]
 #[doc(hidden)]

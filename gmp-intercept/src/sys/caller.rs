@@ -1,7 +1,7 @@
 //! Deciding whose call is taken over, and returning from it as libc would.
 
 use super::errno::{self, Outcome};
-use super::{forks, signals};
+use super::{forks, loader_lock, signals};
 use gmp_core::intercept::Call;
 
 /// All that a plain thread's call costs.
@@ -13,7 +13,8 @@ pub(super) fn may_be_parked() -> bool {
 /// Only after [`may_be_parked`].
 #[inline]
 pub(super) fn begin(name: &'static &'static str) -> Option<Call> {
-    Call::begin(name).filter(|_| !signals::is_in_handler() && forks::has_scheduler())
+    Call::begin(name)
+        .filter(|_| !signals::is_in_handler() && forks::has_scheduler() && !loader_lock::is_own())
 }
 
 /// The call's return value, or `None` if it is libc's to make. Only a failure changes `errno`.

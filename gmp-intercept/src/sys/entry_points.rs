@@ -26,7 +26,9 @@ extern "C" fn start() {
         next::look_up_all();
         forks::start();
         let exported = link::check_exported();
-        pthread::start(exported.is_ok());
+        let has_thread_ids = exported.is_ok() && super::thread_id::discover();
+        pthread::start(has_thread_ids);
+        super::loader_lock::start(has_thread_ids);
         gmp_core::intercept::install(exported);
     });
 }
@@ -320,6 +322,9 @@ entry_points! {
         pthread_join = threads::join;
         pthread_timedjoin_np = threads::timedjoin;
         pthread_clockjoin_np = threads::clockjoin;
+        pthread_tryjoin_np = threads::tryjoin;
         pthread_detach = threads::detach;
+        pthread_exit = threads::exit;
+        __cxa_thread_atexit_impl = super::loader_lock::register_destructor;
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! | file | job |
 //! |---|---|
-//! | `arch`, `errno`, `link` | assembly; results; defining libc's symbols and finding glibc's own |
-//! | `signals`, `forks`, `caller` | telling who may be parked |
+//! | `arch`, `errno`, `link`, `thread_id` | assembly; results; defining libc's symbols and finding glibc's own; who owns a lock |
+//! | `signals`, `forks`, `loader_lock`, `caller` | telling who may be parked |
 //! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
 //! | `kinds`, `stops`, `changes` | what a descriptor is; children that stop; calls that change a descriptor |
@@ -22,8 +22,10 @@
 mod arch;
 mod errno;
 mod link;
+mod thread_id;
 
 mod forks;
+mod loader_lock;
 mod signals;
 
 mod caller;

@@ -68,7 +68,7 @@ impl Drop for DeadlineWaker {
 fn start_thread() {
     static STARTED: std::sync::Once = std::sync::Once::new();
     static STARTED_IN: std::sync::OnceLock<Process> = std::sync::OnceLock::new();
-    // Others may block their threads on these cells, and the thread must be a real one.
+    // Others may block their threads on these cells.
     let _unintercepted = Unintercepted::enter();
     let is_here = STARTED_IN.get_or_init(Process::current).is_current();
     assert!(
@@ -76,7 +76,9 @@ fn start_thread() {
         "the thread that wakes futures waiting on a timer was started before a fork, in the parent"
     );
     STARTED.call_once_force(|_| {
-        if let Err(error) = std::thread::Builder::new().name("gmp-timer".into()).spawn(serve) {
+        if let Err(error) =
+            gmp_core::parking::start_thread(std::thread::Builder::new().name("gmp-timer".into()), serve)
+        {
             panic!("cannot start the thread that wakes futures waiting on a timer: {error}");
         }
     });

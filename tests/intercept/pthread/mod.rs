@@ -1,6 +1,9 @@
 //! pthread's locks, waits and threads.
 
+mod library;
 mod objects;
 
 mod crowds;
 mod differential;
+mod threads;
+mod unseen_locks;

@@ -6,7 +6,7 @@ use crate::sched::scheduler::Scheduler;
 use crate::sched::{context, quiescence, shutdown};
 use crate::shim::lock;
 use crate::sys::{self, signal_stack};
-use crate::util::activity;
+use crate::util::{activity, own_thread};
 use std::io::{self, Write};
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
@@ -58,7 +58,8 @@ fn start_thread(scheduler: &Scheduler, grant: Grant) -> Result<(), (io::Error, O
     // The thread takes this lock before it lets go of the record.
     let mut handle = lock(&machine.thread);
     let spawned = super::mappings::take().and_then(|mappings| {
-        thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK).spawn(move || {
+        let builder = thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK);
+        own_thread::start_thread(builder, move || {
             main(&shared, &shared.machines[index]);
             drop((shared, mappings));
         })

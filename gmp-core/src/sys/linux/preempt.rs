@@ -49,10 +49,14 @@ struct Setup {
 
 static SETUP: OnceLock<Option<Setup>> = OnceLock::new();
 
+/// For a runtime that is starting. This takes the loader's locks, for which sysmon must never wait.
+pub(crate) fn survey(hooks: Hooks) {
+    SETUP.get_or_init(|| Some(Setup { hooks, code: stoppable_code()? }));
+}
+
 /// Installs the handler if nobody has. False if threads cannot be stopped in this process just now.
-pub(crate) fn prepare(hooks: Hooks) -> bool {
-    let setup = || Some(Setup { hooks, code: stoppable_code()? });
-    if SETUP.get_or_init(setup).is_none() || !seccomp::allows_common_calls() {
+pub(crate) fn prepare() -> bool {
+    if !matches!(SETUP.get(), Some(Some(_))) || !seccomp::allows_common_calls() {
         return false;
     }
     let mut action = action_of(SIGNAL);

@@ -4,6 +4,7 @@
 use super::waiting::{self, ALL, key};
 use super::{layout, next};
 use crate::sys::caller;
+use crate::sys::time::Timeout;
 use libc::{c_int, c_uint, pthread_barrier_t, pthread_barrierattr_t};
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -74,7 +75,9 @@ pub(in crate::sys) unsafe extern "C-unwind" fn wait(barrier: *mut pthread_barrie
             rounds.fetch_add(1, Release);
             waiting::wake_with_threads(waiting::begin(name).as_ref(), key(rounds), ALL);
         } else {
-            waiting::wait_for_word(name, rounds, |complete| complete.wrapping_sub(round) as i32 > 0);
+            waiting::wait_for_word(name, rounds, Timeout::Never, |complete| {
+                complete.wrapping_sub(round) as i32 > 0
+            });
         }
         let destroyer = key(inside);
         if inside.fetch_sub(1, Release) == DESTROYING | 1 {
@@ -92,7 +95,9 @@ pub(in crate::sys) unsafe extern "C-unwind" fn destroy(barrier: *mut pthread_bar
         return unsafe { next::pthread_barrier_destroy(barrier) };
     }
     inside.fetch_or(DESTROYING, Relaxed);
-    waiting::wait_for_word(&"pthread_barrier_destroy()", inside, |inside| inside == DESTROYING);
+    waiting::wait_for_word(&"pthread_barrier_destroy()", inside, Timeout::Never, |inside| {
+        inside == DESTROYING
+    });
     mark.store(0, Relaxed);
     0
 }

@@ -6,7 +6,7 @@
 
 use super::mutex::Ordinary;
 use super::waiting::{self, ALL, Name, key};
-use super::{layout, next};
+use super::{kernel_mutex, layout, next};
 use crate::sys::errno;
 use crate::sys::time::Timeout;
 use gmp_core::intercept::{Call, futex};
@@ -39,13 +39,13 @@ unsafe fn wait_within(
     let (ordinary, is_private) =
         unsafe { (Ordinary::new(mutex), layout::get().is_some_and(|it| !it.shared_condvar.is_set(condvar))) };
     let call = waiting::begin(name);
-    let held = || waiting::hold(call.as_ref(), glibc);
     match (ordinary.filter(|mutex| mutex.may_unlock()), &call, timeout) {
         (Some(mutex), Some(call), Some(timeout)) if is_private => {
             errno::preserve(|| park(call, condvar, mutex, timeout))
         }
-        (Some(mutex), ..) => mutex.lend(call.as_ref(), held),
-        (None, ..) => held(),
+        (Some(mutex), ..) => mutex.lend(call.as_ref(), || waiting::hold(call.as_ref(), glibc)),
+        // SAFETY: invariant 1.
+        (None, ..) => waiting::hold(call.as_ref(), || unsafe { kernel_mutex::lend(mutex, glibc) }),
     }
 }
 

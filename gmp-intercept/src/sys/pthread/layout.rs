@@ -12,8 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 static LAYOUT: OnceLock<Layout> = OnceLock::new();
 
 pub(super) struct Layout {
-    /// Where a thread's descriptor has the id by which locks know their owner.
-    thread_id: usize,
     pub shared_condvar: Flag,
     pub monotonic_condvar: Flag,
     pub shared_semaphore: Flag,
@@ -25,12 +23,11 @@ pub(super) fn get() -> Option<&'static Layout> {
     LAYOUT.get()
 }
 
-impl Layout {
-    #[inline(always)]
-    pub(super) fn own_id(&self) -> c_int {
-        // SAFETY: a `pthread_t` is the address of the descriptor.
-        unsafe { ((libc::pthread_self() as usize + self.thread_id) as *const c_int).read() }
-    }
+/// A mutex's type and flags, which are its fifth word.
+#[inline(always)]
+pub(super) unsafe fn kind_of(mutex: *mut libc::pthread_mutex_t) -> c_int {
+    // SAFETY: invariant 1.
+    unsafe { AtomicU32::from_ptr(mutex.cast::<u32>().add(4)).load(Relaxed) as c_int }
 }
 
 /// The bits of an object that record one attribute.
@@ -80,24 +77,15 @@ fn semaphore(is_shared: bool) -> [u32; size_of::<sem_t>() / 4] {
 }
 
 fn find() -> Option<Layout> {
-    // SAFETY: glibc describes the field to debuggers in three numbers: its bits, its count and its offset.
-    let thread_id = unsafe {
-        let field = libc::dlsym(libc::RTLD_NEXT, c"_thread_db_pthread_tid".as_ptr()).cast::<[u32; 3]>();
-        libc::dlerror(); // a failure is not the program's
-        field.as_ref()?[2] as usize
-    };
     let (private, wall) = (libc::PTHREAD_PROCESS_PRIVATE, libc::CLOCK_REALTIME);
-    let layout = Layout {
-        thread_id,
+    Some(Layout {
         shared_condvar: Flag::between(condvar(private, wall), condvar(libc::PTHREAD_PROCESS_SHARED, wall))?,
         monotonic_condvar: Flag::between(condvar(private, wall), condvar(private, libc::CLOCK_MONOTONIC))?,
         shared_semaphore: Flag::between(semaphore(false), semaphore(true))?,
-    };
-    // SAFETY: it takes no pointer.
-    (i64::from(layout.own_id()) == unsafe { libc::syscall(libc::SYS_gettid) }).then_some(layout)
+    })
 }
 
-/// Returns whether all is as expected. It is from glibc 2.34 on.
+/// Returns whether all is as expected.
 pub(super) fn discover() -> bool {
     find().is_some_and(|layout| LAYOUT.set(layout).is_ok())
 }

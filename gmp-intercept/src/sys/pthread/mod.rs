@@ -9,12 +9,16 @@
 //! |---|---|
 //! | `layout` | what is known of glibc's objects |
 //! | `waiting` | parking on an address, and waking those who do |
+//! | `kernel_mutex` | robust mutexes, and those with a priority protocol |
 //! | `mutex`, `condvar`, `rwlock`, `semaphore`, `barrier` | the objects |
 //! | `c11` | the same, under the names of `threads.h` |
-//! | `real_thread`, `threads` | starting, joining and detaching threads |
+//! | `attributes`, `real_thread`, `goroutine` | what a new thread asks for, and the two kinds that it can be |
+//! | `threads` | starting, joining and detaching threads |
 
 mod layout;
 mod waiting;
+
+mod kernel_mutex;
 
 pub(super) mod barrier;
 pub(super) mod mutex;
@@ -25,7 +29,11 @@ pub(super) mod condvar;
 
 pub(super) mod c11;
 
+mod attributes;
 mod real_thread;
+
+mod goroutine;
+
 pub(super) mod threads;
 
 use super::link::hidden_definitions;
@@ -73,15 +81,19 @@ hidden_definitions! {
     pthread_join(thread: pthread_t, result: *mut *mut c_void) -> c_int;
     pthread_timedjoin_np(thread: pthread_t, result: *mut *mut c_void, time: *const timespec) -> c_int;
     pthread_clockjoin_np(thread: pthread_t, result: *mut *mut c_void, clock: clockid_t, time: *const timespec) -> c_int;
+    pthread_tryjoin_np(thread: pthread_t, result: *mut *mut c_void) -> c_int;
     pthread_detach(thread: pthread_t) -> c_int;
+    pthread_exit(result: *mut c_void) -> ();
+    pthread_attr_getsigmask_np(settings: *const pthread_attr_t, mask: *mut libc::sigset_t) -> c_int;
 }
 
-/// Runs before `main`, if the program's definitions are the ones that every library calls. Until then, and where
-/// glibc's objects are not as expected, every call here is glibc's.
-pub(super) fn start(is_exported: bool) {
+/// Runs before `main`. Until then, unless `is_possible`, and where glibc's objects are not as expected, every call here
+/// is glibc's. It is possible if every library calls the program's definitions, and thread ids are known.
+pub(super) fn start(is_possible: bool) {
     next::look_up_all();
-    if is_exported && layout::discover() {
+    if is_possible && layout::discover() {
         real_thread::start();
         mutex::observe_allocator();
+        gmp_core::intercept::threads::enable();
     }
 }

@@ -11,11 +11,10 @@
 //! one from the scheduler, which needs it in order to run that goroutine again. So with such an allocator, a caller
 //! that holds any mutex waits for a second one with its thread, and leaves its wake-ups to the relay.
 
-use super::layout::{self, Layout};
-use super::next;
 use super::waiting::{self, Name, key};
+use super::{kernel_mutex, layout, next};
 use crate::sys::time::Timeout;
-use crate::sys::{caller, link};
+use crate::sys::{link, thread_id};
 use gmp_core::intercept::{Call, futex};
 use libc::{PTHREAD_MUTEX_ERRORCHECK, PTHREAD_MUTEX_RECURSIVE, c_int, clockid_t, pthread_mutex_t, timespec};
 use std::cell::Cell;
@@ -41,8 +40,7 @@ pub(super) struct Mutex {
     owner: AtomicI32,
     /// Its owner, and those in a condition variable's wait. It cannot be destroyed while it has any.
     users: AtomicU32,
-    kind: AtomicI32,
-    _spins: AtomicU32,
+    _kind_and_spins: [AtomicU32; 2],
     /// In the place of a link that only robust mutexes use.
     is_released_unseen: AtomicBool,
 }
@@ -75,17 +73,15 @@ pub(super) struct Ordinary {
     /// Not a reference, since another thread may free the mutex as soon as it is unlocked.
     mutex: *const Mutex,
     kind: c_int,
-    layout: &'static Layout,
 }
 
 impl Ordinary {
     /// The mutex must outlive every use of the result, but for the end of [`release`](Self::release).
     #[inline(always)]
     pub(super) unsafe fn new(mutex: *mut pthread_mutex_t) -> Option<Self> {
-        let mutex = mutex.cast_const().cast::<Mutex>();
         // SAFETY: invariant 1.
-        let kind = unsafe { (*mutex).kind.load(Relaxed) } & !NO_ELISION;
-        layout::get().filter(|_| kind & !TYPE == 0).map(|layout| Self { mutex, kind, layout })
+        let kind = unsafe { layout::kind_of(mutex) } & !NO_ELISION;
+        layout::get().filter(|_| kind & !TYPE == 0).map(|_| Self { mutex: mutex.cast(), kind })
     }
 
     #[inline(always)]
@@ -101,7 +97,7 @@ impl Ordinary {
 
     #[inline(always)]
     fn is_own(self) -> bool {
-        self.fields().owner.load(Relaxed) == self.layout.own_id()
+        self.fields().owner.load(Relaxed) == thread_id::own()
     }
 
     #[inline(always)]
@@ -121,7 +117,7 @@ impl Ordinary {
         if self.kind == PTHREAD_MUTEX_RECURSIVE {
             self.fields().depth.store(1, Relaxed);
         }
-        self.fields().owner.store(self.layout.own_id(), Relaxed);
+        self.fields().owner.store(thread_id::own(), Relaxed);
         self.add_users(1);
         self.note_locked();
     }
@@ -236,8 +232,9 @@ unsafe fn lock_within(
             .lock_at_once()
             .unwrap_or_else(|| ordinary.wait(waiting::begin(name).as_ref(), timeout, glibc)),
         (Some(ordinary), None) if !ordinary.is_own() => ordinary.wait(None, Timeout::Never, glibc),
-        _ if caller::may_be_parked() => caller::hold(name, glibc),
-        _ => glibc(),
+        (Some(_), None) => glibc(),
+        // SAFETY: invariant 1.
+        (None, _) => unsafe { kernel_mutex::lock(name, mutex, glibc) },
     }
 }
 
@@ -278,7 +275,9 @@ pub(in crate::sys) unsafe extern "C-unwind" fn trylock(mutex: *mut pthread_mutex
             ordinary.lock_at_once().filter(|&result| result != libc::EDEADLK).unwrap_or(libc::EBUSY)
         }
         // SAFETY: invariant 1.
-        None => unsafe { next::pthread_mutex_trylock(mutex) },
+        None => unsafe {
+            kernel_mutex::lock(&"pthread_mutex_trylock()", mutex, || next::pthread_mutex_trylock(mutex))
+        },
     }
 }
 
@@ -297,6 +296,6 @@ pub(in crate::sys) unsafe extern "C-unwind" fn unlock(mutex: *mut pthread_mutex_
             0
         }
         // SAFETY: invariant 1.
-        None => unsafe { next::pthread_mutex_unlock(mutex) },
+        None => unsafe { kernel_mutex::unlock(mutex, || next::pthread_mutex_unlock(mutex)) },
     }
 }

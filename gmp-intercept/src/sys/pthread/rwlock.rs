@@ -9,7 +9,7 @@
 use super::waiting::{self, ALL, Name, key};
 use super::{layout, next};
 use crate::sys::time::Timeout;
-use crate::sys::{errno, link};
+use crate::sys::{errno, link, thread_id};
 use gmp_core::intercept::Call;
 use gmp_core::intercept::futex::Key;
 use libc::{CLOCK_REALTIME, EBUSY, c_int, clockid_t, pthread_rwlock_t, timespec};
@@ -82,7 +82,8 @@ impl Access {
         // SAFETY: invariant 1.
         let (fields, call) = (unsafe { &*lock.cast::<RwLock>() }, waiting::begin(name));
         // glibc refuses the writer itself.
-        let can_park = layout::get().is_some_and(|layout| fields.writer.load(Relaxed) != layout.own_id())
+        let can_park = layout::get().is_some()
+            && fields.writer.load(Relaxed) != thread_id::own()
             && fields.is_shared.load(Relaxed) == 0;
         let mut is_spokesman = false;
         if let (Some(call), Some(timeout), true) = (&call, timeout, can_park) {

@@ -1,39 +1,14 @@
-//! Starting, joining and detaching threads.
+//! Starting, joining and detaching threads, whether they are real ones or goroutines.
 
+use super::attributes::{Attributes, stack_of_goroutine};
+use super::goroutine::{self, Thread};
 use super::waiting::{self, Name};
-use super::{Routine, next, real_thread};
+use super::{Routine, layout, next, real_thread};
 use crate::sys::time::Timeout;
-use crate::sys::{caller, errno};
+use crate::sys::{caller, errno, loader_lock};
 use gmp_core::intercept::in_test::PlainThread;
+use gmp_core::intercept::threads::Starter;
 use libc::{c_int, c_void, clockid_t, pthread_attr_t, pthread_t, timespec};
-
-unsafe extern "C" {
-    fn pthread_attr_getdetachstate(settings: *const pthread_attr_t, state: *mut c_int) -> c_int;
-}
-
-/// What a `pthread_attr_t` asks for.
-#[derive(Default)]
-struct Attributes {
-    is_detached: bool,
-    has_own_stack: bool,
-}
-
-impl Attributes {
-    unsafe fn read(settings: *const pthread_attr_t) -> Self {
-        if settings.is_null() {
-            return Self::default();
-        }
-        let (mut state, mut stack, mut size) = (0, std::ptr::null_mut(), 0);
-        // SAFETY: invariant 1, and the results are locals.
-        unsafe {
-            pthread_attr_getdetachstate(settings, &mut state);
-            libc::pthread_attr_getstack(settings, &mut stack, &mut size);
-        }
-        // glibc records the top of the stack, which is null unless the caller has given one.
-        let has_own_stack = stack.addr().wrapping_add(size) != 0;
-        Self { is_detached: state == libc::PTHREAD_CREATE_DETACHED, has_own_stack }
-    }
-}
 
 pub(in crate::sys) unsafe extern "C-unwind" fn create(
     thread: *mut pthread_t,
@@ -43,7 +18,13 @@ pub(in crate::sys) unsafe extern "C-unwind" fn create(
 ) -> c_int {
     // SAFETY: invariant 1.
     unsafe {
-        let (attributes, call) = (Attributes::read(settings), waiting::begin(&"pthread_create()"));
+        let attributes = Attributes::read(settings);
+        let may_wait = layout::get().is_some() && caller::is_ordinary() && !loader_lock::is_own();
+        if let Some(starter) = may_wait.then(|| Starter::new(|| stack_of_goroutine(settings))).flatten() {
+            let start = || goroutine::create(starter, thread, (routine, argument), attributes.is_detached);
+            return if errno::preserve(start) { 0 } else { libc::EAGAIN };
+        }
+        let call = waiting::begin(&"pthread_create()");
         let test = caller::is_ordinary().then(|| PlainThread::new(call.is_some())).flatten();
         // gmp learns what a new control block holds from a thread with a stack of its own, so that must stay untouched.
         let announces = !attributes.is_detached && !attributes.has_own_stack;
@@ -51,26 +32,48 @@ pub(in crate::sys) unsafe extern "C-unwind" fn create(
     }
 }
 
-/// `timeout` is `None` if glibc will not wait for it.
+unsafe fn join_goroutine(name: Name, thread: Thread, result: *mut *mut c_void, timeout: Timeout) -> c_int {
+    let value = match thread.join(name, timeout) {
+        Ok(value) => value,
+        Err(error) => return error,
+    };
+    if !result.is_null() {
+        // SAFETY: invariant 1.
+        unsafe { result.write(value) };
+    }
+    0
+}
+
+/// `time` is null if there is no deadline.
 unsafe fn join_within(
     name: Name,
-    thread: pthread_t,
-    timeout: Option<Timeout>,
+    (thread, result): (pthread_t, *mut *mut c_void),
+    (clock, time): (clockid_t, *const timespec),
     glibc: impl FnOnce() -> c_int,
 ) -> c_int {
-    let Some((call, timeout)) = waiting::begin(name).zip(timeout) else { return glibc() };
     // SAFETY: invariant 1.
-    match unsafe { thread == libc::pthread_self() || real_thread::await_end(&call, thread, timeout) } {
-        true => errno::preserve(|| call.hold(glibc)),
-        false => libc::ETIMEDOUT,
+    unsafe {
+        let timeout = waiting::until(clock, time);
+        if let Some(thread) = Thread::find(thread) {
+            // glibc takes a negative time for one that is past.
+            let past = (waiting::is_known(clock) && time.as_ref().is_some_and(|time| time.tv_sec < 0))
+                .then_some(Timeout::At(clock, Default::default()));
+            return timeout
+                .or(past)
+                .map_or(libc::EINVAL, |timeout| join_goroutine(name, thread, result, timeout));
+        }
+        let Some((call, timeout)) = waiting::begin(name).zip(timeout) else { return glibc() };
+        match thread == libc::pthread_self() || real_thread::await_end(&call, thread, timeout) {
+            true => waiting::hold(Some(&call), glibc),
+            false => libc::ETIMEDOUT,
+        }
     }
 }
 
 pub(in crate::sys) unsafe extern "C-unwind" fn join(thread: pthread_t, result: *mut *mut c_void) -> c_int {
+    let never = (libc::CLOCK_REALTIME, std::ptr::null());
     // SAFETY: invariant 1.
-    unsafe {
-        join_within(&"pthread_join()", thread, Some(Timeout::Never), || next::pthread_join(thread, result))
-    }
+    unsafe { join_within(&"pthread_join()", (thread, result), never, || next::pthread_join(thread, result)) }
 }
 
 pub(in crate::sys) unsafe extern "C-unwind" fn timedjoin(
@@ -81,7 +84,7 @@ pub(in crate::sys) unsafe extern "C-unwind" fn timedjoin(
     // SAFETY: invariant 1.
     unsafe {
         let glibc = || next::pthread_timedjoin_np(thread, result, time);
-        join_within(&"pthread_timedjoin_np()", thread, waiting::until(libc::CLOCK_REALTIME, time), glibc)
+        join_within(&"pthread_timedjoin_np()", (thread, result), (libc::CLOCK_REALTIME, time), glibc)
     }
 }
 
@@ -94,14 +97,34 @@ pub(in crate::sys) unsafe extern "C-unwind" fn clockjoin(
     // SAFETY: invariant 1.
     unsafe {
         let glibc = || next::pthread_clockjoin_np(thread, result, clock, time);
-        join_within(&"pthread_clockjoin_np()", thread, waiting::until(clock, time), glibc)
+        join_within(&"pthread_clockjoin_np()", (thread, result), (clock, time), glibc)
+    }
+}
+
+pub(in crate::sys) unsafe extern "C-unwind" fn tryjoin(thread: pthread_t, result: *mut *mut c_void) -> c_int {
+    // SAFETY: invariant 1.
+    unsafe {
+        match Thread::find(thread) {
+            Some(thread) if !thread.has_ended() => libc::EBUSY,
+            Some(thread) => join_goroutine(&"pthread_tryjoin_np()", thread, result, Timeout::Never),
+            None => next::pthread_tryjoin_np(thread, result),
+        }
     }
 }
 
 pub(in crate::sys) unsafe extern "C-unwind" fn detach(thread: pthread_t) -> c_int {
     // SAFETY: invariant 1.
     unsafe {
+        if let Some(thread) = Thread::find(thread) {
+            return thread.detach().err().unwrap_or(0);
+        }
         real_thread::before_detach(thread);
         next::pthread_detach(thread)
     }
+}
+
+pub(in crate::sys) unsafe extern "C-unwind" fn exit(result: *mut c_void) {
+    goroutine::set_result(result);
+    // SAFETY: invariant 1.
+    unsafe { next::pthread_exit(result) }
 }

@@ -23,8 +23,12 @@ pub(super) fn key<T>(object: *const T) -> Key {
 pub(super) unsafe fn until(clock: clockid_t, time: *const timespec) -> Option<Timeout> {
     // SAFETY: invariant 1.
     let Some(time) = (unsafe { time.as_ref() }) else { return Some(Timeout::Never) };
-    let is_known = matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_MONOTONIC);
-    time::duration(time).filter(|_| is_known).map(|time| Timeout::At(clock, time))
+    time::duration(time).filter(|_| is_known(clock)).map(|time| Timeout::At(clock, time))
+}
+
+/// Whether pthread's waits take deadlines on this clock.
+pub(super) fn is_known(clock: clockid_t) -> bool {
+    matches!(clock, libc::CLOCK_REALTIME | libc::CLOCK_MONOTONIC)
 }
 
 /// The call, if the caller may be parked.
@@ -102,24 +106,40 @@ pub(super) fn wake_with_threads(call: Option<&Call>, key: Key, most: usize) {
     crate::sys::futex::wake_in(call, key, most, &mut wake_threads);
 }
 
-/// Waits, as a goroutine or as a thread, until `is_reached` holds of a word. [`wake_with_threads`] ends it.
-pub(super) fn wait_for_word(name: Name, word: &AtomicU32, is_reached: impl Fn(u32) -> bool) {
+/// Waits, as a goroutine or as a thread, until `is_reached` holds of a word. [`wake_with_threads`] ends it. Returns
+/// false at the timeout.
+pub(super) fn wait_for_word(
+    name: Name,
+    word: &AtomicU32,
+    timeout: Timeout,
+    is_reached: impl Fn(u32) -> bool,
+) -> bool {
     let mut seen = word.load(Ordering::Acquire);
     if !is_reached(seen)
         && let Some(call) = begin(name)
     {
-        park_until(&call, key(word), Timeout::Never, || {
+        return park_until(&call, key(word), timeout, || {
             is_reached(word.load(Ordering::Acquire)).then_some(())
-        });
-        return;
+        })
+        .is_some();
     }
+    let (flag, time) = match timeout {
+        Timeout::At(clock, time) => (
+            if clock == libc::CLOCK_REALTIME { libc::FUTEX_CLOCK_REALTIME } else { 0 },
+            Some(timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() }),
+        ),
+        _ => (0, None),
+    };
+    let operation = libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG | flag;
+    let time = time.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
     while !is_reached(seen) {
-        let operation = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
         futex::before_kernel_wait(word.as_ptr().addr());
-        // SAFETY: the kernel only reads the word.
-        unsafe {
-            arch::syscall(libc::SYS_futex, [word.as_ptr() as _, operation.into(), seen.into(), 0, 0, 0])
-        };
+        let arguments = [word.as_ptr() as _, operation.into(), seen.into(), time as _, 0, u32::MAX.into()];
+        // SAFETY: the kernel only reads the word and the time.
+        if unsafe { arch::syscall(libc::SYS_futex, arguments) } == (-libc::ETIMEDOUT).into() {
+            return false;
+        }
         seen = word.load(Ordering::Acquire);
     }
+    true
 }

@@ -60,7 +60,7 @@ impl FloatMode {
 }
 
 #[inline(always)]
-fn change(from: u32, to: u32) {
+pub(super) fn change(from: u32, to: u32) {
     if from != to {
         set(to);
     }
@@ -69,7 +69,7 @@ fn change(from: u32, to: u32) {
 /// The x87 control word above MXCSR's control bits.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn get() -> u32 {
+pub(super) fn get() -> u32 {
     const STATUS_BITS: u32 = 0x3f;
     let (mut sse, mut x87) = (0u32, 0u16);
     // SAFETY: it stores to those two variables.
@@ -92,7 +92,7 @@ fn set(mode: u32) {
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-fn get() -> u32 {
+pub(super) fn get() -> u32 {
     let mode: u64;
     // SAFETY: reads a register.
     unsafe { asm!("mrs {}, fpcr", out(reg) mode, options(nostack, preserves_flags)) };

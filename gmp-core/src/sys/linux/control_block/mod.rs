@@ -41,6 +41,7 @@
 
 mod block;
 mod float_mode;
+mod heritage;
 mod image;
 mod layout;
 #[cfg_attr(target_env = "gnu", path = "glibc/mod.rs")]
@@ -64,8 +65,10 @@ mod thread_id;
 mod thread_pointer;
 
 pub(crate) use block::{Finished, free};
+pub(crate) use heritage::Heritage;
 pub(crate) use layout::ControlBlock;
 pub(crate) use mount::{is_on_block, on_host};
+pub(crate) use pthread_calls::allow_priority_inheritance;
 pub(crate) use self_test::{Support, support};
 #[allow(unused_imports, reason = "the scheduler does not call them yet")]
 pub(crate) use {

@@ -16,6 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 /// Virtual threads have passed the self-test.
 static IN_USE: AtomicBool = AtomicBool::new(false);
 
+/// gmp-intercept locks such mutexes in the name of the kernel thread.
+static CAN_INHERIT_PRIORITY: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn allow_priority_inheritance() {
+    CAN_INHERIT_PRIORITY.store(true, Relaxed);
+}
+
 /// Also makes the linker keep the definitions.
 pub(super) fn enable() {
     std::hint::black_box(pthread_kill as *const ());
@@ -150,8 +157,8 @@ define! {
 
     // The kernel owns the waiting for such a mutex, and takes an owner that it does not know for a dead one.
     pthread_mutexattr_setprotocol(attributes: *mut libc::pthread_mutexattr_t, protocol: c_int) |next| {
-        let inherits = protocol == libc::PTHREAD_PRIO_INHERIT && IN_USE.load(Relaxed);
-        next(attributes, if inherits { libc::PTHREAD_PRIO_NONE } else { protocol })
+        let is_unsafe = IN_USE.load(Relaxed) && !CAN_INHERIT_PRIORITY.load(Relaxed);
+        next(attributes, if protocol == libc::PTHREAD_PRIO_INHERIT && is_unsafe { libc::PTHREAD_PRIO_NONE } else { protocol })
     };
 }
 

@@ -1,0 +1,140 @@
+//! The runtime's side of `pthread_create`, and of the mutexes whose owner the kernel must know.
+
+use super::call::Call;
+use crate::goroutine::{self, Plan, Priority};
+use crate::parking::{Ticket, Wait};
+use crate::sched::shutdown::Ownership;
+use crate::sched::{self, context};
+use crate::shim::Unintercepted;
+use crate::sys::control_block::{self, Heritage};
+use crate::{settings, stack};
+use std::cell::Cell;
+use std::panic::Location;
+
+static CREATE: &str = "pthread_create()";
+
+/// The tokens that end a creator's wait.
+const STARTED: u32 = 1;
+const REFUSED: u32 = 0;
+
+thread_local! {
+    /// The caller is inside [`as_goroutines`], or is a thread that descends from there.
+    static IS_HOSTED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Records that the program's `pthread_create` and mutexes are gmp's.
+pub fn enable() {
+    control_block::allow_priority_inheritance();
+}
+
+/// Keeps the calling goroutine on its kernel thread, and others off it, until as many calls of [`unpin`]. If the
+/// goroutine ends first, that thread ends before the goroutine can be joined.
+pub fn pin() {
+    sched::pin();
+}
+
+/// Undoes one [`pin`].
+pub fn unpin() {
+    sched::unpin();
+}
+
+/// Threads that are started inside `body`, and by those threads, are goroutines of the caller's runtime, whatever its
+/// `intercept_threads` says. Unlike others, they are abandoned when that runtime stops, and must not be joined then.
+///
+/// The caller may be a goroutine of any kind, or a future. Threads stay real if it is none, inside `blocking`, and
+/// where calls are not intercepted.
+pub fn as_goroutines<T>(body: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_HOSTED.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_HOSTED.replace(true));
+    body()
+}
+
+/// The means to start one thread as a goroutine.
+pub struct Starter {
+    plan: Plan,
+    /// A thread may be one of a library's pool, which outlives whoever first used it. So its runtime goes on for it.
+    ownership: Option<Ownership>,
+}
+
+impl Starter {
+    /// `None` if the caller's new thread is to be a real one. `stack` gives the sizes of its stack and of the guard,
+    /// unless its attributes need a real thread. The caller is neither a signal handler nor a child process.
+    pub fn new(stack: impl FnOnce() -> Option<(usize, usize)>) -> Option<Self> {
+        let (context, is_hosted) = (context::current(), IS_HOSTED.get());
+        let scheduler =
+            context.scheduler().filter(|it| it.settings.intercept && it.control_blocks.is_ok())?;
+        let is_wanted = match is_hosted {
+            true => context.can_switch() && !Unintercepted::is_held(),
+            false => scheduler.settings.intercept_threads && Call::begin(&CREATE).is_some(),
+        };
+        // A real thread inherits what its creator has changed of its kernel thread.
+        if !is_wanted || sched::has_kept_thread() {
+            return None;
+        }
+        let (size, _) = stack().filter(|&(_, guard)| guard <= *stack::GUARD_SIZE)?;
+        let plan = Plan {
+            runtime: scheduler.id,
+            has_blocks: true,
+            is_virtual: true,
+            stack_size: settings::stack_size(size).ok()?,
+            priority: Priority::Normal,
+            name: None,
+            children: None,
+            site: Location::caller(),
+        };
+        let ownership = if is_hosted { None } else { Some(Ownership::share(scheduler)?) };
+        Some(Self { plan, ownership })
+    }
+
+    /// Starts the goroutine, and returns true once it has called `introduce`. It then calls `run`, destroys its
+    /// thread-locals, and calls `announce` and `linger`. Returns false if there is no stack for it.
+    ///
+    /// # Safety
+    /// The last two use no thread-local that has a destructor, and `run` leaves no reference to one.
+    #[allow(unsafe_code)]
+    pub unsafe fn start(
+        self,
+        introduce: impl FnOnce() + Send + 'static,
+        run: impl FnOnce() + Send + 'static,
+        announce: impl FnOnce() + Send + 'static,
+        linger: impl FnOnce() + Send + 'static,
+    ) -> bool {
+        /// Dropped unused, it tells the creator that the goroutine will never run.
+        struct Creator(Ticket);
+        impl Drop for Creator {
+            fn drop(&mut self) {
+                drop(self.0.claim(REFUSED));
+            }
+        }
+        let (Self { plan, ownership }, heritage, wait) = (self, Heritage::of_caller(), Wait::new());
+        let creator = Creator(wait.ticket());
+        let (goroutine, join) = goroutine::create_owned(plan, move || {
+            IS_HOSTED.set(ownership.is_none());
+            heritage.accept();
+            introduce();
+            drop((creator.0.claim(STARTED), creator));
+            sched::yield_now(); // or the creator would wait for as long as this one computes
+            run();
+            // SAFETY: the caller's promise.
+            unsafe { sched::end_as_thread(context::current().caller()) };
+            announce();
+            ownership.map(Ownership::end_on_other_thread);
+            linger();
+        });
+        goroutine.leave_std_thread_to_std();
+        drop(join);
+        _ = sched::launch(goroutine);
+        wait.park(&CREATE, None) == Some(STARTED)
+    }
+}
+
+impl std::fmt::Debug for Starter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Starter").finish_non_exhaustive()
+    }
+}
