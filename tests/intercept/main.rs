@@ -13,10 +13,11 @@ mod util;
 mod descriptors;
 mod differential;
 mod futexes;
+#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
+mod kernel_thread;
 mod libraries;
 mod parity;
 mod parking;
-#[cfg(all(target_env = "gnu", not(target_feature = "crt-static")))]
 mod pthread;
 mod reports;
 mod untouched;

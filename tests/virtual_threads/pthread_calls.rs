@@ -62,6 +62,19 @@ fn the_cpu_number_follows_the_kernel_thread() {
     });
 }
 
+/// `tests/intercept` has every such call. This program intercepts none.
+#[test]
+fn one_that_changes_its_kernel_thread_keeps_it() {
+    // SAFETY: calls without pointers.
+    let (value, lower) = unsafe { (|| libc::getpriority(libc::PRIO_PROCESS, 0), || libc::nice(1)) };
+    run(1, || {
+        let usual = value();
+        let work = move || (lower(), gmp::spawn(value).join().unwrap(), value());
+        let lowered = (usual + 1).min(19);
+        assert_eq!((gmp::spawn(work).join().unwrap(), value()), ((lowered, usual, lowered), usual));
+    });
+}
+
 #[test]
 fn its_name_is_its_own() {
     together(10, |index| {

@@ -27,6 +27,11 @@ pub fn enable() {
     control_block::allow_priority_inheritance();
 }
 
+/// For a call of `syscall`: has a goroutine keep its kernel thread if the call would change that.
+pub fn before_system_call(number: i64, arguments: &[i64; 6]) {
+    control_block::before_system_call(number, arguments);
+}
+
 /// Keeps the calling goroutine on its kernel thread, and others off it, until as many calls of [`unpin`]. If the
 /// goroutine ends first, that thread ends before the goroutine can be joined.
 pub fn pin() {

@@ -5,7 +5,7 @@ use crate::poller::Poller;
 use crate::sched::{self, Scheduler, lifeguard, registry, shutdown, sysmon, worker};
 use crate::settings::{self, Settings};
 use crate::shim::{self, lock};
-use crate::util::own_thread::start_thread;
+use crate::util::own_thread::start_heir;
 use std::io;
 use std::sync::Arc;
 use std::thread;
@@ -21,6 +21,7 @@ fn explain(what: &str, error: io::Error) -> io::Error {
 /// Starts sysmon and one M, so that a runtime that exists can always make progress.
 pub(super) fn start(settings: Settings) -> io::Result<Arc<Scheduler>> {
     sched::preempt::survey();
+    crate::sys::control_block::watch_thread_state(sched::keep_thread);
     let cpus = settings::cpus();
     let poller = Poller::new(cpus.min(settings.procs))
         .map_err(|error| explain("open the poller's descriptors", error))?;
@@ -34,7 +35,7 @@ pub(super) fn start(settings: Settings) -> io::Result<Arc<Scheduler>> {
     let started = worker::start_first_thread(&scheduler).and_then(|()| {
         let shared = Arc::clone(&scheduler);
         let sysmon =
-            start_thread(thread::Builder::new().name("gmp-sysmon".into()), move || sysmon::main(&shared))?;
+            start_heir(thread::Builder::new().name("gmp-sysmon".into()), move || sysmon::main(&shared))?;
         *lock(&scheduler.idle.sysmon.thread) = Some(sysmon);
         Ok(())
     });

@@ -68,6 +68,8 @@ pub(crate) struct Hot {
     is_signalled: AtomicBool,
     /// A goroutine has changed the kernel thread, which must end with it.
     pub(super) is_tainted: AtomicBool,
+    /// That goroutine waits for the thread's end.
+    pub(super) is_awaited: AtomicBool,
     /// A pooled goroutine has finished, and its fiber is not back in the cache yet.
     pub(super) is_leaving: AtomicBool,
     /// Counts both the starts and the ends of `blocking` calls, so it is odd during one.

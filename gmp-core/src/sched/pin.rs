@@ -6,6 +6,7 @@ use super::machine::Machine;
 use crate::fiber::Request;
 use crate::goroutine::{HookRef, Slot};
 use crate::shim::Unintercepted;
+use crate::util::{observer, own_thread};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -56,6 +57,9 @@ fn count_pins(change: impl FnOnce(usize) -> usize) {
 
 /// Gives the calling goroutine its kernel thread for good. That thread ends with it, or with a future's poll.
 pub(crate) fn keep_thread() {
+    if context::scheduler().is_some() && context::current().in_goroutine() {
+        own_thread::before_change(|starter| observer::spawn("gmp-starter", starter));
+    }
     pinned(|| with_machine(|_, machine| machine.hot.is_tainted.store(true, Relaxed)));
 }
 
@@ -71,6 +75,7 @@ pub(super) fn bury_thread() {
     let abandon = |slot: &Slot, machine: &Machine| {
         let thread = machine.probe.load().filter(|_| context::current().pins.take() > 0)?;
         machine.hot.is_tainted.store(true, Relaxed);
+        machine.hot.is_awaited.store(true, Relaxed);
         slot.is_pinned.store(false, Relaxed);
         Some(thread)
     };

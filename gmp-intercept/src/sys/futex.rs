@@ -29,6 +29,7 @@ pub(super) unsafe extern "C-unwind" fn syscall(
         match c_long::from(number as c_int) {
             libc::SYS_futex => Futex(arguments).run(),
             known => {
+                gmp_core::intercept::threads::before_system_call(known, &arguments);
                 if forks_unseen(known) {
                     forks::expect_unseen();
                 }

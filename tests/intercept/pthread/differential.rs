@@ -116,7 +116,13 @@ fn play(runtime: Option<&Runtime>, name: &'static str, form: Form, scene: &Scene
         unsafe { *libc::__errno_location() = CANARY };
         let (result, errno) = (function.call(&arguments), errno());
         is_over.store(true, SeqCst);
-        (result, errno, due.is_some_and(|(clock, moment)| now(clock) < moment), take(&scene.own[1]))
+        let has_timed_out = [result, errno].contains(&libc::ETIMEDOUT) || result == 4; // or `thrd_timedout`
+        (
+            result,
+            errno,
+            has_timed_out && due.is_some_and(|(clock, moment)| now(clock) < moment),
+            take(&scene.own[1]),
+        )
     };
     let sleeps_in_kernel = || {
         let status = std::fs::read_to_string(format!("/proc/self/task/{}/stat", thread.load(SeqCst)));

@@ -7,3 +7,5 @@ mod crowds;
 mod differential;
 mod threads;
 mod unseen_locks;
+
+pub use threads::run as run_with_threads;

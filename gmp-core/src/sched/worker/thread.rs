@@ -11,9 +11,12 @@ use std::io::{self, Write};
 use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
+use std::time::Duration;
 
 /// Goroutines bring their own stacks. This one holds the scheduler, thread-locals and their destructors.
 pub(in crate::sched) const THREAD_STACK: usize = 2 << 20;
+
+const LOOK_FOR_CHILDREN_EVERY: Duration = Duration::from_millis(500);
 
 /// Starts an M for the first P, so that a runtime that exists can always make progress.
 pub(crate) fn start_first_thread(scheduler: &Scheduler) -> io::Result<()> {
@@ -59,7 +62,7 @@ fn start_thread(scheduler: &Scheduler, grant: Grant) -> Result<(), (io::Error, O
     let mut handle = lock(&machine.thread);
     let spawned = super::mappings::take().and_then(|mappings| {
         let builder = thread::Builder::new().name(format!("gmp-m{index}")).stack_size(THREAD_STACK);
-        own_thread::start_thread(builder, move || {
+        own_thread::start_heir(builder, move || {
             main(&shared, &shared.machines[index]);
             drop((shared, mappings));
         })
@@ -77,9 +80,11 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
     sys::std_parker::learn();
     let every = scheduler.settings.debug.preempt.filter(|_| scheduler.queues.lifeguard.get().is_some());
     let _signals = every.map(sys::preempt::signal_often);
+    let mut may_end_at_once = true;
     serve(scheduler, machine, |worker, held| {
         **held = machine.take_grant().map(|grant| worker.accept(grant).0);
         worker.work(held);
+        may_end_at_once = !machine.hot.is_tainted.load(SeqCst) || machine.hot.is_awaited.swap(false, SeqCst);
         machine.has_exited.store(scheduler.is_stopping(), SeqCst); // inside the lease, so that `stop` sees it
     });
     if machine.has_exited.load(SeqCst) {
@@ -99,6 +104,10 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
     scheduler.recheck_work();
     quiescence::recheck(scheduler);
     activity::report(); // a deadlock cannot be proved while the threads change
+    // An earlier goroutine's child process may have asked for a signal at the end of the thread that started it.
+    while !may_end_at_once && sys::has_children() {
+        thread::sleep(LOOK_FOR_CHILDREN_EVERY);
+    }
 }
 
 /// The body of a rescuer's thread. It does not allocate before its goroutine has run.

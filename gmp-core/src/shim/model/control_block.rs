@@ -73,6 +73,10 @@ pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
 
 pub(crate) fn allow_priority_inheritance() {}
 
+pub(crate) fn watch_thread_state(_: fn()) {}
+
+pub(crate) fn before_system_call(_: i64, _: &[i64]) {}
+
 pub(crate) struct Heritage;
 
 impl Heritage {

@@ -14,6 +14,7 @@
 //! | `c11` | the same, under the names of `threads.h` |
 //! | `attributes`, `real_thread`, `goroutine` | what a new thread asks for, and the two kinds that it can be |
 //! | `threads` | starting, joining and detaching threads |
+//! | `start` | taking the calls over, before `main` |
 
 mod layout;
 mod waiting;
@@ -34,7 +35,10 @@ mod real_thread;
 
 mod goroutine;
 
+mod start;
 pub(super) mod threads;
+
+pub(super) use start::start;
 
 use super::link::hidden_definitions;
 use libc::{c_int, c_uint, c_void, clockid_t, timespec};
@@ -85,15 +89,4 @@ hidden_definitions! {
     pthread_detach(thread: pthread_t) -> c_int;
     pthread_exit(result: *mut c_void) -> ();
     pthread_attr_getsigmask_np(settings: *const pthread_attr_t, mask: *mut libc::sigset_t) -> c_int;
-}
-
-/// Runs before `main`. Until then, unless `is_possible`, and where glibc's objects are not as expected, every call here
-/// is glibc's. It is possible if every library calls the program's definitions, and thread ids are known.
-pub(super) fn start(is_possible: bool) {
-    next::look_up_all();
-    if is_possible && layout::discover() {
-        real_thread::start();
-        mutex::observe_allocator();
-        gmp_core::intercept::threads::enable();
-    }
 }

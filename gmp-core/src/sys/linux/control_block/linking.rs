@@ -61,5 +61,5 @@ macro_rules! export {
 }
 
 #[cfg(target_feature = "crt-static")]
-pub(super) use linked;
+pub(in crate::sys) use linked;
 pub(super) use {export, jump};

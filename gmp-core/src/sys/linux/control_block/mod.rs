@@ -20,6 +20,7 @@
 //! | `dlopen` and `pthread_key_delete` can reach every block | blocks are on the library's list of threads | `glibc/thread_list`, `musl` |
 //! | `setuid` reaches each kernel thread once | its signal is handled for the host | `glibc/setxid`, `musl/calls` |
 //! | the kernel knows the thread id in a descriptor | the calls that pass it on get the host's | `pthread_calls`, `static_calls` |
+//! | a change to a kernel thread concerns only its maker | that goroutine keeps the thread | `thread_state` |
 //! | a fork leaves one thread, whose block is the caller's | the host's memory is kept from reuse | `Library::enter_child` |
 //! | a thread's end runs destructors, and releases robust mutexes | [`run_destructors`] does | `glibc/teardown`, `musl`, `robust` |
 //! | a new thread has new thread-locals | [`renew`] restores them | `glibc/renewal`, `musl` |
@@ -47,7 +48,7 @@ mod layout;
 #[cfg_attr(target_env = "gnu", path = "glibc/mod.rs")]
 #[cfg_attr(target_env = "musl", path = "musl/mod.rs")]
 mod library;
-mod linking;
+pub(super) mod linking;
 mod lock;
 mod module;
 mod mount;
@@ -63,6 +64,7 @@ mod system_calls;
 mod tests;
 mod thread_id;
 mod thread_pointer;
+mod thread_state;
 
 pub(crate) use block::{Finished, free};
 pub(crate) use heritage::Heritage;
@@ -70,6 +72,7 @@ pub(crate) use layout::ControlBlock;
 pub(crate) use mount::{is_on_block, on_host};
 pub(crate) use pthread_calls::allow_priority_inheritance;
 pub(crate) use self_test::{Support, support};
+pub(crate) use thread_state::{before_system_call, watch_thread_state};
 #[allow(unused_imports, reason = "the scheduler does not call them yet")]
 pub(crate) use {
     block::{renew, run_destructors},

@@ -31,11 +31,11 @@ pub(super) fn enable() {
 
 /// The definition that gmp's hides.
 #[cfg(not(target_feature = "crt-static"))]
-struct Next(&'static str, AtomicUsize);
+pub(super) struct Next(pub &'static str, pub AtomicUsize);
 
 #[cfg(not(target_feature = "crt-static"))]
 impl Next {
-    fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         if self.1.load(Relaxed) == 0 {
             // SAFETY: the name ends with a zero.
             self.1.store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.0.as_ptr().cast()) } as usize, Relaxed);
@@ -65,6 +65,22 @@ unsafe fn target<'a>(thread: pthread_t) -> Target<'a> {
     Target { real: host.map_or(thread, |host| host.wrapping_add_signed(descriptor) as pthread_t), header }
 }
 
+/// Makes a call that changes a kernel thread. Another virtual thread's host would keep the change for others.
+///
+/// # Safety
+/// As for [`target`].
+unsafe fn change(thread: pthread_t, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if thread == libc::pthread_self() {
+            super::thread_state::keep_thread();
+        } else if target(thread).header.is_some() {
+            return libc::ENOTSUP;
+        }
+        call(target(thread).real)
+    }
+}
+
 /// Defines each function, whose body can call the hidden one by the given name.
 #[cfg(not(target_feature = "crt-static"))]
 macro_rules! define {
@@ -81,7 +97,8 @@ macro_rules! define {
 
         $(
             mod $name {
-                use super::{AtomicUsize, Next};
+                use super::Next;
+                use std::sync::atomic::AtomicUsize;
                 pub(super) static NEXT: Next = Next(concat!(stringify!($name), "\0"), AtomicUsize::new(0));
             }
 
@@ -102,6 +119,9 @@ macro_rules! define {
     };
 }
 
+#[cfg(not(target_feature = "crt-static"))]
+pub(super) use define;
+
 /// Defines each function, whose body can call the one of `static_calls` by the given name.
 #[cfg(target_feature = "crt-static")]
 macro_rules! define {
@@ -121,12 +141,12 @@ define! {
     pthread_getaffinity_np(thread: pthread_t, size: usize, set: *mut libc::cpu_set_t)
         |next| next(target(thread).real, size, set);
     pthread_setaffinity_np(thread: pthread_t, size: usize, set: *const libc::cpu_set_t)
-        |next| next(target(thread).real, size, set);
+        |next| change(thread, |real| next(real, size, set));
     pthread_getschedparam(thread: pthread_t, policy: *mut c_int, parameters: *mut libc::sched_param)
         |next| next(target(thread).real, policy, parameters);
     pthread_setschedparam(thread: pthread_t, policy: c_int, parameters: *const libc::sched_param)
-        |next| next(target(thread).real, policy, parameters);
-    pthread_setschedprio(thread: pthread_t, priority: c_int) |next| next(target(thread).real, priority);
+        |next| change(thread, |real| next(real, policy, parameters));
+    pthread_setschedprio(thread: pthread_t, priority: c_int) |next| change(thread, |real| next(real, priority));
     pthread_getcpuclockid(thread: pthread_t, clock: *mut libc::clockid_t) |next| next(target(thread).real, clock);
     pthread_sigqueue(thread: pthread_t, signal: c_int, value: libc::sigval)
         |next| next(target(thread).real, signal, value);

@@ -34,9 +34,8 @@ export!(__synccall = call_in_every_thread);
 export!(gettid = own_id);
 export!(raise = raise);
 export!(abort = abort);
-// These share a file of musl's with the pthread calls, so using musl's would bring those in too.
+// This shares a file of musl's with the pthread calls, so using musl's would bring those in too.
 export!(sched_getaffinity = get_affinity);
-export!(sched_setaffinity = set_affinity);
 
 impl Library {
     /// The last step of the self-test that comes before the first block.
@@ -82,11 +81,6 @@ extern "C" fn abort() -> ! {
 unsafe extern "C" fn get_affinity(id: libc::pid_t, size: usize, set: *mut cpu_set_t) -> c_int {
     // SAFETY: the caller gives a set of that size.
     unsafe { system_calls::get_affinity(id.into(), size, set) as c_int }
-}
-
-unsafe extern "C" fn set_affinity(id: libc::pid_t, size: usize, set: *const cpu_set_t) -> c_int {
-    // SAFETY: as above.
-    unsafe { libc::syscall(libc::SYS_sched_setaffinity, id, size, set) as c_int }
 }
 
 /// Sets the kernel's mask, with musl's own signals, and returns the old one.
