@@ -12,6 +12,8 @@ mod crowds;
 #[path = "limits/fake_time.rs"]
 mod fake_time;
 
+#[path = "limits/heap.rs"]
+mod heap;
 #[path = "limits/host.rs"]
 mod host;
 
@@ -31,11 +33,12 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 13] = [
+const CASES: [Case; 14] = [
     Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
     Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
     Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
     Case { name: "survivors", debug: "", measure: host::survivors },
+    Case { name: "bursts", debug: "", measure: heap::bursts },
     Case { name: "pre_exec", debug: "", measure: host::pre_exec },
     Case { name: "blockers", debug: "", measure: beside_blockers },
     Case { name: "spinners", debug: "", measure: beside_spinners },

@@ -10,6 +10,7 @@ mod support;
 mod util;
 
 mod destructors;
+mod heap;
 mod identity;
 #[cfg(not(target_feature = "crt-static"))]
 mod loader;

@@ -5,6 +5,7 @@ mod default;
 #[allow(unsafe_code)]
 mod fork;
 
+mod heap;
 mod lifecycle;
 mod raw;
 mod scavenger;

@@ -4,6 +4,7 @@
 //! sweep. When things go quiet it releases everything that it can, once, looks for a deadlock, and
 //! then sleeps.
 
+use super::heap::Heap;
 use crate::diagnostics::deadlock;
 use crate::goroutine::{Inspection, Slot, slab};
 use crate::protocol::park::Seen;
@@ -64,13 +65,13 @@ pub(super) fn enter_child(only_thread: &OnlyThread) {
 
 fn work() {
     let (mut quiet, mut swept_at, mut sweeps) = (tuning::QUIET_AFTER, Instant::now(), 0u32);
-    let (mut busy, mut deadlock) = (false, deadlock::Watch::default());
+    let (mut busy, mut deadlock, mut heap) = (false, deadlock::Watch::default(), Heap::new());
 
     while !STOP.load(Relaxed) {
         if busy {
             thread::park_timeout(quiet)
         } else {
-            activity::wait(deadlock.patience())
+            activity::wait(deadlock.patience().into_iter().chain(heap.patience()).min())
         }
         let was_busy = std::mem::replace(&mut busy, activity::take());
 
@@ -89,7 +90,9 @@ fn work() {
             pool::sweep(!busy);
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % tuning::THOROUGH_SWEEP_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(tuning::QUIET_AFTER, tuning::SWEEP_EVERY);
+            heap.note_sweep();
         }
+        heap.tend();
         // A forked child has the records of waiting threads that it does not have.
         if !busy && !STOP.load(Relaxed) && !fork::is_child() {
             deadlock.check(was_busy);

@@ -5,6 +5,7 @@ pub(crate) mod barrier;
 mod common;
 pub(crate) mod fault;
 pub(crate) mod fork;
+pub(crate) mod heap;
 pub(crate) mod memo;
 pub(crate) mod memory;
 pub(crate) mod one_shot;
