@@ -29,7 +29,7 @@ fn state(task: &Path) -> Option<Vec<String>> {
 }
 
 fn own_state() -> Vec<String> {
-    state(&task(kernel_thread())).unwrap()
+    gmp::pinned(|| state(&task(kernel_thread()))).unwrap()
 }
 
 fn others_have(expected: &[String], except: u64) {
