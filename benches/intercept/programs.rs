@@ -15,7 +15,8 @@ pub const TARGETS: [(&str, f64); 4] = [("lines-50", 0.85), ("lines-2000", 0.75),
 /// The most that an intercepted socket may cost, as a multiple of one of `gmp::net`.
 pub const TO_NATIVE: f64 = 1.1;
 
-const VARIANTS: [&str; 3] = ["threads", "intercepted", "gmp::net"];
+/// Real threads; the same program with `intercept_threads`; with `gmp::spawn`; and with `gmp::net` too.
+const VARIANTS: [&str; 4] = ["threads", "attribute", "gmp::spawn", "gmp::net"];
 const RUNS: usize = 5;
 const ROUND_TRIPS: usize = 100_000;
 const FILE_READS: usize = 320_000;
@@ -138,18 +139,22 @@ pub fn run(program_and_variant: &str) {
         libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
         libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
     }
-    let [wall, cpu] = if variant == "threads" {
+    let with_std_spawn = || {
         time(jobs(program, false), |job| {
             let thread = std::thread::spawn(job);
             || thread.join().unwrap()
         })
-    } else {
-        gmp::Runtime::builder().virtual_threads(true).build().unwrap().run(|| {
+    };
+    let runtime = || gmp::Runtime::builder().intercept_threads(variant == "attribute").build().unwrap();
+    let [wall, cpu] = match variant {
+        "threads" => with_std_spawn(),
+        "attribute" => runtime().run(with_std_spawn),
+        _ => runtime().run(|| {
             time(jobs(program, variant == "gmp::net"), |job| {
                 let goroutine = gmp::spawn(job);
                 || goroutine.join().unwrap()
             })
-        })
+        }),
     };
     println!("{} {}", wall.as_secs_f64(), cpu.as_secs_f64());
 }
@@ -166,7 +171,7 @@ fn measure(program: &str, variant: &str) -> [f64; 2] {
 /// Prints one program's figures, and returns whether it meets its targets.
 pub fn compare(program: &str, target: f64) -> bool {
     println!("{program}: wall time and CPU time, median of {RUNS} runs");
-    let variants = if program == "file" { &VARIANTS[..2] } else { &VARIANTS };
+    let variants = if program == "file" { &VARIANTS[..3] } else { &VARIANTS };
     let runs: [Vec<_>; RUNS] =
         std::array::from_fn(|_| variants.iter().map(|variant| measure(program, variant)).collect());
     let median_wall = |(index, variant): (usize, &&str)| {
@@ -180,10 +185,10 @@ pub fn compare(program: &str, target: f64) -> bool {
         median
     };
     let wall: Vec<f64> = variants.iter().enumerate().map(median_wall).collect();
-    let against = |(index, most): (usize, f64)| {
-        let ratio = wall[1] / wall.get(index)?;
-        println!("  against {:9} {ratio:.2}; at most {most}: {}", VARIANTS[index], verdict(ratio <= most));
+    let against = |(own, other, most): (usize, usize, f64)| {
+        let (ratio, own, other) = (wall[own] / wall.get(other)?, VARIANTS[own], VARIANTS[other]);
+        println!("  {own:10} against {other:8} {ratio:.2}; at most {most}: {}", verdict(ratio <= most));
         Some(ratio <= most)
     };
-    !([(0, target), (2, TO_NATIVE)].map(against)).contains(&Some(false))
+    ![(1, 0, target), (2, 0, target), (2, 3, TO_NATIVE)].map(against).contains(&Some(false))
 }

@@ -2,6 +2,7 @@
 
 use crate::runtime::{Runtime, RuntimeBuilder};
 use crate::spawn::Builder;
+use gmp_core::intercept::signals;
 use std::io::Write;
 use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
@@ -22,9 +23,16 @@ pub fn test(builder: RuntimeBuilder) -> gmp_core::Test {
 #[track_caller]
 pub fn main<T: Termination + 'static>(builder: RuntimeBuilder, main: fn() -> T) -> ExitCode {
     let started = match builder.install() {
-        Ok(()) => Builder::new().name("main".into()).spawn(move || main().report()),
+        Ok(()) => {
+            let leader = signals::Main::of_caller();
+            Builder::new().name("main".into()).spawn(move || {
+                leader.begin();
+                main().report()
+            })
+        }
         Err(error) => Err(error),
     };
+    signals::stand_in();
     match started {
         Ok(main) => main.join().unwrap_or_else(|panic| resume_unwind(panic)),
         Err(error) => {

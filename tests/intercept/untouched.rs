@@ -236,3 +236,34 @@ fn an_allocator_may_wait_on_a_futex() {
         assert_eq!(receiver.try_iter().map(|number| *number).sum::<usize>(), 40 * 49 * 25);
     });
 }
+
+/// The wait's records are on the stack that the jump would give up.
+#[test]
+fn a_jump_out_of_a_parked_call_aborts() {
+    unsafe extern "C" {
+        fn siglongjmp(place: *mut u8, value: i32);
+    }
+    extern "C" fn jump(_: i32) {
+        // SAFETY: gmp aborts before the place is used.
+        unsafe { siglongjmp(std::ptr::null_mut(), 1) };
+    }
+    if !run(1, is_on) {
+        return crate::support::skip("no call parks here");
+    }
+    let output = crate::support::in_child(&[], || {
+        handle(libc::SIGUSR1, jump);
+        run(1, || {
+            // SAFETY: it takes nothing.
+            let target = unsafe { libc::pthread_self() } as usize;
+            gmp::spawn(move || {
+                until_parked(1, "read");
+                // SAFETY: the target is still parked.
+                unsafe { libc::pthread_kill(target as _, libc::SIGUSR1) };
+            });
+            let (own, _peer) = unix();
+            _ = read(own.as_raw_fd(), &mut [0]);
+        });
+    });
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(libc::SIGABRT));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("longjmp during a goroutine's wait"));
+}

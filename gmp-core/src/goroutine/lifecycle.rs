@@ -239,6 +239,7 @@ impl Runnable {
     /// closure, here, and so does a future between two polls.
     pub(crate) fn abandon<H: Hooks>(self, why: String) {
         if self.has_started() {
+            self.slot().park.abandon_open(self.slot().park.round()); // if it was to run only for a signal
             if let Some((hook, token)) = self.undo_hook() {
                 // SAFETY: invariant 7, and the frames stay suspended for ever, as do their thread-locals.
                 contain(|| unsafe { (hook.as_ref().0.undo)(hook.as_ptr(), token) });

@@ -91,6 +91,11 @@ impl Runnable {
         (!self.0.park.commit(self.0.park.round())).then_some(self)
     }
 
+    /// Takes a parked goroutine to run it once, with its wait still open.
+    pub(crate) fn borrow(slot: &'static Slot, round: Round) -> Option<Self> {
+        (slot.fiber().is_some() && slot.park.reopen(round)).then_some(Self(slot))
+    }
+
     /// Takes a goroutine out of its wait for good, as its runtime stops.
     pub(crate) fn seize(slot: &'static Slot, round: Round) -> Option<Self> {
         slot.park.abandon_parked(round).then_some(Self(slot))

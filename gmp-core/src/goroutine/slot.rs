@@ -9,6 +9,7 @@ use crate::protocol::park::{ParkWord, Round};
 use crate::shim::{Condvar, Mutex};
 use crate::stack::SIZE_UNIT;
 use crate::sys::arch;
+use crate::sys::signals::Mask;
 use core::sync::atomic::AtomicUsize; // not the models' stand-in, since the switch writes it
 use crossbeam_utils::atomic::AtomicCell;
 use std::any::Any;
@@ -81,6 +82,8 @@ pub(crate) struct Slot {
     pub(super) segment: AtomicPtr<Segment>,
     pub(super) state: JoinState,
     pub(super) id: AtomicU64,
+    /// The signals that it blocks.
+    pub mask: AtomicCell<Option<Mask>>,
     pub(super) site: AtomicCell<Option<&'static Location<'static>>>,
     pub(super) stack_limit: AtomicUsize,
     pub(super) children: UnsafeCell<Option<Arc<Children>>>,
@@ -102,6 +105,8 @@ pub(crate) struct Slot {
     pub is_interrupted: AtomicBool,
     /// Its thread waits in `std::thread::park`, and must be woken there.
     pub sleeps_in_std: AtomicBool,
+    /// `sched::signals` explains it.
+    pub nudge: AtomicU8,
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]

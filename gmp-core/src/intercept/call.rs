@@ -2,9 +2,50 @@
 
 use crate::goroutine::Reason;
 use crate::sched::context;
+use crate::sched::signals::HELD;
 use crate::sched::{self, Scheduler};
 use crate::shim::Unintercepted;
+use crate::sys::fork::Process;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::compiler_fence;
 use std::cell::Cell;
+use std::sync::OnceLock;
+
+/// The process whose runtimes intercept.
+pub(super) static STARTED_IN: OnceLock<Process> = OnceLock::new();
+
+/// Whether a goroutine of this process could be parked in a call. It is false in a forked child.
+#[inline]
+pub fn is_running() -> bool {
+    STARTED_IN.get().is_some_and(|process| process.is_current())
+}
+
+/// The signal handlers that end a call's wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    /// The wait goes on after any.
+    NoHandler = 0,
+    /// Those without `SA_RESTART`.
+    Unrestarted = 1,
+    /// All of them.
+    AnyHandler = 2,
+}
+
+/// For a signal handler: whether it may have come during an intercepted call.
+#[inline]
+pub fn is_in_call() -> bool {
+    Unintercepted::is_counted() && Unintercepted::is_held()
+}
+
+/// For the end of a handler that has come during a call. `restarts` says whether it has `SA_RESTART`.
+pub fn note_handled(restarts: bool) {
+    let context = context::current();
+    let kinds = EndedBy::AnyHandler as u8 | if restarts { 0 } else { EndedBy::Unrestarted as u8 };
+    context.signals.handled.fetch_or(kinds, Relaxed);
+    if context.signals.ends_call.load(Relaxed) & kinds != 0 {
+        context.goroutine().inspect(|slot| slot.park.cancel_open());
+    }
+}
 
 /// Whether the caller is a virtual thread whose calls could be taken over. A signal handler may call this.
 ///
@@ -20,6 +61,7 @@ pub struct Call {
     pub(super) name: Reason,
     pub(super) scheduler: &'static Scheduler,
     was_slow: Cell<bool>,
+    ended_by: Cell<EndedBy>,
     _unintercepted: Unintercepted,
 }
 
@@ -34,10 +76,12 @@ impl Call {
         let context = context::current();
         let slot = context.goroutine().filter(|_| !context.is_announced())?;
         let scheduler = context.scheduler().filter(|scheduler| scheduler.settings.intercept)?;
+        context.signals.handled.store(0, Relaxed);
         slot.park.token().is_some().then(|| Self {
             name,
             scheduler,
             was_slow: Cell::new(false),
+            ended_by: Cell::new(EndedBy::NoHandler),
             _unintercepted: Unintercepted::enter(),
         })
     }
@@ -49,7 +93,9 @@ impl Call {
         let context = context::current();
         let Some(machine) = context.machine(&self._unintercepted) else { return call() };
         machine.hot.call.store(Some(self.name));
+        context.signals.ends_call.store(HELD, Relaxed);
         let result = sched::announced(call);
+        context.signals.ends_call.store(0, Relaxed);
         // There is none in the child of a fork.
         let Some(machine) = context.machine(&self._unintercepted) else { return result };
         machine.hot.call.store(None);
@@ -66,9 +112,40 @@ impl Call {
         self.was_slow.get()
     }
 
-    /// Parks until `deadline`, or for ever.
-    pub fn sleep(&self, deadline: Option<std::time::Instant>) {
-        crate::parking::Wait::new().park(self.name, deadline);
+    /// Says which handlers end the call's waits from now on, as their deadlines would.
+    pub fn end_by(&self, handlers: EndedBy) {
+        self.ended_by.set(handlers);
+    }
+
+    /// Whether such a handler has run during the call.
+    pub fn is_interrupted(&self) -> bool {
+        context::current().signals.handled.load(Relaxed) & self.ended_by.get() as u8 != 0
+    }
+
+    /// Calls `park` for the caller's open wait, which a handler may then cancel.
+    #[inline(always)]
+    pub(super) fn heeding_signals<T>(&self, park: impl FnOnce() -> T) -> T {
+        let (context, ended_by) = (context::current(), self.ended_by.get() as u8);
+        context.signals.ends_call.store(ended_by, Relaxed);
+        compiler_fence(SeqCst);
+        if self.is_interrupted() {
+            context.waiter().park.cancel_open();
+        }
+        let result = park();
+        context.signals.ends_call.store(0, Relaxed);
+        // A handler that has let this wait go on does not end a later one.
+        if context.signals.handled.load(Relaxed) != 0 {
+            context.signals.handled.fetch_and(ended_by, Relaxed);
+        }
+        result
+    }
+
+    /// Parks until `deadline`, or for ever. Returns false if a handler has ended that.
+    pub fn sleep(&self, deadline: Option<std::time::Instant>) -> bool {
+        let wait = crate::parking::Wait::new();
+        self.end_by(EndedBy::AnyHandler);
+        self.heeding_signals(|| wait.park(self.name, deadline));
+        !self.is_interrupted()
     }
 }
 

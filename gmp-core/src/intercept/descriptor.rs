@@ -238,6 +238,8 @@ pub enum Woke {
     Ready,
     /// The deadline has passed.
     TimedOut,
+    /// A signal's handler has run, of a kind that [ends](Call::end_by) the call.
+    Interrupted,
     /// The poller may not or cannot watch one of them, so the call must hold its thread.
     Unwatchable,
 }
@@ -258,7 +260,9 @@ impl Call {
             let enlisted = interests.iter_mut().try_fold(None, enlist);
             claims.into_iter().for_each(sched::wake);
             let ended = match enlisted {
-                Ok(_) => self.park(wait, interests, deadline).ok_or(Woke::TimedOut),
+                Ok(_) => self
+                    .park(wait, interests, deadline)
+                    .ok_or_else(|| if self.is_interrupted() { Woke::Interrupted } else { Woke::TimedOut }),
                 Err(ended) => wait.cancel().map_or(ended, Ok),
             };
             // Whoever claims a ticket has taken it off one list.
@@ -291,7 +295,7 @@ impl Call {
                 *descriptor = Descriptor::new(-1);
             }
         });
-        wait.park_or(&give_up, self.name, deadline)
+        self.heeding_signals(|| wait.park_or(&give_up, self.name, deadline))
     }
 
     /// Fails with the way in which the wait is to end without parking.

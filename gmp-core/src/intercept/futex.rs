@@ -43,15 +43,16 @@ fn bucket(address: usize) -> &'static Bucket {
     &BUCKETS[((address as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BUCKET_BITS)) as usize]
 }
 
-pub(super) fn start_relay() -> io::Result<()> {
+/// The relay also calls `more` each time that it is woken.
+pub(super) fn start_relay(more: fn()) -> io::Result<()> {
     static STARTING: Mutex<()> = Mutex::new(());
     let _turn = lock(&STARTING);
     if RELAY.get().is_none() {
         // To the deadlock report it only watches: what it is given has been claimed, and so counts as running.
-        let relay = observer::spawn("gmp-futex", || {
+        let relay = observer::spawn("gmp-futex", move || {
             loop {
                 thread::park();
-                RELAYED.complete(|| BACKLOG.flush());
+                RELAYED.complete(|| (BACKLOG.flush(), more()).0);
             }
         })?;
         _ = RELAY.set(relay.thread().clone());
@@ -59,13 +60,17 @@ pub(super) fn start_relay() -> io::Result<()> {
     Ok(())
 }
 
-/// `unpark` is an atomic swap and a futex wake, which a signal handler may do.
 fn relay(claimed: Claimed) {
     if !claimed.is_empty() {
         BACKLOG.push(claimed);
-        RELAYED.add();
-        RELAY.get().into_iter().for_each(Thread::unpark);
+        wake_relay();
     }
+}
+
+/// `unpark` is an atomic swap and a futex wake, which a signal handler may do.
+pub(super) fn wake_relay() {
+    RELAYED.add();
+    RELAY.get().into_iter().for_each(Thread::unpark);
 }
 
 /// Parks if `is_unchanged`, and returns whether a wake-up came before `deadline`; else returns `None`.
@@ -79,7 +84,8 @@ pub fn wait(
     wake_another: impl Fn() + Sync,
 ) -> Option<bool> {
     let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
-    bucket(key.address).queue.wait(key, is_unchanged, |wait| wait.park_or(&undo, call.name, deadline), relay)
+    let park = |wait: parking::Wait| call.heeding_signals(|| wait.park_or(&undo, call.name, deadline));
+    bucket(key.address).queue.wait(key, is_unchanged, park, relay)
 }
 
 /// Like [`wait`], for a condition variable: the caller joins the queue whatever the word is, calls `unlock`, which may

@@ -1,6 +1,7 @@
 //! Whether this process intercepts.
 
-use super::futex;
+use super::call::{STARTED_IN, is_running};
+use super::{futex, signals};
 use crate::goroutine::Reason;
 use crate::sched::Scheduler;
 
@@ -12,8 +13,6 @@ use std::sync::OnceLock;
 
 /// Set before `main` in a program that has asked for interception: why it cannot work, if it cannot.
 static INSTALLED: OnceLock<Result<(), &'static str>> = OnceLock::new();
-/// The process whose runtimes intercept.
-static STARTED_IN: OnceLock<Process> = OnceLock::new();
 static HAS_SIGNAL_HANDLERS: AtomicBool = AtomicBool::new(false);
 
 /// Whether the blocking calls of std and other libraries park a runtime's virtual threads. The results are the
@@ -66,15 +65,10 @@ pub fn install(outcome: Result<(), &'static str>) {
 /// For each runtime that would intercept, before it starts.
 pub(crate) fn start() -> io::Result<()> {
     if INSTALLED.get() == Some(&Ok(())) && STARTED_IN.get_or_init(Process::current).is_current() {
-        futex::start_relay()?;
+        futex::start_relay(signals::nudge_marked)?;
+        _ = crate::sys::sending::ROUTE.set(signals::route);
     }
     Ok(())
-}
-
-/// Whether a goroutine of this process could be parked in a call. It is false in a forked child.
-#[inline]
-pub fn is_running() -> bool {
-    STARTED_IN.get().is_some_and(|process| process.is_current())
 }
 
 /// Whether the caller's calls into libc park it just now.
@@ -85,10 +79,7 @@ pub(crate) fn is_intercepted() -> bool {
 /// Records that the program handles a signal that others can send. The handler may wake a futex, unless it is the
 /// one with which a dump reads a thread's stack, or the one that preempts.
 pub fn note_signal_handler(address: usize) {
-    HAS_SIGNAL_HANDLERS.fetch_or(
-        !crate::sys::sample::is_handler(address) && !crate::sys::preempt::is_handler(address),
-        Relaxed,
-    );
+    HAS_SIGNAL_HANDLERS.fetch_or(!signals::is_own_handler(address), Relaxed);
 }
 
 /// Whether this is an intercepted call's wait that something other than a thread of this process could end.

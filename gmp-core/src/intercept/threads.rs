@@ -127,6 +127,8 @@ impl Starter {
             run();
             // SAFETY: the caller's promise.
             unsafe { sched::end_as_thread(context::current().caller()) };
+            context::current().end_signals();
+            context::current().waiter().mask.store(None); // no pending signal is to resume it
             announce();
             ownership.map(Ownership::end_on_other_thread);
             linger();

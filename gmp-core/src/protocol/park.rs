@@ -19,6 +19,7 @@
 //! | `BLOCKED` | sleeps with its thread | the winner wakes the thread |
 //!
 //! The scheduler commits only after the goroutine has left its stack, so nobody resumes a live one.
+//! A goroutine that is resumed only to take a signal goes back from `PARKED` to `OPEN`, and commits again.
 //! Claiming and waking are one step, which costs a waker a single atomic operation. A stale round
 //! never matches, so wakers need no reference count. `ABANDONED` refuses every claim, and is final for a
 //! waiter that has a stack.
@@ -128,6 +129,16 @@ impl ParkWord {
     /// Ends an inspection. False if the wait was claimed meanwhile: the inspector must schedule it.
     pub(crate) fn end_inspection(&self, round: Round) -> bool {
         self.step(round, INSPECTED, PARKED)
+    }
+
+    /// Takes the right to run a parked goroutine, whose wait goes on. It must commit again.
+    pub(crate) fn reopen(&self, round: Round) -> bool {
+        self.step(round, PARKED, OPEN)
+    }
+
+    /// Ends the wait as its timeout would, for a signal handler that has interrupted the waiter on its stack.
+    pub(crate) fn cancel_open(&self) {
+        self.step(self.round(), OPEN, u64::from(UNCLAIMED) << TOKEN_SHIFT | ENDED);
     }
 
     /// In place of `commit`, in a stopped runtime.

@@ -41,6 +41,7 @@ impl Config {
         if settings.intercept {
             intercept::start()?;
         }
+        intercept::signals::note_mask();
         let scavenger = scavenger::KeepAlive::new()?;
         let scheduler = super::lifecycle::start(settings)?;
         let runtime =

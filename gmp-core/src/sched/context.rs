@@ -13,6 +13,7 @@
 use super::machine::{Held, Machine};
 use super::processor::Local;
 use super::scheduler::Scheduler;
+use super::signals::{self, Signals};
 use super::test_state::BlockedIn;
 use crate::fiber::Request;
 use crate::goroutine::slab::{self, SlotCache};
@@ -21,6 +22,7 @@ use crate::shim::Unintercepted;
 use crate::sys::control_block;
 use crate::sys::fork::Process;
 use crate::sys::poll::ThreadWaker;
+use crate::sys::signals::Mask;
 use crate::util::thread_number::ThreadNumber;
 use std::cell::{Cell, OnceCell};
 use std::hash::{BuildHasher, RandomState};
@@ -46,7 +48,10 @@ pub(crate) struct Context {
     goroutine: Cell<Option<&'static Slot>>,
     scheduler: Cell<Option<&'static Scheduler>>,
     machine: Cell<Option<&'static Machine>>,
+    pub signals: Signals,
 }
+
+const _: () = assert!(!std::mem::needs_drop::<Context>(), "it is used after the destructors have run");
 
 thread_local! {
     static CONTEXT: Context = const {
@@ -60,6 +65,7 @@ thread_local! {
             goroutine: Cell::new(None),
             scheduler: Cell::new(None),
             machine: Cell::new(None),
+            signals: Signals::new(),
         }
     };
 }
@@ -214,6 +220,7 @@ impl Context {
             self.arrive(host);
             self.scheduler.set(Some(scheduler));
             self.goroutine.set(Some(slot));
+            self.signals.begin(slot, machine);
             self.pins.set(0);
             // A wait that holds the thread gains nothing by being intercepted, but a fake clock must know of it.
             Unintercepted::include_caller(
@@ -231,6 +238,13 @@ impl Context {
         self.can_switch.set(false);
         compiler_fence(SeqCst);
         Unintercepted::include_caller(false);
+        self.end_signals();
+    }
+
+    /// From now on the goroutine takes no signal, and none is kept for it.
+    #[inline(always)]
+    pub(crate) fn end_signals(&self) {
+        self.machine(&Unintercepted::enter()).inspect(|machine| self.signals.end(machine, &self.pins));
     }
 
     /// Makes the caller this goroutine, which cannot switch, or with `None` a plain thread again.
@@ -260,8 +274,12 @@ impl Context {
     pub(super) fn try_suspend(&self, request: Request, hook: HookRef<'_>) -> bool {
         let Some(slot) = self.goroutine.get().filter(|_| self.can_switch.get()) else { return false };
         let _stays = Unintercepted::enter();
-        // SAFETY: that is the calling goroutine, and it may switch. An M resumes it with its own `Host`.
-        unsafe { self.arrive(Caller::assume(slot).suspend(request, hook).cast().as_ref()) };
+        // SAFETY: that is the calling goroutine, and it may switch, so it is on an M. An M resumes it with its own `Host`.
+        unsafe {
+            self.signals.leave(self.machine.get().unwrap_unchecked(), &self.pins);
+            self.arrive(Caller::assume(slot).suspend(request, hook).cast().as_ref());
+            self.signals.arrive(self.machine.get().unwrap_unchecked());
+        }
         true
     }
 }
@@ -342,6 +360,23 @@ impl Context {
                 current().goroutine.set(own);
             });
         }
+    }
+
+    /// The signal mask of a goroutine that the caller spawns. gmp's own threads pass on that of `main`.
+    #[inline(always)]
+    pub(super) fn mask_for_child(&self) -> Mask {
+        #[cold]
+        fn ask(context: &Context) -> Mask {
+            let _stays = Unintercepted::enter();
+            if context.signals.is_goroutine() {
+                Mask::current()
+            } else if context.machine.get().is_some() || Mask::current() == Mask::FULL {
+                context.goroutine.get().and_then(|slot| slot.mask.load()).unwrap_or_else(signals::resting)
+            } else {
+                context.signals.read_mask(None)
+            }
+        }
+        self.signals.known_mask().unwrap_or_else(|| ask(self))
     }
 
     /// Spends one unit of the caller's budget. True if it should yield.

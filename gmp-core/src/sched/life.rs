@@ -25,6 +25,7 @@ pub(crate) fn launch(goroutine: Runnable) -> io::Result<()> {
         refuse(goroutine, &inherited::error());
         return Err(inherited::error());
     }
+    slot.mask.store(Some(context::current().mask_for_child()));
     count(slot, |machine| &machine.hot.spawned, |totals| &totals.spawned);
     if slot.kind() == Kind::RealThread
         && let Some(scheduler) = registry::with(slot.runtime(), |scheduler| scheduler.map(Scheduler::share))

@@ -45,8 +45,6 @@ pub(crate) struct Machine {
     mail: Mutex<(Option<Grant>, bool)>,
     mail_signal: Condvar,
     pub probe: AtomicCell<Option<ThreadProbe>>,
-    /// The signals that its thread blocks between two runs.
-    pub(super) mask: AtomicCell<Option<Mask>>,
     signal_timer: Mutex<Option<CpuTimer>>,
     pub(super) thread: Mutex<Option<JoinHandle<()>>>,
     /// Its runtime has stopped. It is about to end, and can be joined.
@@ -75,6 +73,11 @@ pub(crate) struct Hot {
     /// Counts both the starts and the ends of `blocking` calls, so it is odd during one.
     pub(super) announcements: Counter,
     pub current: AtomicCell<Option<&'static Slot>>,
+    /// The signals that its thread blocks, outside handlers.
+    pub(super) mask: AtomicCell<Option<Mask>>,
+    /// Its mask is that of a goroutine, which will see to the resting mask before it leaves.
+    pub(super) is_hosting: core::sync::atomic::AtomicBool,
+    pub(super) thread_id: core::sync::atomic::AtomicI32,
     pub spawned: Counter,
     pub finished: Counter,
     pub migrations: Counter,
@@ -127,7 +130,7 @@ impl Machine {
     }
 
     /// Ends the M's current or next [`sleep`](Self::sleep).
-    pub(super) fn wake(&self) {
+    pub(crate) fn wake(&self) {
         lock(&self.mail).1 = true;
         self.mail_signal.notify_one();
     }
@@ -164,7 +167,8 @@ impl Machine {
         let mut timer = lock(&self.signal_timer);
         *timer = None;
         self.probe.store(is_callers.then(ThreadProbe::current));
-        self.mask.store(is_callers.then(Mask::current));
+        self.hot.thread_id.store(self.probe.load().map_or(0, |probe| probe.id()), Relaxed);
+        self.hot.mask.store(is_callers.then(Mask::current));
         self.hot.is_tainted.store(false, Relaxed);
     }
 

@@ -7,6 +7,7 @@
 //! | `queues` | the run queues that all Ps share, and the order of priorities |
 //! | `idle` | pairing Ps with Ms, and waking them |
 //! | `test_state`, `scheduler`, `registry` | one runtime's shared state, queueing a goroutine there, and finding it by id |
+//! | `signals` | a goroutine's signal mask, and the signals that are sent to it |
 //! | `context` | what the calling goroutine or thread knows of all that |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `blocking` | telling sysmon of a call that may block |
@@ -41,6 +42,7 @@ pub(crate) mod recorder;
 pub(crate) mod registry;
 mod scheduler;
 pub(crate) mod shutdown;
+pub(crate) mod signals;
 pub(crate) mod sysmon;
 mod task_timer;
 pub(crate) mod test_state;

@@ -126,11 +126,16 @@ pub(crate) fn park(ticket: Ticket, reason: Reason, deadline: Nanos, undo_hook: H
     slot.reason.store(Some(reason));
     slot.deadline.store(deadline, Relaxed);
     let timer = if deadline != NEVER && context.can_switch() { set_timer(ticket, deadline) } else { None };
-    if !context.try_suspend(Request::Park, undo_hook) {
-        ticket.with_hook(undo_hook, || block_thread(ticket, deadline));
-    }
-    let token = slot.park.token().filter(|&token| token != UNCLAIMED);
-    if let (Some(timer), Some(_)) = (timer, token) {
+    // A goroutine that is resumed only to take a signal finds its wait still open.
+    let token = loop {
+        if !context.try_suspend(Request::Park, undo_hook) {
+            ticket.with_hook(undo_hook, || block_thread(ticket, deadline));
+        }
+        if let Some(token) = slot.park.token() {
+            break Some(token).filter(|&token| token != UNCLAIMED);
+        }
+    };
+    if let Some(timer) = timer.filter(|_| token.is_some() || context.signals.handled.load(Relaxed) != 0) {
         cancel_timer(timer, ticket);
     }
     token

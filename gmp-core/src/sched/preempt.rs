@@ -33,8 +33,9 @@ fn may_switch(frame: Range<usize>, mask: Mask) -> bool {
     let is_wanted = machine.is_alerted() || scheduler.settings.debug.preempt.is_some();
     // After a stop only rescuers are left to resume it.
     let can_resume = !slot.is_pinned.load(Relaxed) && (!scheduler.is_stopping() || machine.is_rescuer());
-    // Another mask means that the goroutine is in a signal's handler, or has blocked signals for a while.
-    let is_safe = context.can_switch() && slot.park.token().is_some() && machine.mask.load() == Some(mask);
+    // Another mask means that the goroutine is in a signal's handler, or has changed its mask unseen.
+    let is_safe =
+        context.can_switch() && slot.park.token().is_some() && machine.hot.mask.load() == Some(mask);
     is_wanted
         && can_resume
         && is_safe

@@ -15,15 +15,16 @@
 //!
 //! At least one side sees the other, and one compare-and-swap decides which of them tells the joiner.
 
-use super::context;
 use super::quiescence::OtherThread;
 use super::scheduler::Scheduler;
 use super::wake::SchedulerHooks;
+use super::{context, signals};
 use crate::clock::Nanos;
 use crate::goroutine::{HookRef, Kind, Returned, Runnable, SlotRef, Ticket, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{Mutex, Unintercepted, fence, lock};
+use crate::sys::signals::Mask;
 use crate::sys::thread::ExitHook;
 use crate::sys::{self, ThreadProbe};
 use crate::util::{observer, own_thread};
@@ -61,7 +62,11 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
     let (mut filling, shared) = (lock(&parcel), Arc::clone(&parcel));
     let unpack = move || lock(&shared).take().expect("the spawner has filled it");
     let counted = OtherThread::count(&scheduler);
-    let body = move || main(unpack(), counted);
+    let mask = Some(Mask::current()).filter(|&mask| mask != Mask::FULL).unwrap_or_else(signals::resting);
+    let body = move || {
+        mask.restore();
+        main(unpack(), counted);
+    };
     match own_thread::start_thread(builder, body) {
         Ok(handle) => {
             *filling = Some((goroutine, Arc::clone(&scheduler), handle));

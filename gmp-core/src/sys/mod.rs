@@ -12,6 +12,7 @@ pub(crate) mod one_shot;
 pub(crate) mod poll;
 pub(crate) mod process;
 
+pub(crate) mod sending;
 pub(crate) mod signal_stack;
 pub(crate) mod signals;
 pub(crate) mod stacks;

@@ -20,8 +20,6 @@ pub(crate) fn prepare() -> bool {
     false
 }
 
-pub(crate) fn accept_signal() {}
-
 pub(crate) fn is_handler(_: usize) -> bool {
     false
 }

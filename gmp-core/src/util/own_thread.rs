@@ -1,10 +1,11 @@
-//! Starting gmp's own threads.
+//! Starting gmp's own threads. Each begins with all signals blocked, and so takes none of the program's.
 //!
 //! A new thread inherits its creator's affinity, namespaces, credentials and the like. So a goroutine that has changed
 //! those leaves the job to the *starter*, a thread that is made before the first such change.
 
 use crate::shim::Unintercepted;
 use crate::sys::fork::Process;
+use crate::sys::signals::Mask;
 use std::cell::Cell;
 use std::io;
 use std::sync::OnceLock;
@@ -43,11 +44,18 @@ pub fn start_thread(builder: Builder, body: impl FnOnce() + Send + 'static) -> i
     started.unwrap_or_else(|| Err(io::Error::other("the system has refused the thread that starts others")))
 }
 
-/// Starts a real thread that inherits all from the caller, as a runtime's threads do from whoever builds it.
+/// Starts a real thread that inherits all but its signal mask from the caller, as a runtime's threads do from whoever builds it.
 pub(crate) fn start_heir(
     builder: Builder,
     body: impl FnOnce() + Send + 'static,
 ) -> io::Result<JoinHandle<()>> {
-    let _unintercepted = Unintercepted::enter();
+    struct Restore(Mask);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            self.0.restore();
+        }
+    }
+    let (_unintercepted, _restore) = (Unintercepted::enter(), Restore(Mask::current()));
+    Mask::FULL.restore();
     builder.spawn(body)
 }

@@ -10,8 +10,8 @@
 
 use super::errno::{Outcome, check};
 use super::time::{self, Timeout};
-use gmp_core::intercept::{Call, Descriptor, Interest, Woke};
-use libc::{EAGAIN, POLLIN, POLLOUT, c_int, c_short};
+use gmp_core::intercept::{Call, Descriptor, EndedBy, Interest, Woke};
+use libc::{EAGAIN, EINTR, POLLIN, POLLOUT, c_int, c_short};
 use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::time::Instant;
@@ -59,6 +59,8 @@ pub(super) struct Blocking<'a> {
     deadline: Option<Instant>,
     /// It has been made in `Mode::Block`, and so has done all that it would.
     was_held: bool,
+    /// It has moved some of its bytes, and so would not be restarted after a signal.
+    pub(super) has_moved: bool,
 }
 
 impl<'a> Blocking<'a> {
@@ -66,7 +68,15 @@ impl<'a> Blocking<'a> {
     #[inline]
     pub(super) fn new(call: &'a Call, fd: c_int, events: c_short) -> Self {
         let interest = [Interest { descriptor: Descriptor::new(fd), events }];
-        Self { call, interest, is_socket: false, blocks: None, deadline: None, was_held: false }
+        Self {
+            call,
+            interest,
+            is_socket: false,
+            blocks: None,
+            deadline: None,
+            was_held: false,
+            has_moved: false,
+        }
     }
 
     /// Like [`new`](Self::new), with the socket's timeout. As gmp's own sockets do, it first lets others have a turn.
@@ -114,6 +124,8 @@ impl<'a> Blocking<'a> {
 
     /// Only once it [`blocks`](Self::blocks).
     pub(super) fn wait(&mut self) -> Woke {
+        let restarts = self.deadline.is_none() && !self.has_moved;
+        self.call.end_by(if restarts { EndedBy::Unrestarted } else { EndedBy::AnyHandler });
         self.call.wait(&mut self.interest, true, self.deadline)
     }
 
@@ -171,8 +183,8 @@ impl<'a> Blocking<'a> {
 
     /// For a `call` that has just failed with `EAGAIN`.
     fn wait_and_retry(&mut self, call: &mut dyn FnMut(c_int, Mode) -> Outcome) -> Outcome {
-        let (mut wake_ups, mut seemed_ready, mut is_last) = (0, false, false);
-        while !is_last && self.blocks() {
+        let (mut wake_ups, mut seemed_ready, mut failure) = (0, false, None);
+        while failure.is_none() && self.blocks() {
             // A datagram socket is writable however full its recipient is, and one with a queued error is readable.
             let woke = if seemed_ready && self.is_ready() { Woke::Unwatchable } else { self.wait() };
             match woke {
@@ -181,7 +193,8 @@ impl<'a> Blocking<'a> {
                     self.take_unix_send_error()?;
                 }
                 // What came before the deadline counts, even if the timer was seen first.
-                Woke::TimedOut => is_last = true,
+                Woke::TimedOut => failure = Some(EAGAIN),
+                Woke::Interrupted => failure = Some(EINTR),
                 Woke::Unwatchable => return self.hold(|fd| call(fd, Mode::Block)),
             }
             seemed_ready = wake_ups >= FUTILE_WAKE_UPS && self.is_ready();
@@ -190,7 +203,7 @@ impl<'a> Blocking<'a> {
                 outcome => return outcome,
             }
         }
-        Err(EAGAIN)
+        Err(failure.unwrap_or(EAGAIN))
     }
 
     fn is_unix(&mut self) -> bool {
@@ -225,6 +238,7 @@ impl<'a> Blocking<'a> {
         call: &mut dyn FnMut(c_int, usize, Mode) -> Outcome,
     ) -> usize {
         let (is_unix, events) = (self.is_unix(), self.events());
+        self.has_moved = true;
         let keeps_error = self.is_socket && !is_unix;
         while done < total && !self.was_held && self.blocks() {
             // A Unix socket's timeout is for each buffer that it sends.
@@ -241,11 +255,12 @@ impl<'a> Blocking<'a> {
         done
     }
 
-    /// Parks until the descriptor is ready, if it blocks. Fails at a socket's timeout.
+    /// Parks until the descriptor is ready, if it blocks. Fails at a socket's timeout, or for a signal.
     pub(super) fn until_ready(&mut self) -> Result<(), c_int> {
         while self.blocks() && !self.is_ready() {
             match self.wait() {
                 Woke::TimedOut if !self.is_ready() => return Err(EAGAIN),
+                Woke::Interrupted if !self.is_ready() => return Err(EINTR),
                 Woke::Unwatchable => break,
                 _ => {}
             }

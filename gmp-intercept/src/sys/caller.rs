@@ -2,7 +2,7 @@
 
 use super::errno::{self, Outcome};
 use super::{forks, loader_lock, signals};
-use gmp_core::intercept::Call;
+use gmp_core::intercept::{self, Call};
 
 /// All that a plain thread's call costs.
 #[inline(always)]
@@ -23,6 +23,9 @@ pub(super) fn run(name: &'static &'static str, body: impl FnOnce(&Call) -> Outco
     let call = begin(name)?;
     let before = errno::get();
     let outcome = body(&call);
+    if outcome == Err(libc::EPIPE) {
+        intercept::signals::doubt_mask(); // it may block the `SIGPIPE` that has come with that
+    }
     errno::set(outcome.err().unwrap_or(before));
     Some(outcome.map_or(-1, |result| result as isize))
 }
@@ -37,6 +40,21 @@ pub(super) fn hold<T>(name: &'static &'static str, function: impl FnOnce() -> T)
         (function(), errno::get())
     });
     errno::set(after);
+    result
+}
+
+/// Makes `call`, which may change the caller's signal mask if `changes`, or raise a signal that it blocks.
+pub(super) fn with_mask<T>(changes: bool, call: impl FnOnce() -> T) -> T {
+    if !changes {
+        return call();
+    }
+    // A handler that the call lets in may never return, and the caller may be preempted on either side of the call.
+    intercept::signals::doubt_mask();
+    let result = call();
+    intercept::signals::doubt_mask();
+    if is_ordinary() {
+        errno::preserve(intercept::signals::note_mask);
+    }
     result
 }
 

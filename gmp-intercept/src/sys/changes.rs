@@ -60,6 +60,7 @@ pub(super) fn system_call(
         libc::SYS_dup2 => before_close(b as c_int),
         libc::SYS_close_range => before_close_range(a as c_uint, b as c_uint, c as c_uint),
         libc::SYS_setsockopt => kinds::note_option(b as c_int, c as c_int),
+        libc::SYS_rt_sigprocmask => return caller::with_mask(b != 0, call),
         libc::SYS_epoll_ctl => return epoll_ctl(b as c_int, c as c_int, call),
         _ => {}
     }

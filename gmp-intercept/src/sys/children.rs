@@ -5,7 +5,7 @@
 
 use super::errno::{Outcome, check};
 use super::{blocking, stops};
-use gmp_core::intercept::{Call, Descriptor, Interest, Woke};
+use gmp_core::intercept::{Call, Descriptor, EndedBy, Interest, Woke};
 use libc::{POLLIN, WNOHANG, c_int, id_t, idtype_t, pid_t, rusage, siginfo_t};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
@@ -36,6 +36,7 @@ fn park(call: &Call, child: Child, reap: impl Fn() -> Option<Outcome>) -> Option
         Child::Pidfd(pidfd) => (pidfd, None),
     };
     let interest = |fd| Interest { descriptor: Descriptor::new(fd), events: POLLIN };
+    call.end_by(EndedBy::Unrestarted);
     loop {
         let has_ended = blocking::poll_now(pidfd, POLLIN) != 0;
         // Another thread may have reaped the child before the pidfd was opened, which is then some other process's.
@@ -44,8 +45,10 @@ fn park(call: &Call, child: Child, reap: impl Fn() -> Option<Outcome>) -> Option
             return outcome;
         }
         let alarm = stops::alarm()?;
-        if call.wait(&mut [pidfd, alarm.as_raw_fd()].map(interest), false, None) != Woke::Ready {
-            return None;
+        match call.wait(&mut [pidfd, alarm.as_raw_fd()].map(interest), false, None) {
+            Woke::Ready => {}
+            Woke::Interrupted => return reap().or(Some(Err(libc::EINTR))),
+            _ => return None,
         }
     }
 }

@@ -143,12 +143,14 @@ entry_points! {
                 None => call.hold(|| check(next::epoll_pwait2(fd, events, most, timeout, mask))),
             };
 
-        fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int = |call| time::nanosleep(call, time);
+        fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int = |call| time::nanosleep(call, time, left);
         fn clock_nanosleep(clock: libc::clockid_t, flags: c_int, time: *const timespec, left: *mut timespec) -> c_int =
             |call| time::clock_nanosleep(call, clock, flags, time, left);
-        fn usleep(micros: c_uint) -> c_int = |call| time::sleep(call, Duration::from_micros(micros.into()));
-        fn sleep(seconds: c_uint) -> c_uint = |call| time::sleep(call, Duration::from_secs(seconds.into()));
-        fn sched_yield() -> c_int = |call| time::sleep(call, Duration::ZERO);
+        fn usleep(micros: c_uint) -> c_int = |call| time::sleep(call, Duration::from_micros(micros.into())).map_err(|_| libc::EINTR);
+        fn sleep(seconds: c_uint) -> c_uint = |call| {
+            time::sleep(call, Duration::from_secs(seconds.into())).or_else(|left| Ok(left.as_secs() as usize))
+        };
+        fn sched_yield() -> c_int = |call| time::sleep(call, Duration::ZERO).or(Ok(0));
 
         fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t =
             |call| children::wait4(call, pid, status, options, null_mut());
@@ -206,6 +208,9 @@ entry_points! {
         fn dlclose(library: Pointer) -> c_int;
         fn pause() -> c_int;
         fn sigwait(signals: Pointer, signal: Pointer) -> c_int;
+        fn sigwaitinfo(signals: Pointer, info: Pointer) -> c_int;
+        fn sigtimedwait(signals: Pointer, info: Pointer, timeout: Pointer) -> c_int;
+        fn sigsuspend(mask: Pointer) -> c_int;
     }
 
     wraps {
@@ -273,7 +278,27 @@ entry_points! {
             signals::signal(number, handler, |handler| next::__sysv_signal(number, handler));
         fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t = __sysv_signal(number, handler);
         fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t =
-            signals::signal(number, handler, |handler| next::sigset(number, handler));
+            caller::with_mask(true, || signals::signal(number, handler, |handler| next::sigset(number, handler)));
+
+        fn pthread_sigmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int =
+            caller::with_mask(!new.is_null(), || next::pthread_sigmask(how, new, old));
+        fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int =
+            caller::with_mask(!new.is_null(), || next::sigprocmask(how, new, old));
+        fn sighold(number: c_int) -> c_int = caller::with_mask(true, || next::sighold(number));
+        fn sigrelse(number: c_int) -> c_int = caller::with_mask(true, || next::sigrelse(number));
+        fn sigblock(mask: c_int) -> c_int = caller::with_mask(true, || next::sigblock(mask));
+        fn sigsetmask(mask: c_int) -> c_int = caller::with_mask(true, || next::sigsetmask(mask));
+        fn raise(number: c_int) -> c_int = caller::with_mask(true, || next::raise(number));
+        fn siglongjmp(place: Pointer, value: c_int) -> () = {
+            signals::before_jump();
+            next::siglongjmp(place, value)
+        };
+        fn longjmp(place: Pointer, value: c_int) -> () = siglongjmp(place, value);
+        fn _longjmp(place: Pointer, value: c_int) -> () = siglongjmp(place, value);
+        fn __longjmp_chk(place: Pointer, value: c_int) -> () = {
+            signals::before_jump();
+            next::__longjmp_chk(place, value)
+        };
     }
 
     jumps {

@@ -78,7 +78,7 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
             match file.once_ready(|fd| self.part(fd, done, Some(PIPE_BUF), Mode::Block)) {
                 Err(error) if done == 0 => return Err(error),
                 Ok(0) | Err(_) => break,
-                Ok(more) => done += more,
+                Ok(more) => (done, file.has_moved) = (done + more, true),
             }
         }
         Ok(done)

@@ -171,9 +171,11 @@ impl Futex {
             unsafe { Self([self.0[0], operation.into(), 1, 0, 0, key.bits.into()]).run() };
         };
         let is_unchanged = || word.load(Relaxed) == self.0[2] as u32;
+        call.end_by(timeout.ended_by());
         let wait = || futex::wait(call, key, is_unchanged, timeout.deadline(), wake_another);
         match call.wait_for_lock(|| link::is_static(key.address), is_unchanged, wait) {
             Some(true) => 0,
+            Some(false) if call.is_interrupted() => (-libc::EINTR).into(),
             Some(false) => (-libc::ETIMEDOUT).into(),
             None => (-libc::EAGAIN).into(),
         }

@@ -4,7 +4,7 @@
 
 use super::errno::{Outcome, check};
 use super::time::{self, Timeout};
-use gmp_core::intercept::{Call, Descriptor, Interest, Woke, is_watchable};
+use gmp_core::intercept::{Call, Descriptor, EndedBy, Interest, Woke, is_watchable};
 use libc::{POLLIN, POLLOUT, POLLPRI, c_int, c_short, epoll_event, fd_set, nfds_t, pollfd};
 use libc::{sigset_t, timespec, timeval};
 use std::ptr;
@@ -28,6 +28,7 @@ fn watch(
     deadline: Option<Instant>,
     mut look: impl FnMut(c_int) -> Outcome,
 ) -> Outcome {
+    call.end_by(EndedBy::AnyHandler);
     loop {
         let woke = match entries {
             [entry] if entry.fd >= 0 => call.wait(&mut [interest(entry)], false, deadline),
@@ -41,6 +42,7 @@ fn watch(
         }
         match (woke, look(0)) {
             (Woke::Ready, Ok(0) | Err(libc::EINTR)) => {}
+            (Woke::Interrupted, Ok(0)) => return Err(libc::EINTR),
             (_, outcome) => return outcome,
         }
     }
@@ -106,15 +108,21 @@ impl Sets {
         all.filter(|entry| entry.events != 0).collect()
     }
 
+    /// Puts back what the sets held.
+    unsafe fn restore(&self) {
+        for (place, asked) in self.places.iter().zip(&self.asked).filter(|(place, _)| !place.is_null()) {
+            // SAFETY: invariant 1. Each copy goes back where it came from.
+            unsafe { ptr::copy_nonoverlapping(asked.as_ptr(), place.cast(), asked.len()) };
+        }
+    }
+
     unsafe fn select(&self, millis: c_int) -> Outcome {
         let mut time = timeval { tv_sec: (millis / 1000).into(), tv_usec: (millis % 1000 * 1000).into() };
         let ([read, write, urgent], time) =
             (self.places, if millis < 0 { ptr::null_mut() } else { &raw mut time });
-        // SAFETY: invariant 1. Each copy goes back where it came from.
+        // SAFETY: invariant 1.
         unsafe {
-            for (place, asked) in self.places.iter().zip(&self.asked).filter(|(place, _)| !place.is_null()) {
-                ptr::copy_nonoverlapping(asked.as_ptr(), place.cast(), asked.len());
-            }
+            self.restore();
             check(libc::select(self.count, read, write, urgent, time))
         }
     }
@@ -134,6 +142,10 @@ impl Sets {
                 Ok(0) if millis == 0 && entries.iter().any(has_hung_up_unasked) => Err(libc::EAGAIN),
                 outcome => outcome,
             });
+            if outcome == Err(libc::EINTR) {
+                // SAFETY: invariant 1.
+                unsafe { self.restore() };
+            }
             if outcome != Err(libc::EAGAIN) {
                 return outcome;
             }
@@ -205,11 +217,13 @@ pub(super) unsafe fn epoll_wait(
         return first;
     }
     let (mut set, deadline) = ([interest(&pollfd { fd, events: POLLIN, revents: 0 })], timeout.deadline());
+    call.end_by(EndedBy::AnyHandler);
     loop {
         let woke = call.wait(&mut set, true, deadline);
         let descriptor = &mut set[0].descriptor;
         match (woke, descriptor.attempt(|fd| look(fd, 0))) {
             (Woke::Ready, Ok(0)) => {}
+            (Woke::Interrupted, Ok(0)) => return Err(libc::EINTR),
             (Woke::Unwatchable, Ok(0)) => {
                 return call.hold(|| look(descriptor.number(), time::millis_until(deadline)));
             }

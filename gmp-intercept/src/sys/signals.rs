@@ -1,17 +1,22 @@
-//! Telling a signal handler, which must never be parked, from the virtual thread that it has interrupted.
+//! Running the program's signal handlers, which must never be parked, and which end the calls that they interrupt.
 //!
 //! Each handler that the program installs runs under a trampoline, which notes where its own frame is. The program
 //! never sees the trampoline: it is given its own handler back when it asks.
 //!
 //! A handler that leaves by `siglongjmp` never clears the note. But a handler's calls are made just below that
 //! frame, so a call from anywhere else shows that it has left. Until then the goroutine's calls merely hold a thread.
+//!
+//! Linux gives a process's signal to its initial thread, whose call it ends. Under `#[gmp::main]` that thread only
+//! stands in for `main`, so the trampoline passes the signal on while `main` is in a call.
 
 use super::forks;
+use gmp_core::intercept::{self, signals};
 use libc::{SA_SIGINFO, SIG_ERR, c_int, c_void, sighandler_t};
-use std::cell::Cell;
+use std::cell::{Cell, UnsafeCell};
+use std::mem::MaybeUninit;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 const SIGNALS: usize = 65;
 /// `SIG_DFL`, `SIG_IGN` and `SIG_HOLD` are below this.
@@ -19,9 +24,22 @@ const FIRST_HANDLER: sighandler_t = 3;
 /// No handler uses more stack than this.
 const DEEPEST_HANDLER: usize = 1 << 20;
 
-/// A handler of these is not there to end a wait: they are faults, and the request for a dump.
-const DIAGNOSTIC: [c_int; 6] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGQUIT];
+const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT];
+/// These ask for a dump or a sample, which is taken on the thread that has got them.
+const DIAGNOSTIC: [c_int; 3] = [libc::SIGQUIT, libc::SIGPROF, libc::SIGVTALRM];
+
+/// What the kernel has told of a signal that is on its way to `main`. It lets no other thread send that along.
+struct PassedOn {
+    is_full: AtomicBool,
+    info: UnsafeCell<MaybeUninit<libc::siginfo_t>>,
+}
+
+// SAFETY: only the initial thread writes `info`, while it is not full, and only `main` reads it, while it is.
+unsafe impl Sync for PassedOn {}
+
+static PASSED_ON: [PassedOn; SIGNALS] =
+    [const { PassedOn { is_full: AtomicBool::new(false), info: UnsafeCell::new(MaybeUninit::uninit()) } };
+        SIGNALS];
 
 /// By `SA_SIGINFO`, so that a handler is never called by a signal that was set up for one of the other form.
 static HANDLERS: [[AtomicUsize; SIGNALS]; 2] = [const { [const { AtomicUsize::new(0) }; SIGNALS] }; 2];
@@ -51,14 +69,73 @@ unsafe extern "C-unwind" fn trampoline<const FORM: usize>(
     context: *mut c_void,
 ) {
     type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
-    let outer = FRAME.replace(stack_position());
-    // SAFETY: the handler was stored before this was installed. One that takes one argument ignores the others.
+    let (outer, handler) = (FRAME.replace(stack_position()), HANDLERS[FORM][signal as usize].load(Acquire));
+    let is_noticed = !FAULTS.contains(&signal) && !signals::is_own_handler(handler);
+    if !is_noticed && signal == libc::SIGURG {
+        FRAME.set(outer); // preemption goes back to the goroutine without returning
+    }
+    // SAFETY: the kernel has filled in `info` for that form. The handler was stored before this was installed, and one
+    // that takes one argument ignores the others.
     unsafe {
-        std::mem::transmute::<usize, Handler>(HANDLERS[FORM][signal as usize].load(Acquire))(
-            signal, info, context,
-        )
-    };
+        if !(is_noticed
+            && pass_on(signal, if FORM == 1 { info.cast::<libc::siginfo_t>().as_mut() } else { None }))
+        {
+            let restarts =
+                (is_noticed && intercept::is_in_call()).then(|| has_flag(signal, libc::SA_RESTART));
+            std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
+            restarts.map(intercept::note_handled);
+        }
+    }
     FRAME.set(outer);
+}
+
+#[inline(never)]
+fn has_flag(signal: c_int, flag: c_int) -> bool {
+    // SAFETY: all zeros is a `sigaction`, which the call only fills in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action);
+        action.sa_flags & flag != 0
+    }
+}
+
+/// Returns true if the signal has been passed on to `main`. On `main`, it puts the first sender's details into `info`.
+#[inline(never)]
+fn pass_on(signal: c_int, info: Option<&mut libc::siginfo_t>) -> bool {
+    let kept = &PASSED_ON[signal as usize];
+    if signals::is_main() {
+        if let Some(info) = info.filter(|info| info.si_code == libc::SI_TKILL && kept.is_full.load(Acquire)) {
+            // SAFETY: it is full, and this is `main`.
+            *info = unsafe { (*kept.info.get()).assume_init() };
+            kept.is_full.store(false, Release);
+        }
+        return false;
+    }
+    let keep = |info: &mut libc::siginfo_t| {
+        let is_free = !kept.is_full.load(Acquire);
+        if is_free {
+            // SAFETY: it is not full, and this is the initial thread.
+            unsafe { (*kept.info.get()).write(*info) };
+            kept.is_full.store(true, Release);
+        }
+        is_free
+    };
+    // A handler that runs only once is gone by now.
+    !DIAGNOSTIC.contains(&signal)
+        && signals::pass_to_main(signal, || !has_flag(signal, libc::SA_RESETHAND) && info.is_none_or(keep))
+}
+
+/// Before `longjmp`, which may put back an earlier mask.
+pub(super) fn before_jump() {
+    if is_in_handler() && signals::is_in_wait() {
+        let message =
+            b"gmp: a signal handler has called longjmp during a goroutine's wait. Wrap the call that it \
+                        interrupts in gmp::blocking, or return from the handler\n";
+        // SAFETY: the message has that length.
+        unsafe { libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) };
+        std::process::abort();
+    }
+    signals::doubt_mask();
 }
 
 fn trampolines() -> [sighandler_t; 2] {
@@ -84,8 +161,8 @@ fn replace(
         {
             return handler;
         }
-        if !DIAGNOSTIC.contains(&signal) {
-            gmp_core::intercept::note_signal_handler(handler);
+        if !FAULTS.contains(&signal) && signal != libc::SIGQUIT {
+            intercept::note_signal_handler(handler);
         }
         let form = usize::from(takes_info);
         earlier[form] = HANDLERS[form][index].swap(handler, AcqRel);

@@ -52,6 +52,7 @@ fn receive(
         // No event tells when there is enough. So once there is anything, the kernel does the waiting.
         match if blocking::has_data(fd) { Ok(()) } else { socket.until_ready() } {
             Ok(()) => socket.hold(|fd| part(fd, 0, flags)),
+            Err(libc::EINTR) => Err(libc::EINTR),
             Err(_) => socket.attempt(|fd| part(fd, 0, flags | MSG_DONTWAIT)),
         }
     } else if wants_all {
@@ -252,6 +253,7 @@ pub(super) unsafe fn connect(call: &Call, fd: c_int, address: *const sockaddr, s
     while blocking::poll_now(socket.fd(), POLLOUT) == 0 {
         match socket.wait() {
             Woke::TimedOut if !socket.is_ready() => return Err(unfinished),
+            Woke::Interrupted if !socket.is_ready() => return Err(libc::EINTR),
             Woke::Unwatchable => return socket.hold(connect),
             _ => {}
         }

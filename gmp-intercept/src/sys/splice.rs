@@ -37,7 +37,7 @@ pub(super) fn sendfile(
         let most = room(&mut output, kind).min(count - done);
         match output.until_ready().and_then(|()| output.hold(|to| send(to, from, most))) {
             Err(error) if done == 0 => return Err(error),
-            Ok(sent) if sent == most && done + sent < count => done += sent,
+            Ok(sent) if sent == most && done + sent < count => (done, output.has_moved) = (done + sent, true),
             last => return Ok(done + last.unwrap_or(0)),
         }
     }

@@ -6,9 +6,8 @@
 
 use super::errno::check;
 use libc::c_int;
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::ptr;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 /// The alarm, while the thread runs. It is open only while some wait has it.
@@ -37,7 +36,7 @@ pub(super) fn alarm() -> Option<Arc<OwnedFd>> {
     // SAFETY: it takes no pointer, and the descriptor is new.
     let alarm = unsafe { OwnedFd::from_raw_fd(check(libc::eventfd(0, libc::EFD_CLOEXEC)).ok()? as c_int) };
     if shared.is_none() {
-        without_signals(|| gmp_core::intercept::start_watching_thread(watch)).ok()?;
+        gmp_core::intercept::start_watching_thread(watch).ok()?;
     }
     let alarm = Arc::new(alarm);
     *shared = Some(Arc::downgrade(&alarm));
@@ -50,18 +49,5 @@ fn watch() {
     if let Some(alarm) = shared.as_ref().and_then(Weak::upgrade) {
         // SAFETY: it takes no pointer.
         unsafe { libc::eventfd_write(alarm.as_raw_fd(), 1) };
-    }
-}
-
-/// A thread that `start` starts takes none of the program's signals.
-fn without_signals<T>(start: impl FnOnce() -> T) -> T {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is written before it is read.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
-        let result = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-        result
     }
 }

@@ -1,8 +1,8 @@
 //! Deadlines and sleeps.
 
 use super::errno::Outcome;
-use gmp_core::intercept::Call;
 use gmp_core::intercept::in_test::Clock;
+use gmp_core::intercept::{Call, EndedBy};
 use gmp_core::parking;
 use libc::{c_int, clockid_t, timespec, timeval};
 use std::time::{Duration, Instant};
@@ -42,6 +42,11 @@ impl Timeout {
     /// For an absolute one, whether its clock has reached it.
     pub(super) fn has_passed(self) -> bool {
         self.left().is_some_and(|left| left.is_zero())
+    }
+
+    /// The handlers that end a wait on a futex. The kernel restarts only one that has no timeout.
+    pub(super) fn ended_by(self) -> EndedBy {
+        if matches!(self, Self::Never) { EndedBy::Unrestarted } else { EndedBy::AnyHandler }
     }
 
     pub(super) fn is_zero(self) -> bool {
@@ -98,19 +103,29 @@ pub(super) fn millis_until(deadline: Option<Instant>) -> c_int {
     })
 }
 
-pub(super) fn sleep(call: &Call, duration: Duration) -> Outcome {
+/// If a signal's handler ends it, it fails with the time that is left.
+pub(super) fn sleep(call: &Call, duration: Duration) -> Result<usize, Duration> {
     // A spin lock sleeps for no time to let its holder run.
     if duration.is_zero() {
-        gmp_core::yield_now()
-    } else {
-        call.sleep(Timeout::After(duration).deadline())
+        gmp_core::yield_now();
+        return Ok(0);
     }
-    Ok(0)
+    let deadline = Timeout::After(duration).deadline();
+    if call.sleep(deadline) { Ok(0) } else { Err(deadline.map_or(duration, until)) }
 }
 
-pub(super) unsafe fn nanosleep(call: &Call, time: *const timespec) -> Outcome {
+pub(super) unsafe fn nanosleep(call: &Call, time: *const timespec, left: *mut timespec) -> Outcome {
     // SAFETY: invariant 1.
-    sleep(call, duration(unsafe { time.as_ref() }.ok_or(libc::EFAULT)?).ok_or(libc::EINVAL)?)
+    let time = duration(unsafe { time.as_ref() }.ok_or(libc::EFAULT)?).ok_or(libc::EINVAL)?;
+    sleep(call, time).map_err(|rest| {
+        if !left.is_null() {
+            // SAFETY: invariant 1.
+            unsafe {
+                left.write(timespec { tv_sec: rest.as_secs() as _, tv_nsec: rest.subsec_nanos().into() })
+            };
+        }
+        libc::EINTR
+    })
 }
 
 /// Its error is its result.
@@ -129,12 +144,15 @@ pub(super) unsafe fn clock_nanosleep(
         return Ok(call.hold(|| unsafe { libc::clock_nanosleep(clock, flags, time, left) }) as usize);
     };
     if flags & libc::TIMER_ABSTIME == 0 {
-        return sleep(call, duration);
+        // SAFETY: invariant 1.
+        return unsafe { nanosleep(call, time, left) }.or_else(|error| Ok(error as usize));
     }
     // The clock may be set back meanwhile.
     let timeout = Timeout::At(clock, duration);
     while timeout.left().is_some_and(|left| !left.is_zero()) {
-        call.sleep(timeout.deadline());
+        if !call.sleep(timeout.deadline()) {
+            return Ok(libc::EINTR as usize);
+        }
     }
     Ok(0)
 }

@@ -91,7 +91,7 @@ impl Lookup {
         if gmp_core::in_goroutine() {
             gmp_core::SpawnOptions::default().spawn(run)?;
         } else {
-            std::thread::Builder::new().name("gmp-lookup".into()).spawn(run)?;
+            gmp_core::parking::start_thread(std::thread::Builder::new().name("gmp-lookup".into()), run)?;
         }
         Ok(lookup)
     }

@@ -6,7 +6,7 @@ use crate::goroutine::Runnable;
 use crate::poller::Wait;
 use crate::sched::machine::{Grant, Held};
 use crate::sched::processor::Local;
-use crate::sched::quiescence;
+use crate::sched::{quiescence, signals};
 use crate::tuning;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -66,6 +66,7 @@ impl Worker<'_> {
 
     /// The one way in which an M sleeps with a P. Returns whether it has left events in the P's shard.
     fn wait(&mut self, processor: usize, how: Wait, until: impl FnOnce() -> Nanos) -> bool {
+        signals::rest(self.machine);
         match self.scheduler.poller.own_shard(processor) {
             Some(shard) => shard.sleep(how, until, &mut self.woken),
             None => (self.machine.sleep(until()), false).1,
@@ -150,6 +151,7 @@ impl Worker<'_> {
             if is_over || grant.is_some() {
                 return grant;
             }
+            signals::rest(self.machine);
             self.machine.sleep(deadline);
         }
     }

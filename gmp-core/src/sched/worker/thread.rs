@@ -121,7 +121,6 @@ pub(in crate::sched) fn rescue(scheduler: &Scheduler, machine: &Machine) {
 #[allow(unsafe_code)]
 fn serve(scheduler: &Scheduler, machine: &Machine, body: impl FnOnce(&mut Worker<'_>, &mut Held<'_>)) {
     signal_stack::cover(|| {
-        sys::preempt::accept_signal();
         machine.set_thread(true);
         // SAFETY: a record is given to one thread, and to another only after this one has listed it as unused.
         unsafe {
@@ -129,6 +128,7 @@ fn serve(scheduler: &Scheduler, machine: &Machine, body: impl FnOnce(&mut Worker
                 body(&mut Worker::new(scheduler, machine, host), held)
             })
         };
+        sys::signals::Mask::block_all(); // the thread may linger, where `main` no longer finds it
         machine.set_thread(false);
     });
 }

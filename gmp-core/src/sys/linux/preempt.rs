@@ -16,7 +16,7 @@
 use super::probe::ThreadProbe;
 use super::seccomp;
 use crate::clock::{MICRO, Nanos};
-use crate::sys::signals::{self, Mask};
+use crate::sys::signals::Mask;
 use crate::sys::{check, process, stacks};
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use std::arch::asm;
@@ -72,11 +72,6 @@ pub(crate) fn prepare() -> bool {
             && action.sa_flags & (libc::SA_NODEFER | libc::SA_ONSTACK) == libc::SA_NODEFER
     };
     is_handler(action.sa_sigaction) && !(1..=libc::SIGRTMAX()).map(action_of).any(is_invisible)
-}
-
-/// For a new thread of the runtime, which may have inherited a mask that blocks the signal.
-pub(crate) fn accept_signal() {
-    signals::unblock(SIGNAL);
 }
 
 /// Whether `address` is that of the signal's handler.

@@ -4,6 +4,7 @@ use super::waiting::{self, Name, key};
 use super::{layout, next};
 use crate::sys::time::Timeout;
 use crate::sys::{caller, errno};
+use gmp_core::intercept::Call;
 use libc::{c_int, clockid_t, sem_t, timespec};
 
 /// `timeout` is `None` if glibc will not wait for it.
@@ -24,7 +25,11 @@ unsafe fn wait_within(
     if layout::get().is_none_or(|layout| unsafe { layout.shared_semaphore.is_set(semaphore) }) {
         return caller::hold(name, glibc);
     }
-    let park = |call: &_| waiting::park_until(call, key(semaphore), timeout, attempt).ok_or(libc::ETIMEDOUT);
+    let park = |call: &Call| {
+        call.end_by(timeout.ended_by());
+        let taken = waiting::park_until(call, key(semaphore), timeout, attempt);
+        taken.ok_or(if call.is_interrupted() { libc::EINTR } else { libc::ETIMEDOUT })
+    };
     caller::run(name, park).map_or_else(glibc, |result| result as c_int)
 }
 

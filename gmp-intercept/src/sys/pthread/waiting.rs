@@ -63,7 +63,7 @@ pub(super) fn park_until<T>(
             let woken = futex::wait(call, key, must_wait, timeout.deadline(), || _ = wake(None, key, 1));
             let result = result.or_else(&mut attempt);
             // The wall clock may have been set back.
-            if result.is_some() || woken == Some(false) && timeout.has_passed() {
+            if result.is_some() || woken == Some(false) && (timeout.has_passed() || call.is_interrupted()) {
                 return result;
             }
         }

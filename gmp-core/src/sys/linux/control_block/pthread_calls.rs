@@ -2,10 +2,12 @@
 //!
 //! The program defines them, weakly, so that calls from Rust and from C libraries come here first. For a real
 //! thread each is the C library's. For a virtual thread each is about its host, except that the stack and the name are
-//! its own. One that is not running has no host, and the library then gives `ESRCH`.
+//! its own. One that is not running has no host, and the library then gives `ESRCH`. Where calls are intercepted,
+//! signals take the runtime's own route.
 
 use super::layout::{Header, LAYOUT, header_at};
 use super::linking::export;
+use crate::sys::sending::{ROUTE, Signal};
 use libc::{c_char, c_int, pthread_t};
 use std::ffi::CStr;
 use std::sync::atomic::AtomicBool;
@@ -81,6 +83,24 @@ unsafe fn change(thread: pthread_t, call: impl FnOnce(pthread_t) -> c_int) -> c_
     }
 }
 
+/// # Safety
+/// As for [`target`].
+unsafe fn send(
+    thread: pthread_t,
+    number: c_int,
+    value: Option<usize>,
+    in_library: &dyn Fn() -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise. Thread-locals lie at the same distance from every descriptor.
+    unsafe {
+        let distance = (thread as isize).wrapping_sub(libc::pthread_self() as isize);
+        match ROUTE.get().filter(|_| target(thread).header.is_some()) {
+            Some(route) => route(distance, Signal { number, value }, in_library),
+            None => in_library(),
+        }
+    }
+}
+
 /// Defines each function, whose body can call the hidden one by the given name.
 #[cfg(not(target_feature = "crt-static"))]
 macro_rules! define {
@@ -149,12 +169,12 @@ define! {
     pthread_setschedprio(thread: pthread_t, priority: c_int) |next| change(thread, |real| next(real, priority));
     pthread_getcpuclockid(thread: pthread_t, clock: *mut libc::clockid_t) |next| next(target(thread).real, clock);
     pthread_sigqueue(thread: pthread_t, signal: c_int, value: libc::sigval)
-        |next| next(target(thread).real, signal, value);
-    pthread_kill(thread: pthread_t, signal: c_int) |next| match target(thread) {
+        |next| send(thread, signal, Some(value.sival_ptr.expose_provenance()), &|| next(target(thread).real, signal, value));
+    pthread_kill(thread: pthread_t, signal: c_int) |next| send(thread, signal, None, &|| match target(thread) {
         Target { header: Some(_), .. } if signal == 0 => 0,
         _ if thread == libc::pthread_self() => next(thread, signal), // glibc then asks the kernel for the id
         target => next(target.real, signal),
-    };
+    });
 
     pthread_setname_np(thread: pthread_t, name: *const c_char) |next| match target(thread).header {
         Some(header) => header.set_name(CStr::from_ptr(name)),
