@@ -139,7 +139,9 @@ fn marks_steals() {
 fn marks_preemptions_and_handoffs_and_follows_a_run_off_its_processor() {
     let (leash, mut id) = (Leash::default(), 0);
     let events = record("handoffs", 1, || {
-        id = named("hog", leash.spinner()).goroutine().id();
+        // No signal switches out a pinned goroutine.
+        let spin = leash.spinner();
+        id = named("hog", || gmp::pinned(spin)).goroutine().id();
         eventually("it has lost its P", || gmp::dump().to_string().contains("[running without a P]"));
         gmp::sleep(Duration::from_millis(1));
     });

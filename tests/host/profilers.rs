@@ -66,11 +66,19 @@ fn a_backtrace_can_be_taken_at_every_instruction() {
             ".cfi_endproc",
         )
     }
+    /// A profiler's signal cannot arrive where it is blocked, as it is for a stack's first entry.
+    extern "C" fn sample_unless_blocked(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+        // SAFETY: the kernel passes a valid context.
+        if unsafe { libc::sigismember(&(*context.cast::<libc::ucontext_t>()).uc_sigmask, libc::SIGPROF) } == 0
+        {
+            take_sample(signal, info, context);
+        }
+    }
     if !is_native_with_stacks() {
         return;
     }
     passes_in_child(&[("GMP_DEBUG", "")], || {
-        handle(libc::SIGTRAP, take_sample, 0, &[]);
+        handle(libc::SIGTRAP, sample_unless_blocked, 0, &[]);
         unaided(1).run(|| {
             every_kind_of_switch(); // the first time sets things up, some with signals blocked
             flip_trap_flag();

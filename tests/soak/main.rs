@@ -10,6 +10,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../support/allocator.rs"]
+mod allocator;
 mod intercepted;
 mod jobs;
 #[path = "../support/mod.rs"]
@@ -78,11 +80,11 @@ fn mixed_work_adds_up_and_nothing_grows() {
     let (seconds, seed) = (setting("GMP_SOAK_SECONDS", 4), setting("GMP_SOAK_SEED", 1));
     let mut rng = Rng::with_seed(seed);
     let runtimes = PROCS.map(support::runtime);
-    // The one extra thread serves the timers that belong to no runtime. Each P may open one set for
-    // intercepted calls.
+    // Each runtime may start a lifeguard, and one thread serves the timers that belong to no runtime. Each P may open
+    // one set for intercepted calls.
     let (most_descriptors, most_helpers) = (
         open_descriptors() + PROCS.iter().sum::<usize>(),
-        process_status("Threads") - machines(&runtimes) + 1,
+        process_status("Threads") - machines(&runtimes) + runtimes.len() + 1,
     );
     let mut resident = Vec::new();
 

@@ -1,4 +1,4 @@
-//! The end of a virtual thread's thread-locals.
+//! The end of thread-locals: those that pooled goroutines leave behind, and a virtual thread's keys and memory.
 
 use crate::support::{eventually, open_descriptors, passes_in_child, process_status, watchdog};
 use crate::util::*;
@@ -10,7 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 thread_local!(static KEPT: RefCell<Vec<Box<dyn Send>>> = const { RefCell::new(Vec::new()) });
 
-/// Has `count` virtual threads, all alive at once, call `work`.
+fn pooled(procs: usize) -> gmp::Runtime {
+    gmp::Runtime::builder().procs(procs).virtual_threads(false).build().unwrap()
+}
+
+/// Has `count` goroutines, all alive at once, call `work`.
 fn burst(runtime: &gmp::Runtime, count: usize, work: impl Fn() + Sync) {
     let all_alive = Barrier::new(count);
     let one = || (work(), all_alive.wait());
@@ -19,7 +23,7 @@ fn burst(runtime: &gmp::Runtime, count: usize, work: impl Fn() + Sync) {
 
 #[test]
 fn rust_destructors_run_once_the_runtime_is_idle() {
-    let (runtime, token) = (runtime(2), Arc::new(()));
+    let (runtime, token) = (pooled(2), Arc::new(()));
     watchdog(|| {
         burst(&runtime, 300, || KEPT.with_borrow_mut(|kept| kept.push(Box::new(Arc::clone(&token)))))
     });
@@ -28,7 +32,7 @@ fn rust_destructors_run_once_the_runtime_is_idle() {
 
 #[test]
 fn they_run_while_the_runtime_stays_busy() {
-    let (runtime, token) = (runtime(2), Arc::new(()));
+    let (runtime, token) = (pooled(2), Arc::new(()));
     watchdog(|| {
         burst(&runtime, 300, || KEPT.with_borrow_mut(|kept| kept.push(Box::new(Arc::clone(&token)))));
         // Each P keeps reusing one block, and so its values.
@@ -42,14 +46,14 @@ fn they_run_while_the_runtime_stays_busy() {
 #[test]
 fn they_run_when_the_runtime_is_dropped() {
     let token = Arc::new(());
-    run(1, || KEPT.with_borrow_mut(|kept| kept.push(Box::new(Arc::clone(&token)))));
+    watchdog(|| pooled(1).run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(Arc::clone(&token))))));
     eventually("the value is dropped", || Arc::strong_count(&token) == 1);
 }
 
 #[test]
 fn a_destructor_sees_its_own_thread_and_may_use_gmp() {
-    let (report, reported) = gmp::chan::bounded(0);
-    let runtime = runtime(1);
+    let (report, reported) = gmp::chan::bounded(1);
+    let runtime = pooled(1);
     let id = runtime.run(|| {
         let farewell = OnDrop(move || {
             gmp::sleep(MS);
@@ -63,7 +67,10 @@ fn a_destructor_sees_its_own_thread_and_may_use_gmp() {
 
 #[test]
 fn a_destructor_that_blocks_holds_up_no_later_ones() {
-    let (runtime, token) = (runtime(1), Arc::new(()));
+    let (runtime, token) = (pooled(1), Arc::new(()));
+    if runtime.run(on_real_threads) {
+        return crate::support::skip("a real thread runs its destructors before it is joined");
+    }
     let ((entered, inside), (release, released)) = (gmp::chan::bounded(1), gmp::chan::bounded::<()>(0));
     let stuck = OnDrop(move || _ = (entered.send(()), released.recv()));
     runtime.run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(stuck))));
@@ -124,12 +131,9 @@ fn bursts_leave_no_memory_or_descriptor_behind() {
 
 #[test]
 fn dropping_the_runtime_runs_them_first() {
-    if runtime(1).run(on_real_threads) {
-        return crate::support::skip("a real thread runs them as it ends, just after it has been joined");
-    }
     // The joiner often overtakes the M, which has yet to put the thread-locals aside.
     for _ in 0..50 {
-        let (runtime, token) = (runtime(1), Arc::new(()));
+        let (runtime, token) = (pooled(1), Arc::new(()));
         let slow = (OnDrop(|| std::thread::sleep(MS)), Arc::clone(&token));
         runtime.run(|| KEPT.with_borrow_mut(|kept| kept.push(Box::new(slow))));
         watchdog(|| drop(runtime));

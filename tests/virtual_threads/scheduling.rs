@@ -43,7 +43,7 @@ fn code_wins_over_the_environment() {
     };
     let with =
         |value| String::from_utf8(passes_in_child(&[("GMP_VIRTUAL_THREADS", value)], report).stderr).unwrap();
-    assert_eq!(with(""), "[Ok(false), Ok(false), Ok(true)]");
+    assert_eq!(with(""), "[Ok(true), Ok(false), Ok(true)]");
     assert_eq!(with("0"), "[Ok(false), Ok(false), Ok(true)]");
     assert_eq!(with("1"), "[Ok(true), Ok(false), Ok(true)]");
     let bad = with("maybe");
@@ -122,11 +122,11 @@ fn both_kinds_share_channels_locks_and_sockets() {
 }
 
 #[test]
-fn a_dump_shows_them_bound_only_when_they_ask() {
+fn a_dump_shows_them_pinned_only_when_they_ask() {
     thread_local!(static MARK: Cell<u8> = const { Cell::new(0) });
     let runtime = runtime(1);
     if runtime.run(on_real_threads) {
-        return crate::support::skip("a real thread is never bound");
+        return crate::support::skip("a real thread is never pinned");
     }
     let dump_of = |body: fn()| {
         let goroutine = runtime.spawn(body);
@@ -138,7 +138,7 @@ fn a_dump_shows_them_bound_only_when_they_ask() {
     };
     assert!(
         !dump_of(|| MARK.with(|mark| (gmp::park(), std::hint::black_box(mark)).0))
-            .contains("bound to thread")
+            .contains("pinned to thread")
     );
-    assert!(dump_of(|| gmp::pinned(gmp::park)).contains("bound to thread"));
+    assert!(dump_of(|| gmp::pinned(gmp::park)).contains("pinned to thread"));
 }

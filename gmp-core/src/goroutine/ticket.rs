@@ -75,6 +75,7 @@ impl Ticket {
         } else {
             std::thread::park_timeout(clock::until(deadline))
         }
+        self.slot.sleeps_in_std.store(false, Relaxed);
         self.slot.park.claim(self.round, UNCLAIMED);
     }
 }
@@ -107,7 +108,11 @@ impl Claim {
             // The sleeper holds the lock from its last look at the park word until it sleeps.
             drop(lock(&slot.park_token.waiter));
             slot.sleep_signal.notify_all();
-            if slot.sleeps_in_std.swap(false, Acquire) {
+            // A waker may come so late that the thread is in its next wait, which is still open.
+            if slot.sleeps_in_std.load(Acquire)
+                && !slot.park.is_open(slot.park.round())
+                && slot.sleeps_in_std.swap(false, Relaxed)
+            {
                 slot.try_retain().inspect(|sleeper| sleeper.unpark_std_thread());
             }
         }

@@ -37,8 +37,8 @@ pub(crate) fn schedule(goroutine: Runnable) {
         return schedule_from_outside(goroutine);
     };
     let left = context.with_processor(|local| {
-        let Some(local) = local else { return Some(goroutine) };
         scheduler.note(context.machine(&Unintercepted::enter()), || ready(&goroutine));
+        let Some(local) = local else { return Some(goroutine) };
         local.sample_latency(goroutine.slot());
         scheduler.push_next(local, goroutine);
         None

@@ -61,9 +61,16 @@ fn cross<A, B>(site: u8, value: A, switch: impl FnOnce(Message<A>) -> Message<B>
 impl<In: 'static, Out: 'static> Coroutine<In, Out> {
     /// `body` starts at the first [`resume_slowly`](Self::resume_slowly), and must not unwind.
     pub(crate) fn new(stack: Bounds, body: impl FnOnce(&Yielder<In, Out>) -> Infallible + 'static) -> Self {
+        /// The stack's outermost frame, as unwinders see it.
+        #[inline(never)]
+        fn root(body: impl FnOnce() -> Infallible) -> Infallible {
+            stacks::end_backtraces();
+            stacks::keep_unwind_information();
+            body()
+        }
         Self(ManuallyDrop::new(corosensei::Coroutine::with_stack(stack, |yielder, _| {
             // SAFETY: a `Yielder` is a transparent wrapper.
-            body(unsafe { &*ptr::from_ref(yielder).cast() })
+            root(|| body(unsafe { &*ptr::from_ref(yielder).cast() }))
         })))
     }
 

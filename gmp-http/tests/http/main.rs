@@ -8,6 +8,7 @@ mod util;
 
 mod bodies;
 mod client;
+mod computing;
 mod fake_time;
 mod limits;
 mod mixed;

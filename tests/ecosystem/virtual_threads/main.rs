@@ -11,6 +11,7 @@
 #[path = "../../support/mod.rs"]
 mod support;
 
+mod epochs;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod fake_time;
 mod identity;

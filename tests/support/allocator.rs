@@ -1,0 +1,94 @@
+//! A global allocator that `GMP_TEST_ALLOCATOR` chooses, for runs under frequent preemption.
+//!
+//! | value | allocator |
+//! |---|---|
+//! | none | the C library's |
+//! | `locked`, `spinning` | the same behind one lock, whose holder a signal can switch out |
+//! | `mimalloc`, `jemalloc` | those, in `compat::Allocator`. They need `--cfg gmp_allocators` |
+//! | `bare-mimalloc`, `bare-jemalloc` | those, with no adapter |
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::ffi::CStr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, OnceLock};
+
+#[global_allocator]
+static CHOSEN: Chosen = Chosen;
+
+struct Chosen;
+
+type Allocator = &'static (dyn GlobalAlloc + Sync);
+
+fn chosen() -> Allocator {
+    static CHOICE: OnceLock<Allocator> = OnceLock::new();
+    #[cfg(gmp_allocators)]
+    static MIMALLOC: gmp::compat::Allocator<mimalloc::MiMalloc> =
+        gmp::compat::Allocator::new(mimalloc::MiMalloc);
+    #[cfg(gmp_allocators)]
+    static JEMALLOC: gmp::compat::Allocator<tikv_jemallocator::Jemalloc> =
+        gmp::compat::Allocator::new(tikv_jemallocator::Jemalloc);
+    *CHOICE.get_or_init(|| {
+        // SAFETY: a C string goes in, and null or a C string comes out. std's own call would allocate.
+        let name =
+            unsafe { libc::getenv(c"GMP_TEST_ALLOCATOR".as_ptr()).as_ref().map(|name| CStr::from_ptr(name)) };
+        match name.unwrap_or_default().to_bytes() {
+            b"" => &System,
+            b"locked" => &Locked { spins: false },
+            b"spinning" => &Locked { spins: true },
+            #[cfg(gmp_allocators)]
+            b"mimalloc" => &MIMALLOC,
+            #[cfg(gmp_allocators)]
+            b"jemalloc" => &JEMALLOC,
+            #[cfg(gmp_allocators)]
+            b"bare-mimalloc" => &mimalloc::MiMalloc,
+            #[cfg(gmp_allocators)]
+            b"bare-jemalloc" => &tikv_jemallocator::Jemalloc,
+            _ => std::process::abort(),
+        }
+    })
+}
+
+// SAFETY: every call goes to one and the same allocator.
+unsafe impl GlobalAlloc for Chosen {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { chosen().alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        unsafe { chosen().dealloc(block, layout) }
+    }
+}
+
+struct Locked {
+    spins: bool,
+}
+
+impl Locked {
+    fn exclusively<T>(&self, call: impl FnOnce() -> T) -> T {
+        static LOCK: Mutex<()> = Mutex::new(());
+        static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+        let _sleeps = (!self.spins).then(|| LOCK.lock());
+        while IS_TAKEN.swap(true, Acquire) {
+            std::hint::spin_loop();
+        }
+        let result = call();
+        IS_TAKEN.store(false, Release);
+        result
+    }
+}
+
+// SAFETY: every call goes to the system's allocator.
+unsafe impl GlobalAlloc for Locked {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        self.exclusively(|| unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promise.
+        self.exclusively(|| unsafe { System.dealloc(block, layout) })
+    }
+}
