@@ -215,6 +215,18 @@ fn no_unpark_is_lost_between_goroutines_threads_and_runtimes() {
 }
 
 #[test]
+fn a_goroutine_that_has_no_handle_keeps_the_token_that_std_gives_it() {
+    for is_virtual in [true, false] {
+        run(1, || {
+            let (finished, end) = gmp::chan::bounded(0);
+            let body = move || (std::thread::current().unpark(), gmp::park(), finished.send(()));
+            drop(gmp::Builder::new().virtual_thread(is_virtual).spawn(body));
+            end.recv().unwrap();
+        });
+    }
+}
+
+#[test]
 fn a_timeout_that_races_an_unpark_loses_nothing() {
     run(3, || {
         let stop = Flag::default();

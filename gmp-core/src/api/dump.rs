@@ -30,5 +30,5 @@ impl RawRuntime {
 
 fn take(scheduler: Option<&Scheduler>) -> Dump {
     let scheduler = scheduler.filter(|scheduler| !crate::util::inherited::is(scheduler.id));
-    grow(STACK, || sched::announced(|| Dump::of(scheduler)))
+    (grow(STACK, || sched::announced(|| Dump::of(scheduler))), sched::checkpoint()).0
 }

@@ -20,7 +20,7 @@ impl<T> RawJoinHandle<T> {
     pub fn join(mut self) -> thread::Result<T> {
         parking::yield_point();
         if !self.is_finished() {
-            if inherited::is(self.goroutine().0.slot().runtime()) {
+            if inherited::is(self.0.goroutine().slot().runtime()) {
                 return Err(Box::new(format!("the goroutine will not finish here: {}", inherited::error())));
             }
             parking::wait_for(&mut self.0);
@@ -48,7 +48,7 @@ impl<T> RawJoinHandle<T> {
     /// If the goroutine has not finished.
     #[inline]
     pub fn into_result(self) -> thread::Result<T> {
-        let id = self.goroutine().id();
+        let id = self.0.goroutine().slot().id();
         self.0.into_result().inspect_err(|_| crate::sched::panics::joined(id))
     }
 
@@ -62,6 +62,7 @@ impl<T> RawJoinHandle<T> {
 
     /// The goroutine.
     pub fn goroutine(&self) -> &Goroutine {
+        crate::sys::std_parker::expect_unparks();
         Goroutine::view(self.0.goroutine())
     }
 }

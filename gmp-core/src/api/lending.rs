@@ -122,6 +122,6 @@ pub(crate) fn run_on_thread<T: Send, F: FnOnce() -> T + Send, K: Send>(
     let thread = start()?;
     Ok(lend(|| {
         parking::acquire(&done, &"lock_os_thread", NEVER);
-        sched::announced(|| thread.join())
+        (sched::announced(|| thread.join()), sched::checkpoint()).0
     }))
 }

@@ -76,7 +76,7 @@ impl<T: 'static> LocalKey<T> {
     /// Lends the caller's value to `f`.
     pub fn with<R>(&'static self, f: impl FnOnce(&T) -> R) -> R {
         let context = context::current();
-        let owner = if self.is_send { context.identity() } else { context.caller() };
+        let owner = if self.is_send { context.identity() } else { context.resident() };
         let value = owner.local(ptr::from_ref(self).addr(), || Rc::new((self.init)()));
         f(value.downcast_ref().expect("one key has one type"))
     }

@@ -29,7 +29,7 @@ pub fn pinned<T>(f: impl FnOnce() -> T) -> T {
 /// that changes its thread's state. The thread ends with `f`.
 ///
 /// `f` has that thread's thread-locals. It shares the caller's `goroutine_local!` values whose types are `Send`, and
-/// has the others afresh.
+/// has the others afresh. `gmp::park` there takes the caller's token, while `std::thread::park` takes that thread's.
 ///
 /// ```
 /// let id = gmp::current().id();

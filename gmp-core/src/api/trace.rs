@@ -15,7 +15,6 @@
 
 use crate::diagnostics::trace::session::{self, Session};
 use crate::runtime;
-use crate::sched;
 use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -28,7 +27,7 @@ use std::{fmt, io};
 /// If the file cannot be created, or the runtime is being traced already (`AlreadyExists`).
 pub fn start(path: impl AsRef<Path>) -> io::Result<Trace> {
     let path = path.as_ref();
-    sched::announced(|| session::start_for(path, runtime::current)).map(Trace)
+    super::goroutine::blocking(|| session::start_for(path, runtime::current)).map(Trace)
 }
 
 /// A trace that is being taken. Dropping it ends it too, as does a normal end of the process.
@@ -51,7 +50,7 @@ impl Trace {
     }
 
     fn end(&self) -> io::Result<()> {
-        sched::announced(|| self.0.finish())
+        super::goroutine::blocking(|| self.0.finish())
     }
 }
 

@@ -3,6 +3,9 @@
 //! A goroutine *publishes* that handle in its slot as soon as a `Goroutine` handle to it can exist. Unparking goes
 //! through the published handle, and then rings the slot's own [`ParkToken`](super::ParkToken), as a doorbell.
 //!
+//! Having std make the handle costs half as much as the rest of a spawn. So a `JoinHandle` counts as a way to a
+//! `Goroutine` only in a program that has code to ask one for it.
+//!
 //! `gmp::park` can wait for that doorbell alone only if nobody else has the `Thread`, since std's `unpark` rings
 //! none. Otherwise it must wait in std's `park`.
 
@@ -62,7 +65,7 @@ impl super::Runnable {
 
 impl Caller {
     /// For a goroutine that is starting: names and publishes the handle, unless it has no name and only the goroutine
-    /// itself could come to ask.
+    /// itself could come to ask. A pooled one must drop an earlier goroutine's token before it can be given its own.
     #[inline]
     pub(crate) fn prepare_std_thread(self) {
         #[inline(never)]
@@ -75,7 +78,11 @@ impl Caller {
                 caller.publish_std_thread();
             }
         }
-        if !self.slot().state.is_sole_reference() || self.slot().std_state.load(Relaxed) != 0 {
+        let slot = self.slot();
+        if std_parker::are_unparks_expected() && !slot.state.is_sole_reference()
+            || slot.std_state.load(Relaxed) != 0
+            || slot.kind() == super::Kind::Pooled
+        {
             prepare(self);
         }
     }

@@ -109,10 +109,7 @@ impl Claim {
             drop(lock(&slot.park_token.waiter));
             slot.sleep_signal.notify_all();
             // A waker may come so late that the thread is in its next wait, which is still open.
-            if slot.sleeps_in_std.load(Acquire)
-                && !slot.park.is_open(slot.park.round())
-                && slot.sleeps_in_std.swap(false, Relaxed)
-            {
+            if slot.sleeps_in_std.load(Acquire) && !slot.park.is_open(slot.park.round()) {
                 slot.try_retain().inspect(|sleeper| sleeper.unpark_std_thread());
             }
         }

@@ -4,7 +4,8 @@ use super::context::{self, Context};
 use crate::clock::NEVER;
 use crate::shim::Unintercepted;
 
-/// Runs `call` as a plain thread would, and lets sysmon know that it may block.
+/// Runs `call` as a plain thread would, and lets sysmon know that it may block. That may cost the caller its P, so a
+/// checkpoint should come before any more of the program's own code.
 #[inline]
 pub(crate) fn announced<T>(call: impl FnOnce() -> T) -> T {
     struct Announcement(&'static Context);

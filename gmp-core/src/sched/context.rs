@@ -41,6 +41,8 @@ pub(crate) struct Context {
     /// It is a goroutine with a thread to itself.
     pub(super) on_real_thread: Cell<bool>,
     is_attached: Cell<bool>,
+    /// It is a goroutine that has borrowed these thread-locals, in `on_host_thread`.
+    is_guest: Cell<bool>,
     /// How many more yield points it may pass.
     budget: Cell<i32>,
     /// How many pins it holds. They need not end in order, since a generator may hold one.
@@ -60,6 +62,7 @@ thread_local! {
             is_announced: Cell::new(false),
             on_real_thread: Cell::new(false),
             is_attached: Cell::new(false),
+ is_guest: Cell::new(false),
             budget: Cell::new(0),
             pins: Cell::new(0),
             goroutine: Cell::new(None),
@@ -109,6 +112,12 @@ pub(crate) fn scheduler() -> Option<&'static Scheduler> {
 pub(crate) fn with_host<R>(visit: impl FnOnce(&Host) -> R) -> R {
     let _stays = Unintercepted::enter();
     visit(peek().unwrap_or_else(create))
+}
+
+/// The record of the kernel thread that the caller is on.
+#[inline(never)]
+fn thread_record() -> &'static Slot {
+    with_host(|host| host.own.get_or_init(|| SlotRef::for_thread(std::thread::current().name())).slot())
 }
 
 /// The number of the kernel thread that the caller is on.
@@ -352,12 +361,16 @@ impl Context {
     /// `body` does not unwind, and nothing that it uses or leaves behind refers to either set of thread-locals.
     pub(crate) unsafe fn on_host_thread(&self, body: &mut dyn FnMut()) {
         let goroutine = self.goroutine.get();
+        if goroutine.is_some() {
+            self.caller().publish_std_thread(); // `body` would find the host's
+        }
         // SAFETY: the caller's promise. The host's context says that it cannot switch.
         unsafe {
             control_block::on_host(&mut || {
-                let own = current().goroutine.replace(goroutine);
+                let own = (current().goroutine.replace(goroutine), current().is_guest.replace(true));
                 body();
-                current().goroutine.set(own);
+                current().goroutine.set(own.0);
+                current().is_guest.set(own.1);
             });
         }
     }
@@ -435,13 +448,7 @@ impl Context {
     /// The record whose stack and park word the caller uses.
     #[inline(always)]
     pub(crate) fn waiter(&self) -> &'static Slot {
-        #[inline(never)]
-        fn own() -> &'static Slot {
-            with_host(|host| {
-                host.own.get_or_init(|| SlotRef::for_thread(std::thread::current().name())).slot()
-            })
-        }
-        self.goroutine.get().unwrap_or_else(own)
+        self.goroutine.get().unwrap_or_else(thread_record)
     }
 
     /// Like [`waiter`](Self::waiter), without making one. A signal handler may call this.
@@ -454,6 +461,13 @@ impl Context {
     pub(crate) fn caller(&self) -> Caller {
         // SAFETY: invariant 3.
         unsafe { Caller::assume(self.waiter()) }
+    }
+
+    /// The record that goes with the caller's thread-locals, and so may keep its values that are not `Send`.
+    #[inline]
+    pub(crate) fn resident(&self) -> Caller {
+        // SAFETY: a guest stays on its host's thread, which uses that record for nothing else meanwhile.
+        if self.is_guest.get() { unsafe { Caller::assume(thread_record()) } } else { self.caller() }
     }
 
     /// Like [`caller`](Self::caller), without making a record. A signal handler may call this.

@@ -146,6 +146,7 @@ pub(crate) fn block_in_std(ticket: Ticket, reason: Reason, deadline: Nanos) {
     ticket.slot.sleeps_in_std.store(true, Release);
     announced(|| park(ticket, reason, deadline, HookRef::NONE));
     ticket.slot.sleeps_in_std.store(false, Relaxed);
+    checkpoint();
 }
 
 #[cold]

@@ -121,6 +121,22 @@ impl Queues {
             .find_map(|list| self.pop_from(list, end))
     }
 
+    /// Takes the interrupted goroutines that stopped at a yield point. The others stay counted throughout, and none is
+    /// in hand while this allocates, since the lifeguard may need any of them.
+    pub(super) fn take_abandonable(&self, taken: &mut Vec<Runnable>) {
+        for list in self.preempted.iter().chain([&self.displaced]) {
+            for _ in 0..list.len() {
+                taken.reserve(1);
+                match list.pop(End::Front) {
+                    Some(anywhere) if anywhere.slot().is_interrupted.load(Relaxed) => {
+                        list.push(End::Back, anywhere)
+                    }
+                    found => taken.extend(found.inspect(|_| _ = self.ranked.fetch_sub(INTERRUPTED, SeqCst))),
+                }
+            }
+        }
+    }
+
     /// Takes any goroutine that is not interrupted.
     pub(super) fn pop_any(&self) -> Option<Runnable> {
         self.injectors().find_map(pop)

@@ -128,7 +128,7 @@ unsafe extern "C" fn end(ending: *mut c_void) {
         // SAFETY: as in `main`.
         return unsafe { END.set(Box::into_raw(ending).cast()) };
     }
-    let (context, Ending { returned, reference, handle, .. }) = (context::current(), *ending);
+    let (context, Ending { returned, reference, handle, _counted, .. }) = (context::current(), *ending);
     context.caller().drop_locals();
     Unintercepted::include_caller(false);
     context.on_real_thread.set(false);

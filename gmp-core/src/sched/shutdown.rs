@@ -6,7 +6,7 @@
 use super::scheduler::Scheduler;
 use super::wake::abandon;
 use super::{context, real_thread, registry};
-use crate::goroutine::{End, Runnable, Slot, slab};
+use crate::goroutine::{Runnable, Slot, slab};
 use crate::protocol::park::Seen;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{self, MutexGuard, Unintercepted, lock};
@@ -54,6 +54,9 @@ impl Drop for Ownership {
     fn drop(&mut self) {
         if let Some(scheduler) = self.end() {
             super::blocking::announced(|| stop(&scheduler));
+            if context::scheduler().is_some_and(|own| own.id != scheduler.id) {
+                super::park::checkpoint();
+            }
         }
     }
 }
@@ -126,6 +129,15 @@ fn seize(scheduler: &Scheduler, slot: &'static Slot) -> Option<Runnable> {
     }
 }
 
+/// For a rescuer on its way out. `stop` does not wait for those, and so may have missed what this one has parked.
+pub(super) fn sweep_up(scheduler: &Scheduler) {
+    shim::fence(SeqCst);
+    if scheduler.is_stopping() {
+        drain(scheduler);
+        slab::all().filter_map(|slot| seize(scheduler, slot)).for_each(abandon);
+    }
+}
+
 /// For an M on its way out: waits for `stop`, and then abandons whatever the M has queued since.
 ///
 /// A drain looks at every P, so Ms that wait here together share one. The two fences make any drain that is counted
@@ -145,16 +157,7 @@ fn abandon_queued(scheduler: &Scheduler, draining: MutexGuard<'_, ()>) {
     scheduler.draining.1.fetch_add(1, Relaxed);
     shim::fence(SeqCst);
     let mut queued = Vec::new();
-    // One at a time and with no allocation meanwhile, since the lifeguard may need any of them.
-    for turn in 0..queues.interrupted() {
-        queued.reserve(1);
-        match queues.pop_interrupted(End::Front, turn) {
-            Some(held_up) if held_up.slot().is_interrupted.load(Relaxed) => {
-                queues.push_interrupted(held_up, true, End::Back)
-            }
-            at_yield_point => queued.extend(at_yield_point),
-        }
-    }
+    queues.take_abandonable(&mut queued);
     queued.extend(from_fn(|| queues.pop_any()));
     scheduler.processors.iter().for_each(|processor| queued.extend(from_fn(|| processor.take())));
     // Those with destructors go last, in case one waits for another goroutine's end.

@@ -255,9 +255,7 @@ impl<'a> Sysmon<'a> {
     fn hand_off(&mut self, processor: &Processor, machine: &Machine, watch: &Watch, work_waits: bool) {
         let (scheduler, run) = (self.scheduler, watch.run);
         // An intercepted call waits for a P as it returns, and is interrupted meanwhile.
-        if machine.hot.call.load().is_some() {
-            lifeguard::start(scheduler);
-        }
+        lifeguard::start(scheduler);
         // The alert comes first: once the P is gone, the goroutine must not run past a yield point.
         let still_stuck = || {
             machine.hot.run_id.get() == run.1 && {

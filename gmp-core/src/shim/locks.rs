@@ -33,7 +33,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Like [`lock`], unless that would wait.
 #[inline]
 pub fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
-    mutex.try_lock().ok().map(|guard| take(|| Ok(guard)))
+    let unintercepted = Unintercepted::enter();
+    mutex.try_lock().ok().map(|guard| Guard { guard, unintercepted })
 }
 
 /// Locks for reading.

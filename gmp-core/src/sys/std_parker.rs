@@ -6,7 +6,7 @@
 use super::arch;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::ffi::CString;
 use std::ptr;
 use std::thread::{self, Thread};
@@ -89,4 +89,35 @@ pub(crate) fn take_token(thread: &Thread) -> Option<bool> {
     // SAFETY: `learn` has seen the futex word there, which is 1 with a token and 0 without.
     let token = unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(address(thread) + offset)) };
     Some(token.compare_exchange(1, 0, Acquire, Relaxed).is_ok())
+}
+
+static ARE_UNPARKS_EXPECTED: AtomicBool = AtomicBool::new(!cfg!(target_os = "linux"));
+
+/// Whether any code in the program calls [`expect_unparks`], now or later.
+#[inline]
+pub(crate) fn are_unparks_expected() -> bool {
+    ARE_UNPARKS_EXPECTED.load(Relaxed)
+}
+
+/// For a generic function, which is compiled only into programs that use it. It gives those a constructor, so they say
+/// so as they are loaded.
+#[inline(always)]
+pub(crate) fn expect_unparks() {
+    extern "C" fn construct() {
+        ARE_UNPARKS_EXPECTED.store(true, Relaxed);
+    }
+    // SAFETY: no instruction, only an entry in the list of functions that the loader calls.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        std::arch::asm!(
+            ".pushsection .init_array.00101, \"aw\", %init_array",
+            ".balign 8",
+            ".quad {}",
+            ".popsection",
+            sym construct,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+    #[cfg(not(target_os = "linux"))]
+    construct();
 }

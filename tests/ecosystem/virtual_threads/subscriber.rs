@@ -251,3 +251,30 @@ fn a_span_closes_although_a_goroutines_own_default_has_filtered_inside_it() {
         assert_eq!((made, closed), (2, 2));
     });
 }
+
+/// A layer runs on its host's thread-locals, where other goroutines would find whatever it leaves.
+#[test]
+fn a_layer_has_the_goroutines_handle_but_none_of_its_values_that_are_not_send() {
+    gmp::goroutine_local! {
+        static SHARED: Cell<u8> = Cell::new(0);
+        static BOUND: std::rc::Rc<Cell<u8>> = Default::default();
+    }
+    struct Prying;
+    impl<S: tracing::Subscriber> Layer<S> for Prying {
+        fn on_new_span(&self, _: &Attributes<'_>, _: &Id, _: Context<'_, S>) {
+            assert_eq!((SHARED.get(), BOUND.with(|bound| bound.get())), (1, 0));
+            gmp::current().unpark();
+        }
+    }
+    globally(registry().with(Prying), || {
+        let (finished, end) = gmp::chan::bounded(0);
+        drop(gmp::spawn(move || {
+            SHARED.set(1);
+            BOUND.with(|bound| bound.set(1));
+            drop(info_span!("pried into"));
+            std::thread::park();
+            finished.send(()).unwrap();
+        }));
+        end.recv().unwrap();
+    });
+}

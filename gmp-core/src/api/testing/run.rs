@@ -149,7 +149,7 @@ impl Supervisor<'_> {
             if Instant::now() >= next_look {
                 // A body that has just ended leaves a runtime that looks stalled.
                 if let Some(why) =
-                    self.find_stall(body.goroutine().0.slot().park.look()).filter(|_| !body.is_finished())
+                    self.find_stall(body.0.goroutine().slot().park.look()).filter(|_| !body.is_finished())
                 {
                     return Verdict::Failed(format!("{why}\n\n{}", self.dump()));
                 }

@@ -113,9 +113,7 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
 /// The body of a rescuer's thread. It does not allocate before its goroutine has run.
 pub(in crate::sched) fn rescue(scheduler: &Scheduler, machine: &Machine) {
     serve(scheduler, machine, |worker, held| worker.rescue(held));
-    if scheduler.is_stopping() {
-        shutdown::drain(scheduler);
-    }
+    shutdown::sweep_up(scheduler);
 }
 
 #[allow(unsafe_code)]

@@ -56,7 +56,7 @@ pub(crate) fn survey(hooks: Hooks) {
 
 /// Installs the handler if nobody has. False if threads cannot be stopped in this process just now.
 pub(crate) fn prepare() -> bool {
-    if !matches!(SETUP.get(), Some(Some(_))) || !seccomp::allows_common_calls() {
+    if !matches!(SETUP.get(), Some(Some(_))) || !seccomp::allows_common_calls() || may_use_tiles() {
         return false;
     }
     let mut action = action_of(SIGNAL);
@@ -72,6 +72,25 @@ pub(crate) fn prepare() -> bool {
             && action.sa_flags & (libc::SA_NODEFER | libc::SA_ONSTACK) == libc::SA_NODEFER
     };
     is_handler(action.sa_sigaction) && !(1..=libc::SIGRTMAX()).map(action_of).any(is_invisible)
+}
+
+/// The bit of Intel's AMX tiles among a frame's features. A thread that has used them has larger frames from then on,
+/// and from one of those the kernel would restore only a part on any other thread.
+#[cfg(target_arch = "x86_64")]
+const TILE_DATA: u64 = 1 << 18;
+
+/// Whether the process has asked for leave to use AMX.
+fn may_use_tiles() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ARCH_GET_XCOMP_PERM: c_int = 0x1022;
+        let mut permitted = 0u64;
+        // SAFETY: a valid out-pointer. An older kernel refuses, and has no AMX either.
+        unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_GET_XCOMP_PERM, &raw mut permitted) };
+        permitted & TILE_DATA != 0
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 /// Whether `address` is that of the signal's handler.
@@ -190,6 +209,12 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
         [libc::REG_RIP, libc::REG_RSP].map(|name| interrupted.uc_mcontext.gregs[name as usize] as usize);
     #[cfg(target_arch = "aarch64")]
     let [at, stack_pointer] = [interrupted.uc_mcontext.pc as usize, interrupted.uc_mcontext.sp as usize];
+
+    // SAFETY: the frame has the 512 bytes of `fxsave`, in which the kernel lists its features at this offset.
+    #[cfg(target_arch = "x86_64")]
+    if unsafe { interrupted.uc_mcontext.fpregs.byte_add(472).cast::<u64>().read() } & TILE_DATA != 0 {
+        return;
+    }
 
     // The kernel's frame reaches from these two structures to the top of the signal stack.
     let signal_stack = interrupted.uc_stack.ss_sp.addr();
