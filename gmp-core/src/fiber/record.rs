@@ -135,6 +135,12 @@ impl Fiber {
         self.record().is_pooled
     }
 
+    /// 0 if it has no control block.
+    #[inline]
+    pub(crate) fn block_address(&self) -> usize {
+        self.record().block.as_ref().map_or(0, ControlBlock::address)
+    }
+
     /// Where its frames may lie while it is idle.
     pub(super) fn idle_frames(&self) -> Range<usize> {
         self.0.addr().get() - IDLE_FRAMES..self.0.addr().get()

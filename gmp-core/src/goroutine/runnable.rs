@@ -54,6 +54,7 @@ impl Runnable {
     #[inline]
     pub(crate) fn bind(&mut self, fiber: Fiber) {
         self.0.stack_pointer.store(0, Relaxed);
+        self.0.block.store(fiber.block_address(), Relaxed);
         self.0.stack_limit.store(fiber.stack().range().start, Relaxed);
         self.0.fiber.store(Some(fiber.into_ref()));
     }

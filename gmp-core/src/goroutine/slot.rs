@@ -76,6 +76,9 @@ pub(crate) struct Slot {
 
     /// What its latest suspension left for [`Runnable::abandon`](super::Runnable::abandon), or null.
     pub(super) undo_hook: AtomicPtr<UndoFn>,
+    /// Where its control block and its context are, for [`prefetch_frames`](Self::prefetch_frames).
+    pub(super) block: AtomicUsize,
+    pub context: AtomicUsize,
     /// Its neighbours, while it is in a [`List`](super::List).
     pub(super) links: [AtomicCell<Option<&'static Slot>>; 2],
     pub(super) std_thread: UnsafeCell<Option<Thread>>,
@@ -146,12 +149,14 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
-    /// Starts loading the two ends of its frames, if it has any.
+    /// Starts loading the two ends of its frames, if it has any, and what a switch touches of its control block.
     #[inline]
     pub(crate) fn prefetch_frames(&self) {
         if let Some(fiber) = self.fiber() {
             arch::prefetch(fiber.top() - arch::CACHE_LINE, 3);
             arch::prefetch(self.stack_pointer.load(Relaxed).saturating_sub(arch::CACHE_LINE), 6);
+            crate::sys::control_block::prefetch(self.block.load(Relaxed));
+            arch::prefetch(self.context.load(Relaxed), 2);
         }
     }
 

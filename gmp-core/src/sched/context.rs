@@ -30,7 +30,7 @@ use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
 pub(crate) struct Context {
@@ -230,6 +230,7 @@ impl Context {
             self.scheduler.set(Some(scheduler));
             self.goroutine.set(Some(slot));
             self.signals.begin(slot, machine);
+            slot.context.store(ptr::from_ref(self).addr(), Relaxed);
             self.pins.set(0);
             // A wait that holds the thread gains nothing by being intercepted, but a fake clock must know of it.
             Unintercepted::include_caller(

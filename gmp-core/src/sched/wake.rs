@@ -40,6 +40,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
         scheduler.note(context.machine(&Unintercepted::enter()), || ready(&goroutine));
         let Some(local) = local else { return Some(goroutine) };
         local.sample_latency(goroutine.slot());
+        goroutine.slot().prefetch_frames();
         scheduler.push_next(local, goroutine);
         None
     });

@@ -5,14 +5,7 @@ use std::ops::Range;
 
 pub(crate) enum ControlBlock {}
 
-#[derive(Clone, Copy)]
-pub(crate) enum BlockHint {}
-
-impl BlockHint {
-    pub(crate) fn prefetch(self) {
-        match self {}
-    }
-}
+pub(crate) fn prefetch(_: usize) {}
 
 pub(crate) struct Finished;
 
@@ -45,7 +38,7 @@ impl Support {
 }
 
 impl ControlBlock {
-    pub(crate) fn hint(&self) -> BlockHint {
+    pub(crate) fn address(&self) -> usize {
         match *self {}
     }
 

@@ -211,7 +211,8 @@ impl Worker<'_> {
 /// will be worked off within [`tuning::STEAL_PATIENCE`] at the pace that it sees.
 fn keeps_up(victim: &Processor) -> bool {
     let (runs, queued, start) = (victim.hot.runs.get(), victim.queued() as u64, clock::now());
-    let needed = (queued * tuning::STEAL_WATCH).div_ceil(tuning::STEAL_PATIENCE);
+    // The first switch ends a run of unknown length, and so says nothing about the pace.
+    let needed = 1 + (queued * tuning::STEAL_WATCH).div_ceil(tuning::STEAL_PATIENCE);
     // Each look takes a cache line away from the victim.
     let looks = (1..=4).take_while(|_| victim.owner().is_some());
     looks

@@ -3,7 +3,7 @@
 use super::float_mode::FloatMode;
 use super::storage::Storage;
 use super::thread_pointer::at;
-use crate::sys::memory;
+use crate::sys::{arch, memory};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
@@ -37,11 +37,26 @@ pub(crate) struct ControlBlock(pub(super) NonNull<Header>);
 unsafe impl Send for ControlBlock {}
 
 impl ControlBlock {
+    #[inline]
+    pub(crate) fn address(&self) -> usize {
+        self.0.addr().get()
+    }
+
     #[inline(always)]
     pub(super) fn header(&self) -> &Header {
         // SAFETY: invariant 1.
         unsafe { self.0.as_ref() }
     }
+}
+
+/// Starts loading what mounting touches of the block at this [address](ControlBlock::address), which may be stale.
+#[inline]
+pub(crate) fn prefetch(address: usize) {
+    let Some(layout) = LAYOUT.get() else { return };
+    let base = address.wrapping_add_signed(-layout.place.start);
+    arch::prefetch(address, 1);
+    arch::prefetch(base, 1);
+    layout.host_words().iter().for_each(|&word| arch::prefetch(base.wrapping_add_signed(word), 1));
 }
 
 /// It starts a block's memory.

@@ -68,7 +68,7 @@ mod thread_state;
 
 pub(crate) use block::{Finished, free};
 pub(crate) use heritage::Heritage;
-pub(crate) use layout::ControlBlock;
+pub(crate) use layout::{ControlBlock, prefetch};
 pub(crate) use mount::{is_on_block, on_host};
 pub(crate) use pthread_calls::allow_priority_inheritance;
 pub(crate) use self_test::{Support, support};
