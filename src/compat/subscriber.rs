@@ -48,7 +48,8 @@ use tracing_core::{Event, Interest, LevelFilter, Metadata};
 /// A goroutine's spans are entered once, as on a thread, and again while a filter is asked about a span inside them.
 ///
 /// `on_new_span` and `on_close` run with the thread-locals of the real thread underneath, so they wait for a lock
-/// that the goroutine itself holds, such as `stdout().lock()`. A new span's fields are formatted before that, on the
+/// that the goroutine itself holds, such as `stdout().lock()`. They see only those of its goroutine-locals that are
+/// `Send`. A new span's fields are formatted before that, on the
 /// goroutine's own thread-locals. So `on_new_span` gets the text of a `?` or `%` field, and a copy of an error that
 /// prints alike and cannot be downcast.
 ///

@@ -7,6 +7,7 @@
 use super::stream::Stream;
 use crate::error::timed_out;
 use crate::runtime::{self, LazyTimer, earliest, lock};
+use gmp_core::shim;
 use gmp_sync::__private::{recv_now, send_now};
 use gmp_sync::chan::{self, Receiver, Sender};
 use gmp_sync::sync::{CancelWaker, Context};
@@ -64,12 +65,13 @@ enum Direction {
     Write,
 }
 
+/// The scheduler calls this waker, so whoever has its lock must not be preempted.
 #[derive(Default)]
 struct Waiters(Mutex<Vec<Waker>>);
 
 impl Waiters {
     fn add(&self, waker: &Waker) {
-        let mut waiters = lock(&self.0);
+        let mut waiters = shim::lock(&self.0);
         if !waiters.iter().any(|listed| listed.will_wake(waker)) {
             waiters.push(waker.clone());
         }
@@ -78,7 +80,7 @@ impl Waiters {
 
 impl Wake for Waiters {
     fn wake(self: Arc<Self>) {
-        let waiters = mem::take(&mut *lock(&self.0));
+        let waiters = mem::take(&mut *shim::lock(&self.0));
         waiters.into_iter().for_each(Waker::wake);
     }
 }
@@ -257,7 +259,7 @@ impl Upgraded {
             let expired = timer.poll_until(cx, earliest(timeout_at, state.end(direction)));
             expired.map(|()| Err(state.check(direction).err().unwrap_or(ErrorKind::TimedOut.into())))
         }));
-        lock(&waiters.0).retain(|waker| !caller.as_ref().is_some_and(|caller| waker.will_wake(caller)));
+        shim::lock(&waiters.0).retain(|waker| !caller.as_ref().is_some_and(|caller| waker.will_wake(caller)));
         result
     }
 }
