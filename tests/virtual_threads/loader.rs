@@ -100,6 +100,20 @@ fn each_model_works_in_old_pooled_and_new_virtual_threads() {
 }
 
 #[test]
+fn each_model_starts_afresh_in_a_reused_block() {
+    for flags in models() {
+        let file = Compiled::new(COUNTER, flags);
+        run(1, || {
+            gmp::spawn(|| ()).join().unwrap();
+            let library = &file.load();
+            (1..10).for_each(|step| {
+                gmp::scope(|scope| scope.spawn(move || library.check_counter(step)).join().unwrap())
+            });
+        });
+    }
+}
+
+#[test]
 fn a_reloaded_library_starts_afresh() {
     if cfg!(target_env = "musl") {
         return crate::support::skip("musl never unloads a library");
@@ -174,7 +188,9 @@ fn c_code_sees_a_thread_of_its_own() {
     run(1, || {
         let library = file.load();
         change_kernel_thread();
-        assert_eq!(library.call(c"is_on_own_stack", 0), 1);
+        // A library that `dlopen` has loaded cannot take the place of libc's functions for others.
+        let is_library = std::env::var_os("GMP_TEST_LIBRARY").is_some();
+        assert_eq!(library.call(c"is_on_own_stack", 0), if is_library { -1 } else { 1 });
         assert_eq!(library.call(c"uses_the_locale", b'g'.into()), 1);
         assert_eq!(library.call(c"count_at_end", ENDED.as_ptr().expose_provenance() as i64), 0);
     });

@@ -93,6 +93,42 @@ fn contended_mutexes_of_every_kind_exclude() {
 }
 
 #[test]
+fn no_later_one_owns_a_mutex_that_was_left_locked() {
+    let mutex = Box::leak(Mutex::of_kind(libc::PTHREAD_MUTEX_RECURSIVE));
+    run(1, || {
+        assert_eq!(
+            gmp::scope(|scope| scope.spawn(|| mutex.call(libc::pthread_mutex_lock)).join().unwrap()),
+            0
+        );
+        (0..30).for_each(|_| mutex.others_get(libc::pthread_mutex_trylock, libc::EBUSY));
+    });
+}
+
+#[test]
+fn robust_mutexes_are_recovered_when_their_owner_ends() {
+    if std::env::var_os("GMP_TEST_RUNNER").is_some() {
+        return crate::support::skip("the emulator has no robust mutexes");
+    }
+    // SAFETY: valid attributes.
+    let robust =
+        |attributes| unsafe { libc::pthread_mutexattr_setrobust(attributes, libc::PTHREAD_MUTEX_ROBUST) };
+    let (mutexes, locked) = ([(); 3].map(|()| Mutex::new(robust)), gmp::sync::Barrier::new(2));
+    together(2, |index| {
+        if index == 0 {
+            mutexes.iter().for_each(|mutex| assert_eq!(mutex.call(libc::pthread_mutex_lock), 0));
+            locked.wait();
+            return gmp::sleep(5 * MS);
+        }
+        locked.wait();
+        for mutex in &mutexes {
+            let calls =
+                [libc::pthread_mutex_lock, libc::pthread_mutex_consistent, libc::pthread_mutex_unlock];
+            assert_eq!(calls.map(|call| mutex.call(call)), [libc::EOWNERDEAD, 0, 0]);
+        }
+    });
+}
+
+#[test]
 fn a_write_lock_is_unlocked_as_one_after_a_move() {
     run(1, || {
         let mut lock = libc::PTHREAD_RWLOCK_INITIALIZER;

@@ -18,4 +18,5 @@ mod locks;
 mod process;
 mod pthread_calls;
 mod real_threads;
+mod reuse;
 mod scheduling;

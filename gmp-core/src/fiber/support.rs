@@ -19,7 +19,7 @@ static CUT_SHORT: AtomicBool = AtomicBool::new(false);
 /// Why goroutines must be real threads.
 pub(crate) fn support() -> Result<(), &'static str> {
     let test = || {
-        let support = control_block::support(&[])?;
+        let support = control_block::support()?;
         if support.allocator_keeps_heaps {
             _ = writeln!(
                 std::io::stderr(),

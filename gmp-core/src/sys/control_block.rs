@@ -15,7 +15,7 @@ pub(crate) struct Support {
     impossible: std::convert::Infallible,
 }
 
-pub(crate) fn support(_: &[usize]) -> Result<Support, &'static str> {
+pub(crate) fn support() -> Result<Support, &'static str> {
     Err(match (cfg!(target_os = "linux"), cfg!(target_env = "musl")) {
         (true, true) => "musl is linked dynamically",
         (true, false) => "the C library is neither glibc nor musl",
@@ -46,22 +46,14 @@ impl ControlBlock {
         match *self {}
     }
 
-    /// # Safety
-    /// There is no block to call it on.
-    pub(crate) unsafe fn run<R>(&mut self, _: impl FnOnce() -> R) -> R {
-        match *self {}
-    }
-
     pub(crate) fn finish(self) -> Finished {
         Finished
     }
 }
 
-#[allow(dead_code, reason = "the scheduler does not use it yet")]
-pub(crate) struct Mount(std::convert::Infallible, std::marker::PhantomData<*const ()>);
+pub(crate) struct Mount(std::convert::Infallible);
 
 /// There is no block to call these with.
-#[allow(dead_code, reason = "the scheduler does not call them yet")]
 impl Mount {
     pub(crate) unsafe fn enter(block: &ControlBlock) -> Self {
         match *block {}
@@ -76,13 +68,10 @@ impl Mount {
     }
 }
 
-#[allow(dead_code, reason = "the scheduler does not call it yet")]
 pub(crate) unsafe fn run_destructors() {}
 
-#[allow(dead_code, reason = "the scheduler does not call it yet")]
 pub(crate) unsafe fn renew() {}
 
-#[allow(dead_code, reason = "the scheduler does not call it yet")]
 pub(crate) fn can_leave_host() -> bool {
     false
 }

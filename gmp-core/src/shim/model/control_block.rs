@@ -21,7 +21,7 @@ pub(crate) struct Support {
     pub allocator_keeps_heaps: bool,
 }
 
-pub(crate) fn support(_: &[usize]) -> Result<Support, &'static str> {
+pub(crate) fn support() -> Result<Support, &'static str> {
     Ok(Support { allocator_keeps_heaps: false })
 }
 

@@ -66,15 +66,10 @@ mod thread_id;
 mod thread_pointer;
 mod thread_state;
 
-pub(crate) use block::{Finished, free};
+pub(crate) use block::{Finished, free, renew, run_destructors};
 pub(crate) use heritage::Heritage;
 pub(crate) use layout::{ControlBlock, prefetch};
-pub(crate) use mount::{is_on_block, on_host};
+pub(crate) use mount::{Mount, can_leave_host, is_on_block, on_host};
 pub(crate) use pthread_calls::allow_priority_inheritance;
 pub(crate) use self_test::{Support, support};
 pub(crate) use thread_state::{before_system_call, watch_thread_state};
-#[allow(unused_imports, reason = "the scheduler does not call them yet")]
-pub(crate) use {
-    block::{renew, run_destructors},
-    mount::{Mount, can_leave_host},
-};

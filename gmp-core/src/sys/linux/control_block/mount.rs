@@ -38,7 +38,6 @@ impl Mount {
     /// The caller is the thread that entered, and keeps invariant 4. `block` is mounted nowhere else, and is not
     /// finished for as long as it is mounted.
     #[inline(always)]
-    #[allow(dead_code, reason = "the scheduler does not call it yet")]
     pub(crate) unsafe fn switch_to(&mut self, block: &ControlBlock) {
         // SAFETY: a mounted block is not finished.
         let (old, new) = (unsafe { self.header.as_ref() }, block.header());
@@ -71,24 +70,18 @@ impl Mount {
 impl ControlBlock {
     /// Calls `body`, which must not unwind or switch goroutines, with this block's thread-locals.
     pub(super) fn call(&mut self, body: &mut dyn FnMut()) {
-        // SAFETY: `body` is called through a function that is not inlined.
-        unsafe { on_host(&mut || self.run(|| call_opaque(body))) }
-    }
-
-    /// Runs `switch` with the thread pointer at this block.
-    ///
-    /// # Safety
-    /// `switch` neither unwinds nor uses a thread-local, except on the other side of a call that is never inlined
-    /// or of a context switch. The caller is on a real thread's block, and so is `switch` as it returns.
-    #[inline(never)]
-    pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
-        // SAFETY: invariants 2 and 4, by the borrow and the caller's promise.
-        unsafe {
-            let mount = Mount::enter(self);
-            let result = switch();
-            mount.leave();
-            result
+        #[inline(never)]
+        fn visit(block: &mut ControlBlock, body: &mut dyn FnMut()) {
+            // SAFETY: invariants 2 and 4, by the borrow, and since `body` is called through a function that is not
+            // inlined. `on_host` has put the caller on a real thread's block.
+            unsafe {
+                let mount = Mount::enter(block);
+                call_opaque(body);
+                mount.leave();
+            }
         }
+        // SAFETY: `body` does not switch goroutines.
+        unsafe { on_host(&mut || visit(self, body)) }
     }
 }
 
@@ -150,7 +143,6 @@ pub(crate) fn is_on_block() -> bool {
 ///
 /// Code inside the C library may be using a host word at any time, and the handler must rule that out itself.
 #[inline(never)]
-#[allow(dead_code, reason = "the scheduler does not call it yet")]
 pub(crate) fn can_leave_host() -> bool {
     /// glibc sets this bit of the word while the kernel's `getrandom` code in the vDSO has the state.
     const RESERVED: usize = 1;

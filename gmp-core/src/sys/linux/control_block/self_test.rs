@@ -41,11 +41,11 @@ impl Support {
     }
 }
 
-/// Call this once. `own_words` are the addresses of gmp's host words in the calling thread, which has set them up.
+/// Call this once.
 ///
 /// # Errors
 /// Why blocks cannot be used.
-pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
+pub(crate) fn support() -> Result<Support, &'static str> {
     if !thread_pointer::is_writable() {
         return Err("the kernel does not let programs set the thread register");
     }
@@ -55,11 +55,7 @@ pub(crate) fn support(own_words: &[usize]) -> Result<Support, &'static str> {
     if is_sanitized() {
         return Err("the program runs under a sanitizer");
     }
-    let own_words: Vec<_> = own_words.iter().map(|&word| thread_pointer::offset_of(word)).collect();
-    let (found, shape) = Library::discover(&own_words)?;
-    if !own_words.iter().all(|word| shape.extent.contains(word)) {
-        return Err("gmp is part of a library that was loaded with dlopen");
-    }
+    let (found, shape) = Library::discover()?;
     let layout = Layout::new(shape)?;
     LIBRARY.get_or_init(|| found);
     let layout = LAYOUT.get_or_init(|| layout);

@@ -51,10 +51,9 @@ pub(super) struct Library {
 }
 
 impl Library {
-    pub(super) fn discover(own_words: &[isize]) -> Result<(Self, Shape), &'static str> {
+    pub(super) fn discover() -> Result<(Self, Shape), &'static str> {
         let symbols = Symbols::find()?;
-        let (mut sample, list) = anchors(&symbols)?;
-        sample.cache_words.extend(own_words);
+        let (sample, list) = anchors(&symbols)?;
         let relative_locals: Image = sample.libc_locals.words().filter(|word| word.relative).collect();
         let kept = relative_locals.words().map(|word| word.offset).chain(sample.cache_words.iter().copied());
         let is_marked = sample.descriptor.words().any(|word| word.offset == MARK_WORD)

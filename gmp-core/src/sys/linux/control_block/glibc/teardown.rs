@@ -82,21 +82,9 @@ fn has_keys(symbols: &Symbols, base: usize) -> *mut bool {
     at(base, symbols.key_tables.end)
 }
 
-/// Calls `visit` with the number of each table of values that there is, and the word that points to it.
-///
-/// # Safety
-/// `base` is the caller's thread pointer.
-#[inline(always)]
-unsafe fn each_table(symbols: &Symbols, base: usize, mut visit: impl FnMut(usize, *mut *mut Value)) {
-    let tables = at::<*mut Value>(base, symbols.key_tables.start);
-    for number in 0..symbols.key_tables.len() / 8 {
-        // SAFETY: a word of the caller's descriptor.
-        unsafe {
-            if !tables.add(number).read().is_null() {
-                visit(number, tables.add(number));
-            }
-        }
-    }
+/// The word that points to a table of values, or is null.
+fn table(symbols: &Symbols, base: usize, number: usize) -> *mut *mut Value {
+    at::<*mut Value>(base, symbols.key_tables.start).wrapping_add(number)
 }
 
 /// One round. Unless a destructor sets a value anew, it leaves only the first table, with no value in it.
@@ -105,23 +93,25 @@ unsafe fn each_table(symbols: &Symbols, base: usize, mut visit: impl FnMut(usize
 /// As for [`Library::end_thread`].
 unsafe fn destroy_key_values(symbols: &Symbols, base: usize) {
     let (first, count) = symbols.keys;
-    let mut has_more_tables = false;
+    let (mut index, mut has_more_tables) = (0, false);
     // SAFETY: entries of the block's tables, and of glibc's table of keys, which another thread may be writing.
     unsafe {
-        each_table(symbols, base, |number, table| {
-            has_more_tables |= number > 0;
-            for index in 0..KEYS_PER_TABLE.min(count.saturating_sub(number * KEYS_PER_TABLE)) {
-                let value = table.read().add(index);
-                if (*value).data.is_null() {
-                    continue;
-                }
-                let data = (&raw mut (*value).data).replace(ptr::null_mut());
-                let key = at::<Key>(first, 0).add(number * KEYS_PER_TABLE + index);
-                if peek(key.addr()) == (*value).sequence {
-                    (*key).destructor.inspect(|destructor| destructor(data));
-                }
+        let key = |index| at::<Key>(first, 0).add(index);
+        // glibc hands out the lowest free key, so none has ever been used beyond the first that has not.
+        while index < count && peek(key(index).addr()) != 0 {
+            let values = table(symbols, base, index / KEYS_PER_TABLE).read();
+            if values.is_null() {
+                index += KEYS_PER_TABLE;
+                continue;
             }
-        });
+            has_more_tables |= index >= KEYS_PER_TABLE;
+            let value = values.add(index % KEYS_PER_TABLE);
+            let data = (&raw mut (*value).data).replace(ptr::null_mut());
+            if !data.is_null() && peek(key(index).addr()) == (*value).sequence {
+                (*key(index)).destructor.inspect(|destructor| destructor(data));
+            }
+            index += 1;
+        }
         if has_more_tables && !has_keys(symbols, base).read() {
             clear_tables(symbols, base);
         }
@@ -147,12 +137,10 @@ unsafe fn clear_tables(symbols: &Symbols, base: usize) {
     // SAFETY: the caller's own block. Every table but the first came from `calloc`. That one is cleared last, in
     // case the allocator sets a key.
     unsafe {
-        each_table(symbols, base, |number, table| {
-            if number > 0 {
-                libc::free(table.replace(ptr::null_mut()).cast());
-            }
-        });
-        at::<*mut Value>(base, symbols.key_tables.start).read().write_bytes(0, KEYS_PER_TABLE);
+        for number in 1..symbols.key_tables.len() / 8 {
+            libc::free(table(symbols, base, number).replace(ptr::null_mut()).cast());
+        }
+        table(symbols, base, 0).read().write_bytes(0, KEYS_PER_TABLE);
         has_keys(symbols, base).write(false);
     }
 }

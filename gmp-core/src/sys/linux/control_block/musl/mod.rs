@@ -125,7 +125,7 @@ impl Sample {
 }
 
 impl Library {
-    pub(super) fn discover(own_words: &[isize]) -> Result<(Self, Shape), &'static str> {
+    pub(super) fn discover() -> Result<(Self, Shape), &'static str> {
         let Sample { base, descriptor, words } = Sample::take()?;
         let program =
             Module::all().pop().filter(|module| module.is_own && module.number == 1).ok_or(UNFAMILIAR)?;
@@ -174,7 +174,7 @@ impl Library {
             alignment: library.program.alignment.max(16),
             thread_id: field!(id),
             own_words: descriptor.clone().step_by(8).filter(|&word| word > field!(id)).collect(),
-            host_words: own_words.to_vec(),
+            host_words: Vec::new(),
             descriptor,
         };
         Ok((library, shape))
