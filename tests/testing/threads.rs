@@ -9,3 +9,9 @@ macro_rules! tests {
     )*};
 }
 crate::programs::programs!(tests);
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[gmp::test]
+fn names_reach_std() {
+    crate::programs::names_reach_std();
+}

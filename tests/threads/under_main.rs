@@ -23,6 +23,10 @@ macro_rules! cases {
             (WITHOUT_ATTRIBUTE, log_through_thread_locals, LOG_LINES),
             ("a_destructor_of_main_may_wait", wait_in_a_destructor, &["destroyed"]),
             ("main_has_one_park_token", park_in_main, &[]),
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            ("names_reach_std", programs::names_reach_std, &[]),
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            ("main_is_named_main", || println!("{:?}", std::thread::current().name()), &["Some(\"main\")"]),
         ];
     };
 }

@@ -127,3 +127,14 @@ macro_rules! programs {
     };
 }
 pub(crate) use programs;
+
+/// This holds only where calls are intercepted.
+#[allow(dead_code, reason = "one test binary intercepts nothing")]
+pub fn names_reach_std() {
+    let name = || std::thread::current().name().map(str::to_owned);
+    for wanted in ["a", "a name that is too long for the kernel's fifteen bytes", "größe"] {
+        let named = gmp::Builder::new().name(wanted.into()).spawn(name).unwrap();
+        assert_eq!(named.join().unwrap().as_deref(), Some(wanted));
+    }
+    assert_eq!(gmp::spawn(name).join().unwrap(), None);
+}
