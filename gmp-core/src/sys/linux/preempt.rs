@@ -257,7 +257,7 @@ unsafe fn relocate(context: *mut ucontext_t, shift: usize) {
     unsafe {
         const EXTRA_SPACE: u32 = 0x4558_5401;
         let mut record = (&raw mut (*context).uc_mcontext.pstate).add(2).cast::<[u32; 2]>();
-        while let [magic @ 1.., size] = record.read() {
+        while let [magic @ 1..=u32::MAX, size] = record.read() {
             if magic == EXTRA_SPACE {
                 let address = record.add(1).cast::<usize>();
                 address.write(address.read().wrapping_add(shift));
