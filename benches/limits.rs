@@ -33,7 +33,7 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 14] = [
+const CASES: [Case; 15] = [
     Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
     Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
     Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
@@ -44,6 +44,7 @@ const CASES: [Case; 14] = [
     Case { name: "spinners", debug: "", measure: beside_spinners },
     Case { name: "blocker-crowd", debug: "", measure: crowds::blockers },
     Case { name: "spinner-crowd", debug: "", measure: crowds::spinners },
+    Case { name: "spinner-turns", debug: "", measure: crowds::turns },
     Case { name: "thread-burst", debug: "", measure: crowds::thread_burst },
     Case { name: "priority", debug: "", measure: priority },
     Case { name: "balance", debug: "", measure: balance },

@@ -4,7 +4,7 @@ use super::{Lateness, MS, verdict};
 use gmp::net::TcpListener;
 use gmp::{Runtime, go};
 use std::io::{Read, Write};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -88,4 +88,27 @@ pub fn thread_burst() -> bool {
     std::thread::sleep(1000 * MS);
     println!("  from {peak} threads to under 45 after {taken:.1?}, and to {}", runtime.stats().threads);
     verdict("within 10 s", taken < 10_000 * MS)
+}
+
+/// 10,000 goroutines spin until each has had a turn, beside a `High` sleeper. That takes a time slice for each.
+pub fn turns() -> bool {
+    const COUNT: usize = 10_000;
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    let (runtime, start) = (runtime(), Instant::now());
+    for _ in 0..COUNT {
+        runtime.spawn(|| {
+            STARTED.fetch_add(1, Relaxed);
+            while STARTED.load(Relaxed) < COUNT {}
+        });
+    }
+    let high = gmp::Builder::new().priority(gmp::Priority::High);
+    let lateness = runtime.run(|| high.spawn(|| Lateness::measure(10_000 * MS)).unwrap()).join().unwrap();
+    lateness.print("a High sleeper");
+    let mut threads = 0;
+    while runtime.stats().goroutines > 0 {
+        threads = threads.max(runtime.stats().threads);
+        std::thread::sleep(100 * MS);
+    }
+    println!("  all have had a turn and ended after {:.1?}, on at most {threads} threads", start.elapsed());
+    verdict("fewer than 20 threads, and at most 20 ms late", threads < 20 && lateness.percentile(100) <= 20 * MS)
 }

@@ -1,5 +1,8 @@
 //! Dumps, traces and the `GMP_DEBUG` switches. Deadlock reports have a binary of their own.
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

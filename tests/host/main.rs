@@ -3,6 +3,9 @@
 //! Each test restricts only a child process of its own.
 #![cfg(target_os = "linux")]
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,5 +1,8 @@
 //! Sockets, pipes and signals.
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

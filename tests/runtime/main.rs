@@ -1,5 +1,8 @@
 //! The runtime as its users see it: goroutines, stacks, the scheduler, sysmon and settings.
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -3,6 +3,9 @@
 //!
 //! A test harness has threads that would take the signals, so this binary has none.
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,5 +1,8 @@
 //! Locks, wait groups, semaphores and contexts.
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -2,6 +2,9 @@
 
 #[path = "../threads/programs/mod.rs"]
 mod programs;
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -5,6 +5,9 @@
 
 #[path = "../support/shuffle.rs"]
 mod shuffle;
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -4,6 +4,9 @@
 
 #![cfg(target_os = "linux")]
 
+#[cfg(gmp_allocators)]
+#[path = "../support/allocator.rs"]
+mod allocator;
 #[path = "../support/mod.rs"]
 mod support;
 
