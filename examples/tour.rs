@@ -126,23 +126,13 @@ fn hand_off() -> io::Result<()> {
     Ok(())
 }
 
-/// sysmon tells a goroutine to yield when its time slice is over. One that cannot hear loses its P.
+/// When a goroutine's time slice is over, a signal switches it out, and the others share its thread.
 fn preemption() -> io::Result<()> {
-    fn compute(mut between_steps: impl FnMut()) {
-        let start = Instant::now();
-        while start.elapsed() < NUISANCE {
-            between_steps();
-        }
-    }
     println!("\n5. Preemption: on a single P, a goroutine computes and never calls gmp");
-    let stats = tick_beside(|| compute(|| ()))?;
-    println!(
-        "   preemptions: {}, hand-offs: {}, threads: {}",
-        stats.preemptions, stats.handoffs, stats.threads
-    );
-
-    println!("\n   If it calls gmp::checkpoint, it yields after each time slice and shares its thread");
-    let stats = tick_beside(|| compute(gmp::checkpoint))?;
+    let stats = tick_beside(|| {
+        let start = Instant::now();
+        while start.elapsed() < NUISANCE {}
+    })?;
     println!(
         "   preemptions: {}, hand-offs: {}, threads: {}",
         stats.preemptions, stats.handoffs, stats.threads

@@ -26,8 +26,7 @@
 //!   other crates.
 //! - **Blocking is safe.** When it has to block its thread, as on a disk, a monitor thread hands its P to
 //!   another thread.
-//! - **Computing is safe.** After its 10 ms time slice it yields at its next call into gmp, or at a
-//!   [`checkpoint`]. If it makes none, its P is handed on just the same.
+//! - **Computing is safe.** After its 10 ms time slice it is preempted, and the others have their turn.
 //! - **Threads and goroutines mix.** Every call works from a plain thread too. Returning from `main` ends the
 //!   process.
 //!

@@ -124,11 +124,11 @@ impl RuntimeBuilder {
     }
 
     /// The most threads that may run goroutines, blocked ones included. The default is 10,000. At the limit, a goroutine
-/// that is about to block a thread waits for one to come free. If no blocked call returns for a second, the runtime
-/// goes beyond the limit, since the goroutine that would release them may be among those that wait.
-///
-/// Where goroutines are real threads there may be as many again, and one more is an error.
-pub fn max_threads(self, max_threads: usize) -> Self {
+    /// that is about to block a thread waits for one to come free. If no blocked call returns for a second, the runtime
+    /// goes beyond the limit, since the goroutine that would release them may be among those that wait.
+    ///
+    /// Where goroutines are real threads there may be as many again, and one more is an error.
+    pub fn max_threads(self, max_threads: usize) -> Self {
         Self(Config { max_threads, ..self.0 })
     }
 

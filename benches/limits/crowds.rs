@@ -4,8 +4,8 @@ use super::{Lateness, MS, verdict};
 use gmp::net::TcpListener;
 use gmp::{Runtime, go};
 use std::io::{Read, Write};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -110,5 +110,8 @@ pub fn turns() -> bool {
         std::thread::sleep(100 * MS);
     }
     println!("  all have had a turn and ended after {:.1?}, on at most {threads} threads", start.elapsed());
-    verdict("fewer than 20 threads, and at most 20 ms late", threads < 20 && lateness.percentile(100) <= 20 * MS)
+    verdict(
+        "fewer than 20 threads, and at most 20 ms late",
+        threads < 20 && lateness.percentile(100) <= 20 * MS,
+    )
 }

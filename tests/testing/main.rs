@@ -1,10 +1,10 @@
 //! The attributes, fake time, `settle` and seeded schedules, and the logic of timers under fake time.
 
-#[path = "../threads/programs/mod.rs"]
-mod programs;
 #[cfg(gmp_allocators)]
 #[path = "../support/allocator.rs"]
 mod allocator;
+#[path = "../threads/programs/mod.rs"]
+mod programs;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -3,11 +3,11 @@
 //! `under_main.rs` runs the same programs under `#[gmp::main]`, and `tests/testing` under `#[gmp::test]`. Run them with
 //! `--profile lto` too, where the compiler is freest to keep a thread-local's address across a wait.
 
-#[path = "../support/shuffle.rs"]
-mod shuffle;
 #[cfg(gmp_allocators)]
 #[path = "../support/allocator.rs"]
 mod allocator;
+#[path = "../support/shuffle.rs"]
+mod shuffle;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -157,7 +157,9 @@ impl FiberCache {
         if self.fibers.len() >= CACHED_FIBERS {
             self.give_back(CACHED_FIBERS / 2, Stock::shelve);
         }
-        self.try_keep(fiber).map(|fiber| self.pool.keep(fiber));
+        if let Some(fiber) = self.try_keep(fiber) {
+            self.pool.keep(fiber)
+        }
     }
 
     pub(crate) fn take(&mut self, shape: Shape) -> io::Result<Fiber> {

@@ -86,7 +86,9 @@ impl Fiber {
     ) -> Self {
         let top = (stack.range().end - size_of::<Record>()) & !(align_of::<Record>() - 1);
         let (record, frames) = (ptr::with_exposed_provenance_mut::<Record>(top), stack.range().start..top);
-        block.as_mut().map(|block| block.set_stack(frames.clone()));
+        if let Some(block) = block.as_mut() {
+            block.set_stack(frames.clone())
+        }
         let serve = move |yielder: &Yielder<Turn, Request>| {
             // SAFETY: the record is complete before the first turn, and `new` does not read this field meanwhile.
             unsafe { (*record).yielder = yielder };

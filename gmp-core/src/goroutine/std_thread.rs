@@ -27,9 +27,9 @@ const LEFT_TO_STD: u8 = 8;
 impl Slot {
     /// The published handle. The caller holds a reference to the slot.
     pub(super) fn std_thread(&self) -> Option<&Thread> {
+        let is_published = self.std_state.load(Acquire) & PUBLISHED != 0;
         // SAFETY: the handle is written once, before that flag, and is removed only with the last reference.
-        (self.std_state.load(Acquire) & PUBLISHED != 0)
-            .then(|| unsafe { (*self.std_thread.get()).as_ref() })?
+        is_published.then(|| unsafe { (*self.std_thread.get()).as_ref() })?
     }
 
     /// # Safety

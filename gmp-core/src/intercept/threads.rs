@@ -130,7 +130,9 @@ impl Starter {
             context::current().end_signals();
             context::current().waiter().mask.store(None); // no pending signal is to resume it
             announce();
-            ownership.map(Ownership::end_on_other_thread);
+            if let Some(_ownership) = ownership {
+                Ownership::end_on_other_thread(_ownership)
+            }
             linger();
         });
         goroutine.leave_std_thread_to_std();

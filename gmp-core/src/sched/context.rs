@@ -164,7 +164,9 @@ impl Default for Random {
 impl Host {
     fn drop_locals(&self) {
         // SAFETY: this thread runs as `own`.
-        self.own.get().map(|own| unsafe { own.slot().drop_locals() });
+        if let Some(own) = self.own.get() {
+            unsafe { own.slot().drop_locals() }
+        }
     }
 
     pub(super) fn seed(&self, seed: u64) {
@@ -310,7 +312,9 @@ impl Context {
     pub(crate) fn detach(&self) {
         if self.is_attached.replace(false) {
             // SAFETY: invariant 2.
-            self.scheduler.take().map(|scheduler| drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) }));
+            if let Some(scheduler) = self.scheduler.take() {
+                drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) })
+            }
         }
     }
 

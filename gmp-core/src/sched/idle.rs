@@ -113,7 +113,9 @@ struct Wakes<'a> {
 
 impl Drop for Wakes<'_> {
     fn drop(&mut self) {
-        self.machine.map(|(machine, processor)| self.idle.wake(machine, processor));
+        if let Some((machine, processor)) = self.machine {
+            self.idle.wake(machine, processor)
+        }
         if self.sysmon {
             self.idle.sysmon.orders.wake();
         }

@@ -105,7 +105,9 @@ pub(crate) fn await_thread() {
         }
         // This call may turn out to be quick, and so leave the thread to the next.
         let next = scheduler.idle.lock().lists.callers.pop_front();
-        next.and_then(|next| next.claim(0)).map(super::wake::wake);
+        if let Some(a) = next.and_then(|next| next.claim(0)) {
+            super::wake::wake(a)
+        }
     }
     if let Some(scheduler) = context::scheduler().filter(|scheduler| scheduler.idle.is_out_of_threads())
         && context::current().can_switch()

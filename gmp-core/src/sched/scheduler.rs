@@ -265,7 +265,9 @@ impl Scheduler {
                 None => Some(goroutine),
             };
             has_surplus |= !std::mem::take(&mut unannounced) || left.is_some();
-            left.map(|goroutine| self.push_shared(goroutine));
+            if let Some(goroutine) = left {
+                self.push_shared(goroutine)
+            }
         }
         if has_surplus {
             self.announce_work();

@@ -313,7 +313,9 @@ impl<'a> Sysmon<'a> {
             (self.next_look, self.pause) = (NEVER, tuning::SYSMON_MAX_PAUSE);
         }
         drop(idle);
-        caller.flatten().and_then(|caller| caller.claim(0)).map(wake);
+        if let Some(a) = caller.flatten().and_then(|caller| caller.claim(0)) {
+            wake(a)
+        }
         activity::report();
         if has_more {
             scheduler.recheck_work();

@@ -44,7 +44,9 @@ pub(crate) fn schedule(goroutine: Runnable) {
         scheduler.push_next(local, goroutine);
         None
     });
-    left.map(schedule_from_outside);
+    if let Some(_left) = left {
+        schedule_from_outside(_left)
+    }
 }
 
 fn ready(goroutine: &Runnable) -> Event {

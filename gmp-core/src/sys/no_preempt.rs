@@ -14,7 +14,7 @@ pub(crate) struct Hooks {
     pub switch: fn(),
 }
 
-pub(crate) fn survey(_: Hooks) {}
+pub(crate) fn survey(_: Hooks, _: fn() -> Vec<Range<usize>>) {}
 
 pub(crate) fn prepare() -> bool {
     false

@@ -34,8 +34,8 @@ pub(crate) fn learn() {
     }
     let probe = || {
         let thread = thread::current();
-        // SAFETY: the handle's one word is the address of an allocation. The words read lie within its size class.
         let look = || -> [usize; WORDS] {
+            // SAFETY: the handle's one word is the address of an allocation. The words read lie within its size class.
             std::array::from_fn(|word| unsafe { arch::peek(address(&thread) + 8 * word) })
         };
         let (before, copy) = (look(), thread.clone());
@@ -77,8 +77,8 @@ pub(crate) fn name_caller(name: &str) {
 
 /// How many handles there are to this thread.
 pub(crate) fn handles(thread: &Thread) -> Option<usize> {
-    // SAFETY: `learn` has seen the `Arc`'s count in its first word.
     (TOKEN_OFFSET.load(Relaxed) != UNKNOWN).then(|| {
+        // SAFETY: `learn` has seen the `Arc`'s count in its first word.
         unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(address(thread))) }.load(Acquire)
     })
 }

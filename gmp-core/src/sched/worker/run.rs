@@ -216,11 +216,14 @@ impl Worker<'_> {
             scheduler.inject(goroutine);
         } else if local.has_work() {
             scheduler.push_back(local, goroutine);
-        } else {
-            local.push(goroutine).map(|no_room| scheduler.inject(no_room)); // this P is about to run it
+        } else if let Some(no_room) = local.push(goroutine) {
+            scheduler.inject(no_room); // otherwise this P is about to run it, and no other need hear of it
         }
-        if self.chaos && self.host.random(256) == 0 {
-            held.take().map(|local| scheduler.idle.lock().pass_on(local));
+        if self.chaos
+            && self.host.random(256) == 0
+            && let Some(local) = held.take()
+        {
+            scheduler.idle.lock().pass_on(local);
         }
     }
 }

@@ -127,13 +127,17 @@ impl Worker<'_> {
         let share = |len: usize| (len / scheduler.procs() + 1).min(stride);
         let room = ring::CAPACITY - local.queue.len();
         for goroutine in from_fn(|| queues::pop(&shared.woken)).take(share(shared.woken.len()).min(room)) {
-            local.queue.push(goroutine, ring::CAPACITY).map(|no_room| shared.push(no_room));
+            if let Some(no_room) = local.queue.push(goroutine, ring::CAPACITY) {
+                shared.push(no_room)
+            }
         }
         if local.spawn_queue.len() == 0 || is_fair_turn {
             self.woken.extend(from_fn(|| queues::pop(&shared.spawned)).take(share(shared.spawned.len())));
             // That queue runs its newest first, and these are to start in order.
             for goroutine in self.woken.drain(..).rev() {
-                local.spawn_queue.push(goroutine, ring::CAPACITY).map(|no_room| shared.push(no_room));
+                if let Some(no_room) = local.spawn_queue.push(goroutine, ring::CAPACITY) {
+                    shared.push(no_room)
+                }
             }
         }
         if local.shared.queued() > 1 || shared.is_ranked() {
@@ -180,7 +184,9 @@ impl Worker<'_> {
         if taken == 0
             && let Some(goroutine) = victim.hot.next.take()
         {
-            local.push(goroutine).map(|no_room| self.scheduler.inject(no_room));
+            if let Some(no_room) = local.push(goroutine) {
+                self.scheduler.inject(no_room)
+            }
             taken = 1;
         }
         if taken > 0 {

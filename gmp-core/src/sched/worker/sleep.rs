@@ -132,7 +132,9 @@ impl Worker<'_> {
     /// Passes the P on, and waits until another M finds this one's pinned goroutine in a run queue.
     pub(super) fn await_pinned(&mut self, held: &mut Held<'_>) -> Option<Runnable> {
         let (scheduler, mut idle) = (self.scheduler, self.scheduler.idle.lock());
-        held.take().map(|local| idle.pass_on(local));
+        if let Some(local) = held.take() {
+            idle.pass_on(local)
+        }
         idle.add_pinned();
         drop(idle);
         scheduler.recheck_work();

@@ -26,7 +26,9 @@ pub(super) struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub(super) fn new(scheduler: &'a Scheduler, machine: &'a Machine, host: &'a Host) -> Self {
         let (seed, is_seeded) = (scheduler.settings.debug.chaos, scheduler.schedule().is_some());
-        seed.map(|seed| host.seed(seed ^ u64::from(machine.index) << 48));
+        if let Some(seed) = seed {
+            host.seed(seed ^ u64::from(machine.index) << 48)
+        }
         host.budget.set(tuning::YIELD_BUDGET);
         let (chaos, is_plain) = (seed.is_some() && !is_seeded, seed.is_none() && !is_seeded);
         Self { scheduler, machine, host, spinning: false, woken: Vec::new(), chaos, is_plain }

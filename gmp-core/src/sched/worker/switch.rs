@@ -114,7 +114,7 @@ impl Worker<'_> {
             return Some(next);
         }
         // Nobody but this M fills `next`, and it was empty.
-        std::mem::forget(local.shared.hot.next.replace(next));
+        _ = local.shared.hot.next.replace(next);
         None
     }
 

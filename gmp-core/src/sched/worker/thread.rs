@@ -89,7 +89,9 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
     });
     if machine.has_exited.load(SeqCst) {
         // A turn for its pinned goroutine may have crossed the stop.
-        machine.take_grant().and_then(|grant| grant.pinned).map(|goroutine| scheduler.inject(goroutine));
+        if let Some(goroutine) = machine.take_grant().and_then(|grant| grant.pinned) {
+            scheduler.inject(goroutine)
+        }
         scheduler.idle.lock().lists.threads -= 1;
         return shutdown::drain(scheduler);
     }

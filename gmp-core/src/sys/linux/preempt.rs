@@ -17,7 +17,7 @@ use super::probe::ThreadProbe;
 use super::seccomp;
 use crate::clock::{MICRO, Nanos};
 use crate::sys::signals::Mask;
-use crate::sys::{check, process, stacks};
+use crate::sys::{check, stacks};
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use std::arch::asm;
 use std::ops::Range;
@@ -50,8 +50,8 @@ struct Setup {
 static SETUP: OnceLock<Option<Setup>> = OnceLock::new();
 
 /// For a runtime that is starting. This takes the loader's locks, for which sysmon must never wait.
-pub(crate) fn survey(hooks: Hooks) {
-    SETUP.get_or_init(|| Some(Setup { hooks, code: stoppable_code()? }));
+pub(crate) fn survey(hooks: Hooks, code_segments: fn() -> Vec<Range<usize>>) {
+    SETUP.get_or_init(|| Some(Setup { hooks, code: stoppable_code(code_segments())? }));
 }
 
 /// Installs the handler if nobody has. False if threads cannot be stopped in this process just now.
@@ -108,12 +108,12 @@ fn action_of(signal: c_int) -> libc::sigaction {
 }
 
 /// `None` if the C library or its `malloc` is part of the program's own code, or if the kernel is too old.
-fn stoppable_code() -> Option<Vec<Range<usize>>> {
+fn stoppable_code(mut code: Vec<Range<usize>>) -> Option<Vec<Range<usize>>> {
     // SAFETY: a C string, and a query without pointers.
     let (malloc, vdso) = unsafe {
         (libc::dlsym(libc::RTLD_DEFAULT, c"malloc".as_ptr()).addr(), libc::getauxval(libc::AT_SYSINFO_EHDR))
     };
-    let mut code = process::code_segments();
+
     code.retain(|code| code.contains(&(on_signal as *const ()).addr()) || code.contains(&(vdso as usize)));
     let is_apart = malloc != 0 && !code.iter().any(|code| code.contains(&malloc));
     (is_apart && kernel_version() >= (5, if cfg!(target_arch = "x86_64") { 11 } else { 16 })).then_some(code)

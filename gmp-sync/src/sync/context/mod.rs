@@ -149,8 +149,6 @@ impl Context {
     }
 
     /// Why the context ended, or `None` while it lasts. Once `Some`, it never changes.
-    ///
-    /// This is no yield point: a long computation that polls it should also call `checkpoint`.
     #[must_use]
     pub fn err(&self) -> Option<ContextError> {
         Some(self.node()?.outcome()?.error)

@@ -39,8 +39,8 @@ pub(crate) fn before_system_call(number: c_long, arguments: &[c_long]) {
     const IOPRIO_WHO_PROCESS: c_int = 1;
     const KEYCTL_JOIN_SESSION_KEYRING: c_int = 1;
     let argument = |index: usize| arguments[index] as c_int;
-    // SAFETY: it takes nothing.
     let is_caller = |index| {
+        // SAFETY: it takes nothing.
         argument(index) == 0 || c_long::from(argument(index)) == unsafe { libc::syscall(libc::SYS_gettid) }
     };
     let changes = match number {
