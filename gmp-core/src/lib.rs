@@ -38,6 +38,7 @@ mod sched;
 pub mod parking;
 
 pub mod intercept;
+
 #[forbid(unsafe_code)]
 pub mod io;
 
