@@ -446,5 +446,7 @@ fn no_signal_is_lost_or_misdirected_among_switches() -> String {
 fn a_bad_signal_is_refused() -> String {
     let target = spawn(|| ());
     // SAFETY: the target lives until it is joined.
-    format!("{:?}", [0, -1, 32, 65].map(|signal| unsafe { libc::pthread_kill(target.id, signal) }))
+    let errors = [0, -1, 32, 65].map(|signal| unsafe { libc::pthread_kill(target.id, signal) });
+    target.join();
+    format!("{errors:?}")
 }

@@ -5,20 +5,9 @@ use crate::sched::context;
 use crate::sched::signals::HELD;
 use crate::sched::{self, Scheduler};
 use crate::shim::Unintercepted;
-use crate::sys::fork::Process;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
 use std::cell::Cell;
-use std::sync::OnceLock;
-
-/// The process whose runtimes intercept.
-pub(super) static STARTED_IN: OnceLock<Process> = OnceLock::new();
-
-/// Whether a goroutine of this process could be parked in a call. It is false in a forked child.
-#[inline]
-pub fn is_running() -> bool {
-    STARTED_IN.get().is_some_and(|process| process.is_current())
-}
 
 /// The signal handlers that end a call's wait.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -23,7 +23,8 @@ mod state;
 pub mod threads;
 mod watcher;
 
-pub use call::{Call, EndedBy, is_in_call, is_running, may_be_parked, note_handled};
+pub use crate::util::intercepting::is_running;
+pub use call::{Call, EndedBy, is_in_call, may_be_parked, note_handled};
 pub use descriptor::{Descriptor, Interest, Woke, before_close, before_close_range, is_waited_for};
 pub use descriptor::{before_joining_set, is_watchable};
 pub use state::{Interception, install, note_signal_handler};

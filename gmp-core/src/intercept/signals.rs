@@ -8,7 +8,6 @@
 //! signals, and *nudges* those goroutines: it resumes them without ending their waits. The first to have a thread
 //! gets the signal from the kernel.
 
-use super::call::is_running;
 use crate::clock::{self, MILLI};
 use crate::goroutine::{Runnable, Slot, slab};
 use crate::parking::{Ticket, Wait};
@@ -18,6 +17,7 @@ use crate::sched::{self, context, registry};
 use crate::shim::{self, Mutex, Unintercepted, lock};
 use crate::sys::sending::{self, Arrivals, Signal};
 use crate::sys::signals::Mask;
+use crate::util::intercepting::is_running;
 use crate::util::observer;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr};

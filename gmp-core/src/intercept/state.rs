@@ -1,9 +1,9 @@
 //! Whether this process intercepts.
 
-use super::call::{STARTED_IN, is_running};
 use super::{futex, signals};
 use crate::goroutine::Reason;
 use crate::sched::Scheduler;
+use crate::util::intercepting::{STARTED_IN, is_running};
 
 use crate::sys::fork::Process;
 use core::sync::atomic::AtomicBool;

@@ -65,7 +65,7 @@ impl Registration {
     #[inline(never)]
     fn add(&self, scheduler: &Scheduler, fd: BorrowedFd<'_>, processor: usize) -> io::Result<()> {
         let mut evicted = Vec::new();
-        let intercepts = scheduler.settings.intercept && crate::intercept::is_running();
+        let intercepts = scheduler.settings.intercept && crate::util::intercepting::is_running();
         let reservation = intercepts.then(|| one_shot::reserve(fd.as_raw_fd(), &mut evicted)).flatten();
         evicted.into_iter().for_each(sched::wake);
         let mut memberships = lock(&self.memberships);

@@ -5,6 +5,7 @@ pub(crate) mod activity;
 pub(crate) mod counter;
 pub(crate) mod fd_table;
 pub(crate) mod inherited;
+pub(crate) mod intercepting;
 pub(crate) mod latency;
 pub(crate) mod mailbox;
 pub(crate) mod observer;
