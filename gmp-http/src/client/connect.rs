@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 pub(super) type Stream = Transport<Async<TcpStream>>;
 
 /// What a connection may speak.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Protocols {
     /// The server's choice, by TLS.
     Negotiated,

@@ -35,9 +35,12 @@ pub(super) enum Lease {
     Http2(http2::Lease),
 }
 
+/// A runtime, and an origin's host, port, use of TLS and protocols.
+type Key = (Option<RuntimeId>, Option<(String, u16, bool, Protocols)>);
+
 pub(super) struct Pool {
     /// An entry lives for as long as a call or a connection holds it.
-    hosts: Mutex<HashMap<String, Weak<Host>>>,
+    hosts: Mutex<HashMap<Key, Weak<Host>>>,
     connector: Connector,
     keeping: Keeping,
 }
@@ -68,8 +71,8 @@ impl Pool {
     }
 
     fn host(&self, origin: Option<&Origin>) -> Arc<Host> {
-        let origin = origin.map(|it| (it.authority.host(), it.port(), it.is_https, it.protocols));
-        let key = format!("{:?} {origin:?}", RuntimeId::current());
+        let origin = origin.map(|it| (it.authority.host().to_owned(), it.port(), it.is_https, it.protocols));
+        let key = (RuntimeId::current(), origin);
         let mut hosts = lock(&self.hosts);
         if let Some(host) = hosts.get(&key).and_then(Weak::upgrade) {
             return host;

@@ -62,7 +62,7 @@ impl Lookup {
             answer: OnceLock::new(),
             _ends_the_wait_for_a_turn: give_up.cancel_on_drop(),
         });
-        let (key, now) = (format!("{runtime:?} {host}"), clock::now());
+        let (key, now) = ((runtime, host.clone()), clock::now());
         let other; // dropped after the lock
         let mut names = lock(&resolver().names);
         other = names.lookups.get(&key);
@@ -72,7 +72,7 @@ impl Lookup {
         names.lookups.insert(key, &lookup);
         let is_known = host == "localhost" || names.known.contains(&host);
         let domain =
-            domain_of(&host).filter(|_| !is_known).map(|it| names.turns_of(format!("{runtime:?} {it}")));
+            domain_of(&host).filter(|_| !is_known).map(|it| names.turns_of((runtime, it.to_owned())));
         drop(names);
 
         let wanted = Arc::downgrade(&lookup);
@@ -134,7 +134,7 @@ fn domain_of(host: &str) -> Option<&str> {
 }
 
 impl Names {
-    fn turns_of(&mut self, domain: String) -> Arc<Semaphore> {
+    fn turns_of(&mut self, domain: Key) -> Arc<Semaphore> {
         self.domain_turns.get(&domain).unwrap_or_else(|| {
             let turns = Arc::new(Semaphore::new(MAX_DOMAIN_LOOKUPS));
             self.domain_turns.insert(domain, &turns);
@@ -143,8 +143,11 @@ impl Names {
     }
 }
 
+/// A name, as one runtime knows it.
+type Key = (Option<RuntimeId>, String);
+
 /// Finds values for as long as somebody else holds them.
-struct Table<T>(HashMap<String, Weak<T>>);
+struct Table<T>(HashMap<Key, Weak<T>>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -153,12 +156,12 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    fn get(&self, key: &str) -> Option<Arc<T>> {
+    fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.0.get(key)?.upgrade()
     }
 
     /// A full table is swept, and left at most half full.
-    fn insert(&mut self, key: String, value: &Arc<T>) {
+    fn insert(&mut self, key: Key, value: &Arc<T>) {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, value| value.strong_count() > 0);
             self.0.reserve(self.0.len());
