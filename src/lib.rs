@@ -43,9 +43,10 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `http` | `gmp::http`: a server and a client for HTTP/1 and 2, with TLS |
+//! | `http` | `gmp::http`: a server and a client for HTTP/1 and 2, with TLS. It turns `tokio` on |
 //! | `tracing` | `compat::Subscriber`, for any number of goroutines with spans |
-//! | `tokio`, `futures-io` | their `AsyncRead` and `AsyncWrite` for [`compat::Async`] |
+//! | `tokio` | a tokio runtime inside gmp's, for [`block_on`] and [`spawn_future`]; its I/O traits for [`compat::Async`] |
+//! | `futures-io` | that crate's `AsyncRead` and `AsyncWrite` for [`compat::Async`] |
 //! | `metrics` | `gmp::metrics`, which exports [`Stats`] |
 //!
 //! # Without the attribute
@@ -77,6 +78,7 @@ where_supported! {
     pub mod metrics;
 
     mod attributes;
+    mod future;
     mod go;
     mod join_handle;
     mod runtime;
@@ -86,13 +88,14 @@ where_supported! {
     pub use attributes::expansion as __private;
     #[doc(inline)]
     pub use attributes::{main, test};
+    pub use future::block_on;
     pub use join_handle::{JoinFuture, JoinHandle};
     pub use runtime::{Runtime, RuntimeBuilder};
     pub use spawn::{Builder, spawn, spawn_future};
 
     #[doc(inline)]
     pub use gmp_core::{
-        Dump, Goroutine, Histogram, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads, block_on,
+        Dump, Goroutine, Histogram, Interception, LocalKey, OnPanic, Priority, ProcStats, Scope, ScopedJoinHandle, Sleep, Stats, VirtualThreads,
         blocking, checkpoint, current, dump, goroutine_local, grow, in_goroutine, is_virtual_thread, lock_os_thread, now, park,
         park_timeout, pinned, procs, scope, set_procs, settle, sleep, sleep_async, sleep_until, sleep_until_async, stats, trace, yield_now,
     };

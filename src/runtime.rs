@@ -27,6 +27,8 @@ use std::{fmt, io};
 /// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
 /// other than glibc, that thread stays, asleep, as does a virtual thread that is a real one.
 ///
+/// Its tokio runtime, if it has started one, ends first and drops its tasks. The drop waits up to a second for that.
+///
 /// What a goroutine had been woken with, but had not yet run to collect, goes to others. A message
 /// returns to the head of its channel (several do so in any order), a select's send is withdrawn, a lock or a
 /// permit is released, and a `notify_one` wakes the next waiter. A `Condvar` waiter that has run, and now waits
@@ -65,7 +67,7 @@ impl Runtime {
         F: Future + Send + 'static,
         F::Output: Send,
     {
-        JoinHandle(self.0.spawn_future(future))
+        JoinHandle(self.0.spawn_future(crate::future::hosted(Some(&self.0), future)))
     }
 
     /// How many goroutines may run at once.

@@ -1,5 +1,6 @@
 //! Starting goroutines.
 
+use crate::future::hosted;
 use crate::join_handle::JoinHandle;
 use gmp_core::{Priority, Scope, ScopedJoinHandle, SpawnOptions};
 use std::io;
@@ -54,15 +55,8 @@ where
 /// assert_eq!(answer.join().unwrap(), 42);
 /// ```
 ///
-/// This is no tokio runtime. A crate that uses tokio's own sockets, timers or `spawn` needs one beside gmp, and a
-/// goroutine can wait for its tasks:
-///
-/// ```
-/// let tokio = tokio::runtime::Runtime::new()?;
-/// let task = tokio.spawn(async { tokio::time::sleep(std::time::Duration::from_millis(1)).await });
-/// gmp::spawn(|| gmp::block_on(task)).join().unwrap()?;
-/// # std::io::Result::Ok(())
-/// ```
+/// With the feature `tokio`, it is polled and dropped in the context of `compat::tokio`, so it may use tokio's sockets,
+/// timers and `spawn`.
 ///
 /// # Panics
 /// If the default runtime cannot start. [`Builder::spawn_future`] returns that as an error.
@@ -72,7 +66,7 @@ where
     F: Future + Send + 'static,
     F::Output: Send,
 {
-    JoinHandle(gmp_core::spawn_future(future))
+    JoinHandle(gmp_core::spawn_future(hosted(None, future)))
 }
 
 /// Starts a goroutine with a name, a stack size or a priority.
@@ -148,7 +142,7 @@ impl Builder {
         F: Future + Send + 'static,
         F::Output: Send,
     {
-        self.0.spawn_future(future).map(JoinHandle)
+        self.0.spawn_future(hosted(None, future)).map(JoinHandle)
     }
 
     /// Like [`Scope::spawn`].

@@ -7,7 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Json, Router};
-use gmp::http::Server;
+use gmp::http::{Server, blocking};
 use gmp::sync::{Arc, Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -43,7 +43,8 @@ struct Notes {
 fn main() {
     let mut args = support::Args::new(USAGE);
     let options = support::http::Options::take(&mut args);
-    let router = Router::new().route("/notes", get(list).post(add)).route("/notes/{number}", get(wait_for));
+    let router =
+        Router::new().route("/notes", get(list).post(add)).route("/notes/{number}", get(blocking(wait_for)));
     options.serve(Server::tower(router.with_state(Arc::default())), &args.address("127.0.0.1:8080"));
 }
 
@@ -59,11 +60,8 @@ async fn add(State(notes): State<Arc<Notes>>, Json(mut note): Json<Note>) -> (St
     (StatusCode::CREATED, Json(note))
 }
 
-/// It blocks on a condition variable, which on tokio would stall other requests. Here only this one waits.
-async fn wait_for(
-    State(notes): State<Arc<Notes>>,
-    Path(number): Path<usize>,
-) -> Result<Json<Note>, StatusCode> {
+/// A plain function, which blocks on a condition variable.
+fn wait_for(State(notes): State<Arc<Notes>>, Path(number): Path<usize>) -> Result<Json<Note>, StatusCode> {
     let list = notes.list.lock().unwrap();
     let (list, _) = notes.added.wait_timeout_while(list, LONGEST_WAIT, |list| list.len() <= number).unwrap();
     list.get(number).cloned().map(Json).ok_or(StatusCode::NOT_FOUND)

@@ -60,6 +60,8 @@ pub use api::goroutine::{
     yield_now,
 };
 pub use api::grow::grow;
+#[doc(hidden)]
+pub use api::guest;
 pub use api::join::RawJoinHandle;
 pub use api::lending::Scope;
 pub use api::local::LocalKey;

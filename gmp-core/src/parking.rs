@@ -34,6 +34,7 @@ use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 pub use crate::goroutine::{LockState, Undo, UndoHook};
+pub use crate::sched::crowding::note_panic;
 pub use crate::sched::fake_time::FakeTimer;
 pub use crate::sched::panics::{panic_handed_to_group, scope_failed};
 pub use crate::util::abort::AbortOnUnwind;

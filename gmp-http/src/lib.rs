@@ -40,5 +40,5 @@ pub use http::{
     Error, Extensions, HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri,
     Version, header, method, request, response, status, uri, version,
 };
-pub use server::{Server, serve};
+pub use server::{Blocking, Server, blocking, serve};
 pub use upgrade::{Upgrade, Upgraded};

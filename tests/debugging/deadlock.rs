@@ -55,6 +55,7 @@ const CASES: &[Case] = cases! {
     main_is_busy_elsewhere => [],
     a_goroutine_waits_for_another_process => [],
     a_signal_will_come => [],
+    tokio_waits_for_another_process => [],
     an_intercepted_read_waits_for_another_process => [],
     an_intercepted_wait_for_a_child => [],
     a_plain_thread_will_wake_a_futex => [],
@@ -377,6 +378,21 @@ fn a_signal_handler_will_wake_a_futex() {
     let mut child = shell_later(&format!("kill -USR1 {}", std::process::id()));
     on_virtual_thread(|| *SIGNALLED.wait());
     child.wait().unwrap();
+}
+
+/// With the feature `tokio`, the cases with futures show that its idle reactor holds no report back.
+fn tokio_waits_for_another_process() {
+    #[cfg(not(feature = "tokio"))]
+    println!("SKIPPED tokio_waits_for_another_process: it needs the feature `tokio`");
+    #[cfg(feature = "tokio")]
+    gmp::block_on(async {
+        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let (seconds, far) = (A_WHILE.as_secs_f32().to_string(), std::os::fd::OwnedFd::from(far));
+        let mut child = Command::new("sleep").arg(seconds).stdout(far).spawn().unwrap();
+        near.set_nonblocking(true).unwrap();
+        tokio::net::UnixStream::from_std(near).unwrap().readable().await.unwrap();
+        child.wait().unwrap();
+    });
 }
 
 fn a_signal_will_come() {

@@ -111,6 +111,7 @@ fn a_dropped_runtime_drops_its_waiting_futures() {
 fn a_future_is_one_goroutine_in_stats_and_dumps() {
     watchdog(|| {
         runtime(2).run(|| {
+            gmp::block_on(async {}); // with the feature `tokio`, this spawns what that needs
             let before = gmp::stats().spawned;
             let future = async {
                 for _ in 0..5 {

@@ -95,7 +95,9 @@ fn nothing_else_starts_the_default_runtime() {
         gmp::park_timeout(MS);
         gmp::current().unpark();
         gmp::park();
-        gmp::blocking(|| gmp::pinned(|| gmp::grow(64 * MIB, || gmp::block_on(async {}))));
+        gmp::blocking(|| gmp::pinned(|| gmp::grow(64 * MIB, || ())));
+        #[cfg(not(feature = "tokio"))] // whose runtime needs a host
+        gmp::block_on(async {});
         gmp::scope(|_| ());
         assert!(gmp::procs() > 0 && gmp::set_procs(0).is_err() && gmp::stats() == Stats::default());
         assert!(gmp::Builder::new().stack_size(usize::MAX).spawn(|| ()).is_err());

@@ -12,16 +12,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-/// Runs a future to its end, and parks the caller whenever it is pending.
-///
-/// It brings no reactor, so a future that needs one, such as tokio's, must be running there.
-///
-/// ```
-/// let sum = gmp::block_on(async { gmp::spawn(|| 40).await.unwrap() + 2 });
-/// assert_eq!(sum, 42);
-/// ```
+/// Runs a future to its end, and parks the caller whenever it is pending. `gmp::block_on` documents it.
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     parking::yield_point();
+    let _hold = crate::intercept::in_test::ClockHold::if_blocking();
     let (Wakeups { token, waker }, mut future) = (wakeups(), pin!(future.into_future()));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -6,6 +6,7 @@ pub(crate) mod dump;
 pub(crate) mod future;
 pub(crate) mod goroutine;
 pub(crate) mod grow;
+pub mod guest;
 pub(crate) mod join;
 #[allow(unsafe_code)]
 pub(crate) mod lending;

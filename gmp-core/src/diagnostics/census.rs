@@ -88,7 +88,10 @@ struct Census<'a> {
 /// The live goroutines of `scheduler`, the largest group first, and the cycles of locks that any of them waits on.
 pub(super) fn take(scheduler: &Scheduler) -> (Vec<Group>, Vec<Vec<CycleStep>>) {
     let mut census = Census::begin(scheduler);
-    slab::all().filter(|slot| slot.runtime() == scheduler.id).for_each(|slot| census.add(slot));
+    let is_idle = |slot: &Slot| scheduler.lodging.find(slot.id()).is_some_and(|it| it.is_idle.load(Relaxed));
+    slab::all()
+        .filter(|slot| slot.runtime() == scheduler.id && !is_idle(slot))
+        .for_each(|slot| census.add(slot));
     let locks = Locks::explore(census.lock_waits);
     let mut merged: HashMap<(Traits, Vec<Frame>), Vec<Member>> = HashMap::new();
     let (members, occupants): (Vec<_>, Vec<_>) = census.on_threads.into_iter().unzip();

@@ -17,9 +17,9 @@
 
 use super::{dump, print};
 use crate::clock::NEVER;
-use crate::goroutine::{Kind, Slot, slab};
+use crate::goroutine::{Kind, Reason, Slot, slab};
 use crate::protocol::park::{Round, Seen};
-use crate::sched::{IdleSnapshot, registry};
+use crate::sched::{IdleSnapshot, Scheduler, registry};
 use crate::util::observer;
 use crate::{intercept, io, sys};
 
@@ -61,10 +61,24 @@ impl Watch {
 
 /// Whether the latest wait in `slot` needs no other thread to end it.
 pub(crate) fn may_end_by_itself(slot: &Slot) -> bool {
-    let for_io = slot.reason.load().is_some_and(|reason| {
+    let for_io = reason_of(slot).is_some_and(|reason| {
         io::REASONS.iter().any(|io| ptr::eq(io, reason)) || intercept::may_end_from_outside(reason)
     });
     for_io || slot.deadline.load(Relaxed) != NEVER
+}
+
+/// What `slot` waits for. A guest's reactor that watches only its own means of being woken waits as on a futex: for
+/// another thread, or for a signal handler.
+pub(crate) fn reason_of(slot: &Slot) -> Option<Reason> {
+    /// tokio's waker and its pipe for signals have the tokens below this. All its other tokens are addresses.
+    const OWN_TOKENS: u64 = 2;
+    let set = |host: &Scheduler| Some(host.lodging.find(slot.id())?.epoll_set.load(Relaxed));
+    let is_idle_reactor = || {
+        let tokens = registry::with(slot.runtime(), |host| set(host?)).and_then(sys::process::epoll_tokens);
+        tokens.is_some_and(|tokens| tokens.iter().all(|&token| token < OWN_TOKENS))
+    };
+    let reason = slot.reason.load()?;
+    Some(if *reason == "epoll_wait()" && is_idle_reactor() { &intercept::futex::REASON } else { reason })
 }
 
 #[derive(Default, PartialEq)]
@@ -85,7 +99,7 @@ impl Standstill {
             return None;
         }
         let is_blocked = |slot: &Slot| matches!(slot.park.look(), Seen::Blocked(_));
-        let count_asleep = |scheduler: &std::sync::Arc<crate::sched::Scheduler>| {
+        let count_asleep = |scheduler: &std::sync::Arc<Scheduler>| {
             scheduler
                 .machines
                 .iter()

@@ -130,7 +130,7 @@ impl Stats {
             computing_threads: computing.len() as u64,
             scheduling_latency: machines()
                 .fold(Histogram::default(), |sum, machine| sum.add(&machine.latencies)),
-            goroutines: spawned.saturating_sub(finished),
+            goroutines: spawned.saturating_sub(finished + scheduler.lodging.count()),
             spawned,
             threads: scheduler.idle.snapshot().threads as u64 + scheduler.totals.real_threads.load(Relaxed),
             steals: over_procs(|p| p.steals),

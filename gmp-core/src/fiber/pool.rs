@@ -84,10 +84,13 @@ impl FiberPool {
         stale
     }
 
-    /// Takes back a fiber that no cache wants.
+    /// Takes back a fiber that no cache wants. A retired one is leaked.
     #[cold]
     #[inline(never)]
-    pub(crate) fn keep(&self, fiber: Fiber) {
+    pub(crate) fn keep(&self, mut fiber: Fiber) {
+        if fiber.is_retired() {
+            return fiber.shrink();
+        }
         lock(&self.or_fresh(fiber.is_pooled()).0).shelve(fiber);
     }
 
@@ -145,7 +148,10 @@ impl FiberCache {
     /// Gives the fiber back if there is no room for it. It neither allocates nor uses a thread-local.
     #[inline]
     pub(crate) fn try_keep(&mut self, fiber: Fiber) -> Option<Fiber> {
-        if self.fibers.len() >= self.fibers.capacity().min(CACHED_FIBERS) || !fiber.stack().is_guarded() {
+        if self.fibers.len() >= self.fibers.capacity().min(CACHED_FIBERS)
+            || !fiber.stack().is_guarded()
+            || fiber.is_retired()
+        {
             return Some(fiber);
         }
         self.fibers.push((Shape::of(&fiber), fiber));

@@ -7,13 +7,14 @@
 //!
 //! Invariants:
 //! 1. A [`Fiber`] owns its record, and with it the stack that the record lies on.
-//! 2. While the coroutine runs, it uses only the record's `yielder`, which never changes.
+//! 2. While the coroutine runs, it uses only the record's `yielder`, which never changes, and `is_retired`.
 
 use crate::stack::{self, Coroutine, SWITCH_FRAMES, Stack, Yielder};
 use crate::sys::control_block::{ControlBlock, Mount};
 use crate::sys::fault;
 use crate::sys::stacks::Bounds;
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 use std::io;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -56,6 +57,8 @@ struct Record {
     block: Option<ControlBlock>,
     stack: Stack,
     is_pooled: bool,
+    /// Its thread-locals are never to be destroyed or used again.
+    is_retired: AtomicBool,
 }
 
 /// A fiber. Dropping it leaks it.
@@ -103,7 +106,14 @@ impl Fiber {
         // SAFETY: the stack is ours, and its top is writable. The first turn goes only as far as the loop.
         unsafe {
             let coroutine = Coroutine::new(Bounds::new(frames), serve);
-            record.write(Record { coroutine, yielder: ptr::null(), block, stack, is_pooled });
+            record.write(Record {
+                coroutine,
+                yielder: ptr::null(),
+                block,
+                stack,
+                is_pooled,
+                is_retired: false.into(),
+            });
             (*record).coroutine.resume_slowly(Turn::Run(NonNull::dangling()));
             Self(NonNull::new_unchecked(record))
         }
@@ -143,6 +153,11 @@ impl Fiber {
         self.record().block.as_ref().map_or(0, ControlBlock::address)
     }
 
+    #[inline]
+    pub(super) fn is_retired(&self) -> bool {
+        self.record().is_retired.load(Relaxed)
+    }
+
     /// Where its frames may lie while it is idle.
     pub(super) fn idle_frames(&self) -> Range<usize> {
         self.0.addr().get() - IDLE_FRAMES..self.0.addr().get()
@@ -171,6 +186,14 @@ impl Fiber {
 }
 
 impl FiberRef {
+    /// # Safety
+    /// The caller is running on the fiber.
+    #[inline]
+    pub(crate) unsafe fn is_retired(self) -> &'static AtomicBool {
+        // SAFETY: invariant 2.
+        unsafe { &(*self.0.as_ptr()).is_retired }
+    }
+
     #[inline]
     pub(crate) fn top(self) -> usize {
         self.0.addr().get()

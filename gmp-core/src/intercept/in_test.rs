@@ -1,11 +1,13 @@
 //! What interception adds to a `#[gmp::test]`: std's clocks follow fake time, and output is kept with the test.
 //!
 //! A caller reads the fake clock just when its waits are intercepted. So a deadline that it has worked out from a
-//! reading is always on the clock that it then waits on.
+//! reading is always on the clock that it then waits on. The exception is a future under a [`ClockHold`], whose
+//! deadlines are waited for by tokio's goroutines.
 
 use super::call::Call;
 use crate::clock::{self, MILLI, NEVER, Nanos, Reading};
 use crate::sched::context;
+use crate::sched::quiescence::OtherThread;
 use crate::sched::{Scheduler, fake_time, registry};
 use crate::shim::{lock, try_lock};
 use crate::sys::threads::{self, ThreadId};
@@ -45,10 +47,38 @@ impl Clock {
     #[inline]
     pub fn intercept(self, is_intercepted: impl FnOnce() -> bool) -> Option<Duration> {
         match clock::may_be_faked().then(clock::reading)? {
-            Reading::OfRuntime => self.fake_reading().filter(|_| is_intercepted()),
+            Reading::OfRuntime => self.fake_reading().filter(|_| HOLDS_CLOCK.get() || is_intercepted()),
             Reading::Real => None,
             Reading::Zero => Some(Duration::ZERO),
         }
+    }
+}
+
+thread_local! {
+    static HOLDS_CLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Keeps a fake clock still while a goroutine waits for a future inside `blocking`, and lets that future read it.
+pub(crate) struct ClockHold {
+    _counts_as_running: OtherThread,
+    outer: bool,
+}
+
+impl ClockHold {
+    #[inline]
+    pub(crate) fn if_blocking() -> Option<Self> {
+        fake_time::current().filter(|_| context::current().is_announced())?;
+        let scheduler = context::scheduler()?;
+        // Its clock must be the one that the other goroutines read.
+        let outer = HOLDS_CLOCK.get();
+        HOLDS_CLOCK.set(scheduler.settings.intercept && super::is_running());
+        Some(Self { _counts_as_running: OtherThread::count(scheduler), outer })
+    }
+}
+
+impl Drop for ClockHold {
+    fn drop(&mut self) {
+        HOLDS_CLOCK.set(self.outer);
     }
 }
 

@@ -84,5 +84,8 @@ pub fn note_signal_handler(address: usize) {
 
 /// Whether this is an intercepted call's wait that something other than a thread of this process could end.
 pub(crate) fn may_end_from_outside(reason: Reason) -> bool {
-    reason.ends_with("()") && (*reason != futex::REASON || HAS_SIGNAL_HANDLERS.load(Relaxed))
+    // A thread that has ended waits there to be joined.
+    reason.ends_with("()")
+        && *reason != "pthread_exit()"
+        && (*reason != futex::REASON || HAS_SIGNAL_HANDLERS.load(Relaxed))
 }

@@ -3,13 +3,17 @@
 use super::call::Call;
 use crate::goroutine::{self, Plan, Priority};
 use crate::parking::{Ticket, Wait};
+use crate::sched::guest::Lodger;
 use crate::sched::shutdown::Ownership;
-use crate::sched::{self, context};
-use crate::shim::Unintercepted;
+use crate::sched::{self, Scheduler, context};
+use crate::shim::{Unintercepted, lock};
 use crate::sys::control_block::{self, Heritage};
 use crate::{settings, stack};
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
+use std::os::fd::RawFd;
 use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 static CREATE: &str = "pthread_create()";
 
@@ -18,8 +22,12 @@ const STARTED: u32 = 1;
 const REFUSED: u32 = 0;
 
 thread_local! {
-    /// The caller is inside [`as_goroutines`], or is a thread that descends from there.
-    static IS_HOSTED: Cell<bool> = const { Cell::new(false) };
+    /// The caller's next thread is the guest's.
+    static ADOPTS_NEXT: Cell<bool> = const { Cell::new(false) };
+    /// For a goroutine of the guest's, its entry in the runtime's list.
+    static LODGER: OnceCell<Arc<Lodger>> = const { OnceCell::new() };
+    /// Whether it is one. Asking that registers no destructor.
+    static IS_ADOPTED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Records that the program's `pthread_create` and mutexes are gmp's.
@@ -43,26 +51,48 @@ pub fn unpin() {
     sched::unpin();
 }
 
-/// Threads that are started inside `body`, and by those threads, are goroutines of the caller's runtime, whatever its
-/// `intercept_threads` says. Unlike others, they are abandoned when that runtime stops, and must not be joined then.
-///
-/// The caller may be a goroutine of any kind, or a future. Threads stay real if it is none, inside `blocking`, and
-/// where calls are not intercepted.
-pub fn as_goroutines<T>(body: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            IS_HOSTED.set(self.0);
-        }
+/// Has the caller's next thread be a goroutine of its runtime's guest. The caller may be of any kind, or a future.
+pub(crate) fn adopt_next() {
+    ADOPTS_NEXT.set(true);
+}
+
+/// For a caller that is about to wait on this epoll set.
+#[inline]
+pub fn note_epoll_set(fd: RawFd) {
+    with_lodger(|lodger| lodger.epoll_set.store(fd, Relaxed));
+}
+
+#[inline]
+pub(crate) fn with_lodger(visit: impl FnOnce(&Lodger)) {
+    if IS_ADOPTED.get() {
+        _ = LODGER.try_with(|lodger| lodger.get().map(|lodger| visit(lodger)));
     }
-    let _restore = Restore(IS_HOSTED.replace(true));
-    body()
+}
+
+/// Lists the calling goroutine as the guest's, until this is dropped.
+struct Adopted(&'static Scheduler, u64);
+
+impl Adopted {
+    fn caller() -> Option<Self> {
+        let (scheduler, id) = (context::scheduler()?, context::current().waiter().id());
+        let lodger = LODGER.with(|lodger| Arc::clone(lodger.get_or_init(Arc::default)));
+        lock(&scheduler.lodging.goroutines).insert(id, lodger);
+        IS_ADOPTED.set(true);
+        Some(Self(scheduler, id))
+    }
+}
+
+impl Drop for Adopted {
+    fn drop(&mut self) {
+        lock(&self.0.lodging.goroutines).remove(&self.1);
+    }
 }
 
 /// The means to start one thread as a goroutine.
 pub struct Starter {
     plan: Plan,
-    /// A thread may be one of a library's pool, which outlives whoever first used it. So its runtime goes on for it.
+    /// A thread may be one of a library's pool, which outlives whoever first used it. So its runtime goes on for it,
+    /// unless it is the guest's.
     ownership: Option<Ownership>,
 }
 
@@ -70,7 +100,7 @@ impl Starter {
     /// `None` if the caller's new thread is to be a real one. `stack` gives the sizes of its stack and of the guard,
     /// unless its attributes need a real thread. The caller is neither a signal handler nor a child process.
     pub fn new(stack: impl FnOnce() -> Option<(usize, usize)>) -> Option<Self> {
-        let (context, is_hosted) = (context::current(), IS_HOSTED.get());
+        let (context, is_hosted) = (context::current(), ADOPTS_NEXT.take());
         let scheduler =
             context.scheduler().filter(|it| it.settings.intercept && it.control_blocks.is_ok())?;
         let is_wanted = match is_hosted {
@@ -119,7 +149,7 @@ impl Starter {
         let (Self { plan, ownership }, heritage, wait) = (self, Heritage::of_caller(), Wait::new());
         let creator = Creator(wait.ticket());
         let (goroutine, join) = goroutine::create_owned(plan, move || {
-            IS_HOSTED.set(ownership.is_none());
+            let _adopted = ownership.is_none().then(Adopted::caller);
             heritage.accept();
             introduce();
             drop((creator.0.claim(STARTED), creator));

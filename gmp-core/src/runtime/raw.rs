@@ -38,6 +38,7 @@ impl Config {
         sys::process::prepare();
         overflow::install_handler();
         super::fork::watch();
+        crate::sched::crowding::watch_panics();
         if settings.intercept {
             intercept::start()?;
         }

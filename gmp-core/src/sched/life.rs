@@ -71,12 +71,13 @@ unsafe fn live(host: NonNull<()>) -> Request {
         }
         returned.finish::<SchedulerHooks>();
         context.set_goroutine(None);
+        let is_renewed = is_fresh && !caller.has_retired_fiber();
         caller.release();
-        if is_fresh {
+        if is_renewed {
             control_block::run_destructors(); // a joiner's waker or the allocator may have set up more
         }
         context.end();
-        if is_fresh {
+        if is_renewed {
             control_block::renew();
         }
     }
@@ -89,7 +90,7 @@ unsafe fn live(host: NonNull<()>) -> Request {
 /// `caller` is on its fiber, and nothing refers to its thread-locals any more.
 #[inline(always)]
 pub(crate) unsafe fn end_as_thread(caller: Caller) {
-    if caller.slot().kind() == Kind::Fresh {
+    if caller.slot().kind() == Kind::Fresh && !caller.has_retired_fiber() {
         // SAFETY: the caller's promise.
         unsafe { control_block::run_destructors() };
         caller.drop_locals();

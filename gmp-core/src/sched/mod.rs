@@ -6,10 +6,11 @@
 //! | `recorder`, `machine` | **M** as other threads see it |
 //! | `queues` | the run queues that all Ps share, and the order of priorities |
 //! | `idle` | pairing Ps with Ms, and waking them |
-//! | `test_state`, `scheduler`, `registry` | one runtime's shared state, queueing a goroutine there, and finding it by id |
+//! | `test_state`, `guest`, `scheduler`, `registry` | one runtime's shared state, queueing a goroutine there, and finding it by id |
 //! | `signals` | a goroutine's signal mask, and the signals that are sent to it |
 //! | `context` | what the calling goroutine or thread knows of all that |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
+//! | `crowding` | recovering from tracing-subscriber's limit on threads |
 //! | `blocking` | telling sysmon of a call that may block |
 //! | `pin` | keeping a goroutine on its kernel thread |
 //! | `wake` | **a wake-up starts here** |
@@ -22,7 +23,9 @@
 mod blocking;
 #[allow(unsafe_code)]
 pub(crate) mod context;
+pub(crate) mod crowding;
 pub(crate) mod fake_time;
+pub(crate) mod guest;
 mod idle;
 #[allow(unsafe_code)]
 mod life;

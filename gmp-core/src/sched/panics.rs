@@ -7,6 +7,7 @@
 
 use super::context;
 use crate::goroutine::{self, SlotRef};
+use crate::shim::Ordering::SeqCst;
 use crate::shim::{Mutex, lock};
 use crate::sys::fork::OnlyThread;
 use crate::util::test_harness;
@@ -69,6 +70,11 @@ pub(crate) fn while_unwinding<T>(wait: impl FnOnce() -> T) -> T {
 
 /// For the goroutine that has panicked.
 pub(super) fn record(goroutine: &SlotRef, scope: Option<usize>, report: &str) {
+    // The test is over, and the end of the guest's tasks may be what has made this one fail.
+    if context::scheduler().is_some_and(|it| it.lodging.guest.get().is_some() && it.owners.load(SeqCst) == 0)
+    {
+        return;
+    }
     let is_in_test = is_in_test();
     if is_in_test && lock(&RECORDED).extract_if(.., |id| *id == goroutine.slot().id()).count() > 0 {
         return;

@@ -2,6 +2,7 @@
 //!
 //! Every way into a run queue ends with the producer's half of the [spinning protocol](crate::protocol::spinning).
 
+use super::guest::Lodging;
 use super::idle::Idle;
 use super::machine::Machine;
 use super::processor::{Local, Processor};
@@ -57,6 +58,7 @@ pub(crate) struct Scheduler {
     /// The trace events of threads that are not its Ms.
     events: CachePadded<EventBuffer>,
     pub test: Option<Box<TestState>>,
+    pub lodging: Lodging,
     pub quiescence: CachePadded<Quiescence>,
 }
 
@@ -122,6 +124,7 @@ impl Scheduler {
             lifeguard: Mutex::new(None),
             rescuers: 0.into(),
             totals: Default::default(),
+            lodging: Default::default(),
             events: Default::default(),
         })
     }

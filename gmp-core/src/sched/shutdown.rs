@@ -63,6 +63,7 @@ impl Drop for Ownership {
 
 /// Stops scheduling, and abandons every goroutine that is not running.
 pub(crate) fn stop(scheduler: &Scheduler) {
+    scheduler.lodging.vacate();
     await_pooled_fibers(scheduler);
     let draining = lock(&scheduler.draining.0);
     registry::remove(scheduler.id);

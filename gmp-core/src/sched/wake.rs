@@ -137,6 +137,7 @@ pub(crate) struct SchedulerHooks;
 impl Hooks for SchedulerHooks {
     #[inline(always)]
     fn report_panic(goroutine: &SlotRef, scope: Option<usize>, panic: &(dyn Any + Send)) {
+        super::crowding::note_panic(panic);
         print_panic(goroutine, scope, panic);
         exit_if_forked(goroutine.slot(), 101);
     }

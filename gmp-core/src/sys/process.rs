@@ -59,6 +59,14 @@ pub(crate) fn thread_count() -> Option<usize> {
     }
 }
 
+/// The token of each descriptor in an epoll set. Unknown without `/proc`, or without a spare descriptor.
+pub(crate) fn epoll_tokens(set: std::os::fd::RawFd) -> Option<Vec<u64>> {
+    let text = std::fs::read_to_string(format!("/proc/self/fdinfo/{set}")).ok()?;
+    let token =
+        |line: &str| u64::from_str_radix(line.split_once("data:")?.1.split_whitespace().next()?, 16).ok();
+    text.lines().filter(|line| line.starts_with("tfd:")).map(token).collect()
+}
+
 /// The executable parts of the program and its libraries.
 #[cfg(target_os = "linux")]
 pub(crate) fn code_segments() -> Vec<Range<usize>> {

@@ -9,6 +9,7 @@ use crate::error::timed_out;
 use crate::transport;
 use gmp_net::net::{TcpListener, TcpStream};
 use gmp_sync::sync::{Context, WaitGroup};
+use gmp_tokio::Hosted;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -26,9 +27,11 @@ const REFUSAL: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nconnection: close\r
     content-type: text/plain\r\nretry-after: 1\r\n\r\ntoo many connections\n";
 
 pub(super) fn serve(handler: Handler, settings: Settings, listener: TcpListener) -> io::Result<()> {
+    let tokio = matches!(handler, Handler::Tower(_)).then(Hosted::current).transpose()?;
+    tokio.as_ref().map(Hosted::handle).transpose()?;
     let (draining, drain) = Context::background().with_cancel();
     let (aborting, abort) = Context::background().with_cancel();
-    let server = Arc::new(Shared { handler, settings, draining, aborting, peers: WaitGroup::new() });
+    let server = Arc::new(Shared { handler, settings, draining, aborting, peers: WaitGroup::new(), tokio });
     let acceptor = Acceptor { server: &server, connections: Arc::default(), refusals: Arc::default() };
     let result = acceptor.run(listener);
 
@@ -106,7 +109,7 @@ impl Acceptor<'_> {
         _ = stream.set_nodelay(true);
         let socket = Socket::new(stream, Activity::new(place));
         let peer = Peer::new(Arc::clone(self.server), address, Arc::clone(&socket.activity));
-        gmp_core::spawn_future(connection::serve(peer, socket));
+        self.server.spawn(connection::serve(peer, socket));
     }
 
     fn refuse(&self, mut stream: TcpStream, address: SocketAddr) {

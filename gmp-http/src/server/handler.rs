@@ -4,8 +4,11 @@ use super::activity::Activity;
 use super::settings::Settings;
 use crate::Body;
 use crate::error::{self, BoxError};
+use axum::extract::ConnectInfo;
 use gmp_core::RawJoinHandle;
+use gmp_core::parking::note_panic;
 use gmp_sync::sync::{Context, WaitGroup};
+use gmp_tokio::{Hosted, Inside};
 use http::{Request, Response};
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -51,6 +54,20 @@ pub(super) struct Shared {
     pub aborting: Context,
     /// Counts the [`Peer`]s.
     pub peers: WaitGroup,
+    /// For a tower service.
+    pub tokio: Option<Arc<Hosted>>,
+}
+
+impl Shared {
+    /// Starts a task that may poll or drop something of the handler's: its call, its body or the service itself.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        gmp_core::spawn_future(Inside::new(self.tokio.clone(), task));
+    }
+}
+
+/// `None` if the user's code panics.
+fn contain<T>(call: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(|panic| note_panic(&*panic)).ok()
 }
 
 /// One client. Its connection and each of its running handlers hold one reference, and a shutdown waits for the last.
@@ -77,31 +94,32 @@ impl Peer {
         let peer = Arc::clone(self);
         if let Handler::Tower(_) = self.server.handler {
             let (reply, response) = oneshot::channel();
-            gmp_core::spawn_future(peer.call_service(request, reply, place));
+            self.server.spawn(peer.call_service(request, reply, place));
             return Call::Service(response);
         }
         Call::Function(Some(gmp_core::spawn(move || {
             let _place = place;
             let Handler::Function(function) = &peer.server.handler else { return None };
-            catch_unwind(AssertUnwindSafe(|| function(request))).ok()
+            contain(|| function(request))
         })))
     }
 
     async fn call_service(
         self: Arc<Self>,
-        request: Request<Body>,
+        mut request: Request<Body>,
         mut reply: oneshot::Sender<Response<Body>>,
         _place: Option<OwnedSemaphorePermit>,
     ) {
         let Handler::Tower(service) = &self.server.handler else { return };
-        let Ok(mut call) = catch_unwind(AssertUnwindSafe(|| service(request))) else { return };
-        let result = poll_fn(|cx| match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(cx))) {
-            Ok(Poll::Ready(result)) => Poll::Ready(Some(result)),
-            Ok(Poll::Pending) => {
+        request.extensions_mut().insert(ConnectInfo(self.address));
+        let Some(mut call) = contain(|| service(request)) else { return };
+        let result = poll_fn(|cx| match contain(|| call.as_mut().poll(cx)) {
+            Some(Poll::Ready(result)) => Poll::Ready(Some(result)),
+            Some(Poll::Pending) => {
                 ready!(reply.poll_closed(cx));
                 Poll::Ready(None)
             }
-            Err(_panic) => Poll::Ready(None),
+            None => Poll::Ready(None),
         });
         match result.await {
             Some(Ok(response)) => _ = reply.send(response),

@@ -128,9 +128,9 @@ impl Shared {
         match Arc::clone(&self.places).try_acquire_owned() {
             Ok(place) => {
                 let responding = exchange.handle(peer, request, Unasked::default(), Some(place));
-                gmp_core::spawn_future(stream.respond(responding));
+                peer.server.spawn(stream.respond(responding));
             }
-            Err(_) => drop(gmp_core::spawn_future(stream.queue(exchange, request))),
+            Err(_) => peer.server.spawn(stream.queue(exchange, request)),
         }
     }
 

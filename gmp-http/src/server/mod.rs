@@ -10,11 +10,13 @@
 //! | `rules.rs` | refuses a malformed request, and frames a response |
 //! | `request_body.rs` | a request's body, and `Expect: 100-continue` |
 //! | `handler.rs` | runs a function or a tower service in a goroutine |
+//! | `blocking.rs` | runs a plain function as an axum handler |
 //! | `socket.rs`, `activity.rs` | record what a connection is doing, for the supervisor |
 //! | `settings.rs` | the limits and their defaults |
 
 mod accept;
 mod activity;
+mod blocking;
 mod connection;
 mod exchange;
 mod handler;
@@ -24,6 +26,8 @@ mod rules;
 mod settings;
 mod socket;
 mod supervisor;
+
+pub use blocking::{Blocking, blocking};
 
 use crate::error::BoxError;
 use crate::{Body, tls};
@@ -88,10 +92,11 @@ impl Server {
         Self { handler: Handler::Function(Arc::new(handler)), settings: Settings::default() }
     }
 
-    /// A server for a tower service, such as an axum `Router` or a tonic server. Its handlers may block too.
+    /// A server for a tower service, such as an axum `Router` or a tonic server.
     ///
     /// An error of the service is a 500. When the client goes away, the call's future is dropped within a second.
-    /// There is no tokio runtime here, so use gmp's `spawn_future` and `sleep_async` in place of tokio's.
+    /// Calls and their bodies are made, polled and dropped in the context of the runtime's own tokio runtime, and a
+    /// request also has axum's `ConnectInfo<SocketAddr>`. Give a handler that blocks to [`blocking`].
     pub fn tower<S, B>(service: S) -> Self
     where
         S: tower_service::Service<Request<Body>, Response = Response<B>> + Clone + Send + Sync + 'static,
@@ -231,8 +236,9 @@ impl Server {
     ///
     /// # Errors
     /// `InvalidInput` for a limit or a timeout of zero, `TimedOut` after the
-    /// [`shutdown_timeout`](Self::shutdown_timeout), or the error of a listener that cannot accept at all. A lack of
-    /// descriptors or memory is no error: the server waits, and tries again.
+    /// [`shutdown_timeout`](Self::shutdown_timeout), or the error of a listener that cannot accept at all, or of a
+    /// tower service's tokio runtime that cannot start. Later, a lack of descriptors or memory is no error: the server
+    /// waits, and tries again.
     pub fn serve(self, listener: TcpListener) -> io::Result<()> {
         self.settings.check()?;
         accept::serve(self.handler, self.settings, listener)

@@ -6,6 +6,7 @@ mod support;
 mod mocks;
 mod util;
 
+mod axum;
 mod bodies;
 mod client;
 mod computing;

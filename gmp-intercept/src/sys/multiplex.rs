@@ -216,6 +216,7 @@ pub(super) unsafe fn epoll_wait(
     if first != Ok(0) || timeout.is_zero() {
         return first;
     }
+    gmp_core::intercept::threads::note_epoll_set(fd);
     let (mut set, deadline) = ([interest(&pollfd { fd, events: POLLIN, revents: 0 })], timeout.deadline());
     call.end_by(EndedBy::AnyHandler);
     loop {

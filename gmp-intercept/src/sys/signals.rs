@@ -161,7 +161,8 @@ fn replace(
         {
             return handler;
         }
-        if !FAULTS.contains(&signal) && signal != libc::SIGQUIT {
+        // gmp handles all of these for the sake of core files, and that wakes nobody.
+        if !FAULTS.contains(&signal) && ![libc::SIGQUIT, libc::SIGTRAP, libc::SIGSYS].contains(&signal) {
             intercept::note_signal_handler(handler);
         }
         let form = usize::from(takes_info);

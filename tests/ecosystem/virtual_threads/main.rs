@@ -19,7 +19,10 @@ mod identity;
 mod openssl;
 mod pools;
 mod spans;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod stock_logger;
 mod subscriber;
+mod tokio_inside;
 mod values;
 
 use gmp::{Runtime, VirtualThreads};

@@ -359,22 +359,6 @@ fn tokios_workers_and_blocking_pool_are_goroutines() {
         assert!(gmp::stats().threads < 40, "{:?}", gmp::stats());
     };
     run(2, play);
-    crate::util::run(2, || gmp_core::intercept::threads::as_goroutines(play));
-}
-
-#[test]
-fn hosted_threads_may_be_started_by_a_future_and_end_with_their_runtime() {
-    use gmp_core::intercept::threads::as_goroutines;
-    let runtime = Runtime::builder().intercept_threads(false).build().unwrap();
-    watchdog(|| {
-        let inside = runtime.spawn_future(async { [as_goroutines(starts_goroutines), starts_goroutines()] });
-        assert_eq!(inside.join().unwrap(), [runtime.run(is_on), false]);
-        assert!(!as_goroutines(starts_goroutines));
-        runtime.run(|| drop(as_goroutines(|| thread::spawn(|| thread::sleep(HOUR)))));
-        let bystander = runtime.spawn(|| gmp::sleep(HOUR));
-        drop(runtime);
-        assert!(bystander.join().is_err());
-    });
 }
 
 #[test]

@@ -12,7 +12,7 @@
 //! its last step are in the way. One that it may have started itself is waited for, as is I/O, up to `run`'s limit.
 
 use crate::clock::NEVER;
-use crate::diagnostics::deadlock::may_end_by_itself;
+use crate::diagnostics::deadlock::{may_end_by_itself, reason_of};
 use crate::goroutine::{Slot, Ticket, slab};
 use crate::intercept::futex;
 use crate::protocol::park::Seen;
@@ -118,7 +118,7 @@ fn waiting(scheduler: &Scheduler) -> impl Iterator<Item = &'static Slot> {
 }
 
 fn is_on_futex_for_ever(slot: &Slot) -> bool {
-    slot.reason.load().is_some_and(|reason| *reason == futex::REASON) && slot.deadline.load(Relaxed) == NEVER
+    reason_of(slot).is_some_and(|reason| *reason == futex::REASON) && slot.deadline.load(Relaxed) == NEVER
 }
 
 /// Whether one of its goroutines or futures waits for I/O, or with a deadline on the real clock.
