@@ -1,7 +1,7 @@
 //! A shop's product pages, from PostgreSQL, Redis and three other HTTP services.
 //!
-//! Each request has a virtual thread, and every client is an ordinary blocking crate. docs/tutorial.md explains it,
-//! and scripts/service runs it.
+//! axum routes each request to a plain function on a virtual thread, and every client is an ordinary blocking crate.
+//! docs/tutorial.md explains it, and scripts/service runs it.
 
 #![forbid(unsafe_code)]
 
@@ -9,13 +9,18 @@ mod error;
 mod store;
 mod upstream;
 
+use axum::extract::{Extension, Path, State};
+use axum::{Router, routing::get};
 use error::Error;
-use gmp::http::{Body, Method, Request, Response, Server, StatusCode};
+use gmp::http::{Server, StatusCode, Uri, blocking};
 use gmp::signal::{self, SIGINT, SIGTERM};
 use gmp::sync::Context;
+use std::num::NonZeroU32;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 use store::Store;
+use tower_http::timeout::TimeoutLayer;
 use upstream::Upstream;
 
 const USAGE: &str = "\
@@ -27,7 +32,8 @@ Answers GET /products/ID/stock, /products/ID/rating, /products/ID/delivery and /
   DATABASE_URL    PostgreSQL, with a table products (id integer, name text)
   REDIS_URL       Redis
   UPSTREAM_URL    an HTTP server that answers /stock/ID, /rating/ID and /delivery/ID
-  TIMEOUT         the seconds that a request waits for a connection, or for an answer (default 5)";
+  TIMEOUT         the seconds that a request waits for a connection, or for an answer (default 5)
+  DEADLINE        the seconds that a whole request may take, before it gets a 504 (default 15)";
 
 struct Shop {
     store: Store,
@@ -53,13 +59,17 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let subscriber = tracing_subscriber::fmt().with_target(false).finish();
     tracing::subscriber::set_global_default(gmp::compat::Subscriber::new(subscriber))?;
 
-    let seconds =
-        setting("TIMEOUT").map_or(Ok(5), |text| text.parse::<std::num::NonZeroU32>().map(u32::from));
-    let timeout = Duration::from_secs(seconds.map_err(|error| format!("TIMEOUT: {error}"))?.into());
+    let (timeout, deadline) = (seconds("TIMEOUT", 5)?, seconds("DEADLINE", 15)?);
     let shop = Shop {
         store: Store::connect(&setting("DATABASE_URL")?, &setting("REDIS_URL")?, timeout)?,
         upstream: Upstream::new(setting("UPSTREAM_URL")?, timeout)?,
     };
+    let router = Router::new()
+        .route("/products/{id}/{topic}", get(blocking(product)))
+        .route("/stats", get(async || format!("{:#?}\n", gmp::stats())))
+        .fallback(async || Error::NotFound)
+        .layer(TimeoutLayer::with_status_code(StatusCode::GATEWAY_TIMEOUT, deadline))
+        .with_state(Arc::new(shop));
 
     let (running, stop) = Context::background().with_cancel();
     let signals = signal::notify(&[SIGINT, SIGTERM])?;
@@ -71,44 +81,38 @@ fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let address = setting("LISTEN").unwrap_or("127.0.0.1:8080".into());
     let listener = gmp::net::TcpListener::bind(&address).map_err(|error| format!("{address}: {error}"))?;
     tracing::info!("listening on {}", listener.local_addr()?);
-    Ok(Server::new(move |request| shop.handle(&request)).until(&running).serve(listener)?)
+    Ok(Server::tower(router).until(&running).serve(listener)?)
 }
 
 fn setting(name: &str) -> Result<String, String> {
     std::env::var(name).map_err(|error| format!("{name}: {error} (see --help)"))
 }
 
-impl Shop {
-    #[tracing::instrument(name = "request", skip_all, fields(path = request.uri().path()))]
-    fn handle(&self, request: &Request<Body>) -> Response<Body> {
-        tracing::info!("started");
-        let (status, text) = match self.route(request) {
-            Ok(text) => (StatusCode::OK, text),
-            Err(error) => {
-                tracing::warn!("{error}");
-                (error.status(), format!("{error}\n"))
-            }
-        };
-        let response = Response::builder().status(status).header("content-type", "text/plain; charset=utf-8");
-        response.body(text.into()).expect("the header is valid")
-    }
+fn seconds(name: &str, default: u32) -> Result<Duration, String> {
+    let seconds = setting(name).map_or(Ok(default), |text| text.parse::<NonZeroU32>().map(u32::from));
+    Ok(Duration::from_secs(seconds.map_err(|error| format!("{name}: {error}"))?.into()))
+}
 
-    fn route(&self, request: &Request<Body>) -> Result<String, Error> {
-        let path: Vec<_> = request.uri().path().split('/').skip(1).collect();
-        let (id, topic) = match (request.method(), &path[..]) {
-            (&Method::GET, ["products", id, topic]) => (id.parse().map_err(|_| Error::NotFound)?, *topic),
-            (&Method::GET, ["stats"]) => return Ok(format!("{:#?}\n", gmp::stats())),
-            _ => return Err(Error::NotFound),
-        };
-        let ask = match topic {
-            "stock" => Upstream::stock,
-            "rating" => Upstream::rating,
-            "delivery" => Upstream::delivery,
-            _ => return Err(Error::NotFound),
-        };
-        let name = self.store.name(id)?;
-        let views = self.store.count_view(id)?;
-        let answer = ask(&self.upstream, id)?;
-        Ok(format!("name: {name}\nviews: {views}\n{topic}: {answer}\n"))
+#[tracing::instrument(name = "request", skip_all, fields(path = uri.path()), err(level = "warn"))]
+fn product(
+    State(shop): State<Arc<Shop>>,
+    Path((id, topic)): Path<(i32, String)>,
+    Extension(context): Extension<Context>,
+    uri: Uri,
+) -> Result<String, Error> {
+    tracing::info!("started");
+    let ask = match &*topic {
+        "stock" => Upstream::stock,
+        "rating" => Upstream::rating,
+        "delivery" => Upstream::delivery,
+        _ => return Err(Error::NotFound),
+    };
+    let name = shop.store.name(id)?;
+    // The context ends at the deadline, or when the client leaves. Nobody would see this view.
+    if context.err().is_some() {
+        return Err(Error::GivenUp);
     }
+    let views = shop.store.count_view(id)?;
+    let answer = ask(&shop.upstream, &context, id)?;
+    Ok(format!("name: {name}\nviews: {views}\n{topic}: {answer}\n"))
 }

@@ -42,18 +42,22 @@ impl Upstream {
     }
 
     /// Through ureq, which uses std's sockets.
-    pub fn stock(&self, id: i32) -> Result<String, Error> {
-        self.ask(&format!("/stock/{id}"), |url| self.ureq.get(url).call()?.body_mut().read_to_string())
+    pub fn stock(&self, context: &Context, id: i32) -> Result<String, Error> {
+        self.ask(context, &format!("/stock/{id}"), |url| {
+            self.ureq.get(url).call()?.body_mut().read_to_string()
+        })
     }
 
     /// Through reqwest, which waits for a tokio runtime on a thread of its own.
-    pub fn rating(&self, id: i32) -> Result<String, Error> {
-        self.ask(&format!("/rating/{id}"), |url| self.reqwest.get(url).send()?.error_for_status()?.text())
+    pub fn rating(&self, context: &Context, id: i32) -> Result<String, Error> {
+        self.ask(context, &format!("/rating/{id}"), |url| {
+            self.reqwest.get(url).send()?.error_for_status()?.text()
+        })
     }
 
     /// Through the system's libcurl, which is written in C.
-    pub fn delivery(&self, id: i32) -> Result<String, Error> {
-        self.ask::<curl::Error>(&format!("/delivery/{id}"), |url| {
+    pub fn delivery(&self, context: &Context, id: i32) -> Result<String, Error> {
+        self.ask::<curl::Error>(context, &format!("/delivery/{id}"), |url| {
             let idle = self.idle_curl_handles.lock().unwrap().pop();
             let (mut handle, mut body) = (idle.unwrap_or_else(Easy::new), Vec::new());
             handle.url(url)?;
@@ -71,13 +75,14 @@ impl Upstream {
         })
     }
 
-    #[tracing::instrument(skip(self, get))]
+    #[tracing::instrument(skip(self, context, get))]
     fn ask<E: std::error::Error>(
         &self,
+        context: &Context,
         path: &str,
         get: impl FnOnce(&str) -> Result<String, E>,
     ) -> Result<String, Error> {
-        let (limit, _) = Context::background().with_timeout(self.timeout);
+        let (limit, _) = context.with_timeout(self.timeout);
         let _permit = self.calls.acquire_context(&limit, 1).map_err(Error::upstream)?;
         let answer = get(&format!("{}{path}", self.base_url)).map_err(Error::upstream)?;
         tracing::info!(answer, "answered");
