@@ -18,6 +18,8 @@ pub enum EndedBy {
     Unrestarted = 1,
     /// All of them.
     AnyHandler = 2,
+    /// None of them, but the cancellation of the caller's thread, which ends the others' waits too.
+    Cancellation = 8,
 }
 
 /// For a signal handler: whether it may have come during an intercepted call.

@@ -100,7 +100,7 @@ pub fn wait_after(
     let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
     let park = |wait: parking::Wait| {
         unlock();
-        wait.park_or(&undo, call.name, deadline)
+        call.heeding_signals(|| wait.park_or(&undo, call.name, deadline))
     };
     bucket(key.address).queue.wait(key, || true, park, relay) == Some(true)
 }

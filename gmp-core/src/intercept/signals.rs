@@ -8,10 +8,11 @@
 //! signals, and *nudges* those goroutines: it resumes them without ending their waits. The first to have a thread
 //! gets the signal from the kernel.
 
+use super::call::EndedBy;
 use crate::clock::{self, MILLI};
 use crate::goroutine::{Runnable, Slot, slab};
 use crate::parking::{Ticket, Wait};
-use crate::protocol::park::Seen;
+use crate::protocol::park::{Seen, UNCLAIMED};
 use crate::sched::signals::{self, NUDGE_BEGUN, NUDGE_WANTED, Signals};
 use crate::sched::{self, context, registry};
 use crate::shim::{self, Mutex, Unintercepted, lock};
@@ -204,6 +205,25 @@ fn send(target: &Signals, signal: Signal) -> c_int {
     error
 }
 
+/// # Safety
+/// A live virtual thread's thread-locals lie at that distance from the caller's.
+unsafe fn signals_at<'a>(distance: isize) -> &'a Signals {
+    let own = ptr::from_ref(&context::current().signals).addr();
+    // SAFETY: the caller's promise, and the program's thread-locals have the same offsets in every block.
+    unsafe { &*ptr::with_exposed_provenance(own.wrapping_add_signed(distance)) }
+}
+
+/// Ends the wait of a virtual thread's call, in order to cancel that thread.
+///
+/// # Safety
+/// It is alive, and its thread-locals lie at that distance from the caller's.
+pub unsafe fn interrupt_call(distance: isize) {
+    let kinds = EndedBy::Unrestarted as u8 | EndedBy::AnyHandler as u8 | EndedBy::Cancellation as u8;
+    // SAFETY: the caller's promise.
+    let wait = unsafe { signals_at(distance) }.interrupt(kinds);
+    wait.and_then(|wait| wait.claim(UNCLAIMED)).map(sched::wake);
+}
+
 /// A [`sending::Route`].
 ///
 /// # Safety
@@ -214,9 +234,8 @@ pub(super) unsafe fn route(distance: isize, signal: Signal, in_library: &dyn Fn(
         own.doubt();
         return (in_library(), own.doubt()).0;
     }
-    // SAFETY: the caller's promise, and the program's thread-locals have the same offsets in every block.
-    let target =
-        unsafe { &*ptr::with_exposed_provenance(ptr::from_ref(own).addr().wrapping_add_signed(distance)) };
+    // SAFETY: the caller's promise.
+    let target = unsafe { signals_at(distance) };
     match signal.number {
         0 => 0,
         number if sending::is_valid(number) => send(target, signal),

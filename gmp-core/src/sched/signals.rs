@@ -18,7 +18,7 @@
 //! pending, because it blocks that, it keeps the thread for good.
 
 use super::machine::Machine;
-use crate::goroutine::Slot;
+use crate::goroutine::{Slot, Ticket};
 use crate::shim::{self, Unintercepted};
 use crate::sys::sending::{self, Posted, Signal};
 use crate::sys::signals::Mask;
@@ -228,6 +228,19 @@ impl Signals {
             }
         });
         outcome
+    }
+
+    /// For another thread: acts as if handlers of these kinds had run, and returns the wait that they would end.
+    ///
+    /// The first fence orders this after a call's start, unless that sees what the caller has stored before. The second
+    /// pairs with the compiler's fence of a call that is about to park.
+    pub(crate) fn interrupt(&self, kinds: u8) -> Option<Ticket> {
+        barrier::heavy();
+        self.handled.fetch_or(kinds, SeqCst);
+        barrier::heavy();
+        let ticket = self.slot.load().map(|slot| Ticket { slot, round: slot.park.round() });
+        shim::fence(SeqCst);
+        ticket.filter(|_| self.ends_call.load(Relaxed) & kinds != 0)
     }
 
     /// For the owner, also in a handler: its mask may change, or a signal that it blocks may be raised.

@@ -25,6 +25,7 @@ extern "C" fn start() {
     ONCE.call_once(|| {
         next::look_up_all();
         forks::start();
+        super::cancellation::start();
         let exported = link::check_exported();
         let has_thread_ids = exported.is_ok() && super::thread_id::discover();
         pthread::start(has_thread_ids);
@@ -350,6 +351,9 @@ entry_points! {
         pthread_tryjoin_np = threads::tryjoin;
         pthread_detach = threads::detach;
         pthread_exit = threads::exit;
+        pthread_cancel = threads::cancel;
+        pthread_testcancel = super::cancellation::test;
+        pthread_setcancelstate = super::cancellation::set_state;
         __cxa_thread_atexit_impl = super::loader_lock::register_destructor;
     }
 }

@@ -3,7 +3,7 @@
 //! | file | job |
 //! |---|---|
 //! | `arch`, `errno`, `link`, `thread_id` | assembly; results; defining libc's symbols and finding glibc's own; who owns a lock |
-//! | `signals`, `forks`, `loader_lock`, `caller` | telling who may be parked |
+//! | `signals`, `forks`, `loader_lock`, `cancellation`, `caller` | telling who may be parked, and who must end |
 //! | `loader`, `time`, `futex` | `dlopen`; deadlines and sleeps; futexes |
 //! | `blocking`, `buffers` | making a call that cannot block behave as one that does |
 //! | `kinds`, `stops`, `changes` | what a descriptor is; children that stop; calls that change a descriptor |
@@ -24,6 +24,7 @@ mod errno;
 mod link;
 mod thread_id;
 
+mod cancellation;
 mod forks;
 mod loader_lock;
 mod signals;

@@ -3,7 +3,9 @@
 #include <dlfcn.h>
 #include <fenv.h>
 #include <link.h>
+#include <poll.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -35,6 +37,57 @@ long exit_runs_handlers_and_destructors(long unused) {
     pthread_t thread;
     if (pthread_create(&thread, 0, exits, &steps) || pthread_join(thread, &result)) return -1;
     return steps * 100 + (long)result;
+}
+
+static pthread_mutex_t mutex = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+static pthread_cond_t condvar = PTHREAD_COND_INITIALIZER;
+static void unlock(void *unused) { step((void *)(pthread_mutex_unlock(&mutex) ? 9L : 2L)); }
+
+struct wait {
+    long kind, steps;
+    int pipe[2];
+    sem_t begun, cancelled;
+};
+
+static void *waits(void *shared) {
+    struct wait *wait = shared;
+    char byte;
+    trail = &wait->steps;
+    pthread_cleanup_push(step, (void *)1);
+    if (wait->kind == 6) pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, 0);
+    sem_post(&wait->begun);
+    switch (wait->kind) {
+    case 0: read(wait->pipe[0], &byte, 1); break;
+    case 1: sleep(3600); break;
+    case 2: poll(0, 0, -1); break;
+    case 3: sem_wait(&wait->cancelled); break;
+    case 4:
+        pthread_mutex_lock(&mutex);
+        pthread_cleanup_push(unlock, 0);
+        for (;;) pthread_cond_wait(&condvar, &mutex);
+        pthread_cleanup_pop(0);
+    case 5: for (;;) sched_yield(), pthread_testcancel();
+    case 6:
+        step((void *)(sem_wait(&wait->cancelled) ? 9L : 3L));
+        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, 0);
+        usleep(1);
+    }
+    step((void *)9);
+    pthread_cleanup_pop(0);
+    return 0;
+}
+
+/* The units of `order` choose the wait, and the rest is the microseconds for which it goes on. */
+long cancel_a_wait(long order) {
+    struct wait wait = {order % 10};
+    void *result;
+    pthread_t thread;
+    if (pipe(wait.pipe) || sem_init(&wait.begun, 0, 0) || sem_init(&wait.cancelled, 0, 0)) return -1;
+    if (pthread_create(&thread, 0, waits, &wait) || sem_wait(&wait.begun)) return -2;
+    if (order >= 10) usleep(order / 10);
+    if (pthread_cancel(thread) || (wait.kind == 6 && sem_post(&wait.cancelled))) return -3;
+    if (pthread_join(thread, &result) || close(wait.pipe[0]) || close(wait.pipe[1])) return -4;
+    return result == PTHREAD_CANCELED ? wait.steps : -5;
 }
 
 static void *rounding(void *unused) { return (void *)(long)fegetround(); }

@@ -322,6 +322,17 @@ fn pthread_exit_runs_handlers_and_then_destructors() {
 }
 
 #[test]
+fn cancellation_ends_each_kind_of_wait() {
+    for flags in [&[][..], &["-fexceptions"]] {
+        let cancel = Library::build(flags).function("cancel_a_wait");
+        for micros in [0, 0, 1, 50, 3000] {
+            let steps = agree(|| std::array::from_fn(|kind| cancel(10 * micros + kind)));
+            assert_eq!(steps, [1, 1, 1, 1, 21, 1, 31]);
+        }
+    }
+}
+
+#[test]
 fn the_rounding_mode_is_inherited() {
     let function = Library::build(&[]).function("rounding_is_inherited");
     assert_eq!(agree(|| function(0)), 1);

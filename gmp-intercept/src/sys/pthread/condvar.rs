@@ -7,9 +7,9 @@
 use super::mutex::Ordinary;
 use super::waiting::{self, ALL, Name, key};
 use super::{kernel_mutex, layout, next};
-use crate::sys::errno;
 use crate::sys::time::Timeout;
-use gmp_core::intercept::{Call, futex};
+use crate::sys::{caller, cancellation, errno};
+use gmp_core::intercept::{Call, EndedBy, futex};
 use libc::{c_int, clockid_t, pthread_cond_t, pthread_mutex_t, timespec};
 
 fn park(call: &Call, condvar: *mut pthread_cond_t, mutex: Ordinary, timeout: Timeout) -> c_int {
@@ -20,8 +20,10 @@ fn park(call: &Call, condvar: *mut pthread_cond_t, mutex: Ordinary, timeout: Tim
         }
     };
     mutex.add_users(1);
+    cancellation::heed(call);
     let is_woken =
         futex::wait_after(call, key, unlock, timeout.deadline(), || _ = waiting::wake(None, key, 1));
+    call.end_by(EndedBy::NoHandler);
     let relocked = mutex.lock_in(call);
     mutex.add_users(-1);
     // If the wall clock has been set back, this is a spurious wake-up.
@@ -38,15 +40,21 @@ unsafe fn wait_within(
     // SAFETY: invariant 1.
     let (ordinary, is_private) =
         unsafe { (Ordinary::new(mutex), layout::get().is_some_and(|it| !it.shared_condvar.is_set(condvar))) };
-    let call = waiting::begin(name);
-    match (ordinary.filter(|mutex| mutex.may_unlock()), &call, timeout) {
+    let call = caller::may_be_parked().then(|| caller::begin_point(name)).flatten();
+    let result = match (ordinary.filter(|mutex| mutex.may_unlock()), &call, timeout) {
         (Some(mutex), Some(call), Some(timeout)) if is_private => {
             errno::preserve(|| park(call, condvar, mutex, timeout))
         }
         (Some(mutex), ..) => mutex.lend(call.as_ref(), || waiting::hold(call.as_ref(), glibc)),
         // SAFETY: invariant 1.
         (None, ..) => waiting::hold(call.as_ref(), || unsafe { kernel_mutex::lend(mutex, glibc) }),
+    };
+    if call.is_some() && cancellation::is_due(name) {
+        drop(call);
+        waiting::wake_if_any(name, key(condvar), 1); // it must not use up a signal
+        cancellation::act();
     }
+    result
 }
 
 pub(in crate::sys) unsafe extern "C-unwind" fn wait(

@@ -16,6 +16,7 @@ use super::waiting::{self, Name, key};
 use super::{Routine, layout};
 use crate::sys::arch::call_after_setjmp;
 use crate::sys::time::Timeout;
+use crate::sys::{cancellation, forks};
 use gmp_core::intercept::threads::Starter;
 use libc::{c_int, c_void, pthread_t};
 use std::arch::naked_asm;
@@ -28,9 +29,6 @@ const CLAIMED: u32 = 4;
 const RELEASED: u32 = 8;
 
 const EXIT: Name = &"pthread_exit()";
-
-/// `PTHREAD_CANCELED`
-const CANCELLED: usize = usize::MAX;
 
 struct Record {
     state: AtomicU32,
@@ -68,7 +66,7 @@ unsafe extern "C" fn with_exit_point(
     naked_asm!(call_after_setjmp!(), setjmp = sym __sigsetjmp)
 }
 
-/// Runs a start routine. `pthread_exit` and cancellation unwind its frames, and then jump back to here.
+/// Runs a start routine. `pthread_exit` unwinds its frames, and then jumps back to here.
 unsafe fn run(routine: Routine, argument: *mut c_void) {
     unsafe extern "C-unwind" fn body(job: *mut Job) {
         // SAFETY: the job below, and invariant 1.
@@ -87,6 +85,7 @@ unsafe fn run(routine: Routine, argument: *mut c_void) {
 
 /// For the calling thread, which is ending.
 pub(super) fn set_result(result: *mut c_void) {
+    cancellation::allow(false);
     RECORD.with(|record| record.result.store(result as usize, Relaxed));
 }
 
@@ -106,8 +105,8 @@ pub(super) unsafe fn create(
     let introduce = move || {
         RECORD.with(|record| {
             record.state.store(if is_detached { EXISTS | CLAIMED | RELEASED } else { EXISTS }, Relaxed);
-            record.result.store(CANCELLED, Relaxed);
         });
+        cancellation::allow(true);
         // SAFETY: invariant 1. The creator is still waiting.
         unsafe { (thread as *mut pthread_t).write(libc::pthread_self()) };
     };
@@ -118,7 +117,7 @@ pub(super) unsafe fn create(
             }
         });
     };
-    let is_released = |state| state & RELEASED != 0;
+    let is_released = |state| state & RELEASED != 0 || !forks::has_scheduler(); // nobody joins it in a forked child
     let linger =
         move || _ = RECORD.with(|it| waiting::wait_for_word(EXIT, &it.state, Timeout::Never, is_released));
     // SAFETY: invariant 1. Of what `announce` and `linger` use, no thread-local has a destructor.
@@ -172,6 +171,11 @@ impl Thread {
         let result = self.record().result.load(Relaxed);
         self.release(name);
         Ok(result as *mut c_void)
+    }
+
+    pub(super) fn cancel(self) {
+        // SAFETY: the promise made to `find`.
+        unsafe { cancellation::request(local_of(self.1, &cancellation::STATE)) };
     }
 
     pub(super) fn detach(self) -> Result<(), c_int> {

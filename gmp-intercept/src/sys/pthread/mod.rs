@@ -87,6 +87,7 @@ hidden_definitions! {
     pthread_clockjoin_np(thread: pthread_t, result: *mut *mut c_void, clock: clockid_t, time: *const timespec) -> c_int;
     pthread_tryjoin_np(thread: pthread_t, result: *mut *mut c_void) -> c_int;
     pthread_detach(thread: pthread_t) -> c_int;
+    pthread_cancel(thread: pthread_t) -> c_int;
     pthread_exit(result: *mut c_void) -> ();
     pthread_attr_getsigmask_np(settings: *const pthread_attr_t, mask: *mut libc::sigset_t) -> c_int;
 }

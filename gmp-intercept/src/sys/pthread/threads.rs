@@ -128,3 +128,8 @@ pub(in crate::sys) unsafe extern "C-unwind" fn exit(result: *mut c_void) {
     // SAFETY: invariant 1.
     unsafe { next::pthread_exit(result) }
 }
+
+pub(in crate::sys) unsafe extern "C-unwind" fn cancel(thread: pthread_t) -> c_int {
+    // SAFETY: invariant 1.
+    unsafe { Thread::find(thread).map(Thread::cancel).map_or_else(|| next::pthread_cancel(thread), |()| 0) }
+}
