@@ -42,8 +42,16 @@ macro_rules! jump {
 }
 
 /// Defines the C symbol `$name`, weakly, as the function `$function`.
+///
+/// The assembly must name no local symbol, or LLVM inlines no function with assembly out of the codegen unit that it
+/// lands in. That may be corosensei's, and each switch would then take two system calls. So the size is a number and not
+/// a distance between labels, and a `#[used]` static makes the function global.
 macro_rules! export {
     ($name:ident = $function:path) => {
+        const _: () = {
+            #[used]
+            static GLOBAL: core::sync::atomic::AtomicPtr<()> = core::sync::atomic::AtomicPtr::new($function as *mut ());
+        };
         std::arch::global_asm!(
             ".pushsection .text.gmp_pthread_calls, \"ax\", %progbits",
             ".p2align 2",
@@ -53,9 +61,10 @@ macro_rules! export {
             ".cfi_startproc",
             $crate::sys::control_block::linking::jump!(),
             ".cfi_endproc",
-            concat!(".size ", stringify!($name), ", . - ", stringify!($name)),
+            concat!(".size ", stringify!($name), ", {size}"),
             ".popsection",
             sym $function,
+            size = const if cfg!(target_arch = "x86_64") { 5 } else { 4 },
         );
     };
 }
