@@ -265,5 +265,5 @@ fn a_jump_out_of_a_parked_call_aborts() {
         });
     });
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&output.status), Some(libc::SIGABRT));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("longjmp during a goroutine's wait"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("longjmp during a goroutine's call"));
 }

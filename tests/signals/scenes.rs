@@ -33,6 +33,7 @@ pub const ALL: &[Scene] = scenes! {
     a_handler_runs_as_its_target_in_any_wait => "[1, 1, 1, 1]",
     calls_without_restart => "read: Err(4)",
     calls_with_restart => "read: Ok(1)",
+    a_restarted_call_finds_that_the_handler_has_closed_its_file => "Err(9)",
     an_interrupted_sleep_tells_what_is_left => "Err(4) true",
     a_process_signal_ends_the_calls_of_main => "Err(4) true 128",
     a_blocked_signal_stays_with_its_target => "[] 0 ([10, 12], 0, 2)",
@@ -449,4 +450,19 @@ fn a_bad_signal_is_refused() -> String {
     let errors = [0, -1, 32, 65].map(|signal| unsafe { libc::pthread_kill(target.id, signal) });
     target.join();
     format!("{errors:?}")
+}
+
+fn a_restarted_call_finds_that_the_handler_has_closed_its_file() -> String {
+    static NUMBER: AtomicU32 = AtomicU32::new(0);
+    extern "C" fn close(_: libc::c_int) {
+        // SAFETY: the scene has given the descriptor up.
+        unsafe { libc::close(NUMBER.load(SeqCst) as i32) };
+    }
+    let (near, _far) = UnixStream::pair().unwrap();
+    NUMBER.store(near.as_raw_fd() as u32, SeqCst);
+    // SAFETY: the handler only closes. glibc's `signal` asks for restarts.
+    unsafe { libc::signal(SIGUSR1, close as *const () as usize) };
+    let reader = spawn(move || read(&std::mem::ManuallyDrop::new(near)));
+    reader.until_waiting("read()").kill(SIGUSR1);
+    format!("{:?}", reader.join())
 }

@@ -113,6 +113,15 @@ impl Call {
         context::current().signals.handled.load(Relaxed) & self.ended_by.get() as u8 != 0
     }
 
+    /// Forgets the handlers that have run during the call, if all of them have `SA_RESTART`. Returns whether they have.
+    pub fn restart(&self) -> bool {
+        context::current()
+            .signals
+            .handled
+            .compare_exchange(EndedBy::AnyHandler as u8, 0, Relaxed, Relaxed)
+            .is_ok()
+    }
+
     /// Calls `park` for the caller's open wait, which a handler may then cancel.
     #[inline(always)]
     pub(super) fn heeding_signals<T>(&self, park: impl FnOnce() -> T) -> T {
@@ -125,7 +134,7 @@ impl Call {
         let result = park();
         context.signals.ends_call.store(0, Relaxed);
         // A handler that has let this wait go on does not end a later one.
-        if context.signals.handled.load(Relaxed) != 0 {
+        if context.signals.handled.load(Relaxed) != 0 && self.ended_by.get() != EndedBy::AnyHandler {
             context.signals.handled.fetch_and(ended_by, Relaxed);
         }
         result

@@ -218,8 +218,8 @@ impl Signals {
             let Some(slot) = slot else { return };
             // It overtakes none that is posted.
             if host != 0 && self.flags.load(Relaxed) & POSTED == 0 {
-                self.flags.fetch_or(SENT, Relaxed);
                 outcome.0 = signal.send_to(host);
+                self.flags.fetch_or(SENT, Relaxed); // only now, or the target could clear it and find nothing pending
             } else {
                 self.flags.fetch_or(POSTED, Relaxed);
                 let is_taken = slot.mask.load().is_some_and(|mask| !mask.has(signal.number));

@@ -52,6 +52,8 @@ pub(super) enum Mode {
 /// One call on one descriptor, in one direction.
 pub(super) struct Blocking<'a> {
     call: &'a Call,
+    /// The number that the caller gave.
+    number: c_int,
     interest: [Interest; 1],
     is_socket: bool,
     /// Whether the descriptor is in blocking mode, once it has been asked.
@@ -70,6 +72,7 @@ impl<'a> Blocking<'a> {
         let interest = [Interest { descriptor: Descriptor::new(fd), events }];
         Self {
             call,
+            number: fd,
             interest,
             is_socket: false,
             blocks: None,
@@ -125,8 +128,15 @@ impl<'a> Blocking<'a> {
     /// Only once it [`blocks`](Self::blocks).
     pub(super) fn wait(&mut self) -> Woke {
         let restarts = self.deadline.is_none() && !self.has_moved;
-        self.call.end_by(if restarts { EndedBy::Unrestarted } else { EndedBy::AnyHandler });
-        self.call.wait(&mut self.interest, true, self.deadline)
+        self.call.end_by(EndedBy::AnyHandler);
+        match self.call.wait(&mut self.interest, true, self.deadline) {
+            // As the kernel does, it starts again from the number, which the handler may have closed or changed.
+            Woke::Interrupted if restarts && self.call.restart() => {
+                (self.interest[0].descriptor, self.blocks) = (Descriptor::new(self.number), None);
+                Woke::Ready
+            }
+            woke => woke,
+        }
     }
 
     #[inline]
@@ -136,9 +146,8 @@ impl<'a> Blocking<'a> {
 
     /// Makes the call as the caller did, with the thread.
     pub(super) fn hold(&mut self, call: impl FnOnce(c_int) -> Outcome) -> Outcome {
-        let fd = self.fd();
         self.was_held = true;
-        self.call.hold(|| call(fd))
+        self.call.hold(|| call(self.fd()))
     }
 
     /// Like [`retry`](Self::retry), and tries again after the other goroutines' turns before it parks.
@@ -247,7 +256,7 @@ impl<'a> Blocking<'a> {
             }
             let more =
                 |fd, mode| if keeps_error && would_fail(fd, events) { Ok(0) } else { call(fd, done, mode) };
-            match self.retry(more) {
+            match self.retry(more).inspect_err(note_failure) {
                 Ok(0) | Err(_) => break,
                 Ok(more) => done += more,
             }
@@ -272,6 +281,13 @@ impl<'a> Blocking<'a> {
     pub(super) fn once_ready(&mut self, call: impl FnOnce(c_int) -> Outcome) -> Outcome {
         self.until_ready()?;
         if self.blocks() { self.hold(call) } else { call(self.fd()) }
+    }
+}
+
+/// For every failure of a call, also one that is not reported. `EPIPE` comes with a signal, which the caller may block.
+pub(super) fn note_failure(&error: &c_int) {
+    if error == libc::EPIPE {
+        gmp_core::intercept::signals::doubt_mask();
     }
 }
 

@@ -313,6 +313,7 @@ entry_points! {
         pthread_mutex_timedlock = mutex::timedlock;
         pthread_mutex_clocklock = mutex::clocklock;
         pthread_mutex_unlock = mutex::unlock;
+        pthread_mutex_consistent = pthread::kernel_mutex::consistent;
         __pthread_mutex_lock = mutex::lock;
         __pthread_mutex_trylock = mutex::trylock;
         __pthread_mutex_unlock = mutex::unlock;

@@ -75,7 +75,10 @@ impl<S: Fn(c_int) -> Outcome, P: Fn(c_int) -> Outcome> Transfer<'_, S, P> {
     fn write_in_pieces(&self, mut file: Blocking<'_>) -> Outcome {
         let mut done = 0;
         while done < self.buffers.total() {
-            match file.once_ready(|fd| self.part(fd, done, Some(PIPE_BUF), Mode::Block)) {
+            match file
+                .once_ready(|fd| self.part(fd, done, Some(PIPE_BUF), Mode::Block))
+                .inspect_err(super::blocking::note_failure)
+            {
                 Err(error) if done == 0 => return Err(error),
                 Ok(0) | Err(_) => break,
                 Ok(more) => (done, file.has_moved) = (done + more, true),

@@ -127,10 +127,10 @@ fn pass_on(signal: c_int, info: Option<&mut libc::siginfo_t>) -> bool {
 
 /// Before `longjmp`, which may put back an earlier mask.
 pub(super) fn before_jump() {
-    if is_in_handler() && signals::is_in_wait() {
+    if is_in_handler() && (signals::is_in_wait() || intercept::is_in_call()) {
         let message =
-            b"gmp: a signal handler has called longjmp during a goroutine's wait. Wrap the call that it \
-                        interrupts in gmp::blocking, or return from the handler\n";
+            b"gmp: a signal handler has called longjmp during a goroutine's call. Put that call and its \
+                        setjmp inside gmp::blocking, or return from the handler\n";
         // SAFETY: the message has that length.
         unsafe { libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len()) };
         std::process::abort();

@@ -12,7 +12,7 @@ use std::ptr;
 /// A receive with one of these never blocks.
 const NEVER_WAITS: c_int = MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE;
 /// A send with one of these would mean something else in parts, or without blocking.
-const INDIVISIBLE: c_int = libc::MSG_OOB | libc::MSG_FASTOPEN;
+const INDIVISIBLE: c_int = libc::MSG_OOB | libc::MSG_FASTOPEN | libc::MSG_ZEROCOPY;
 
 fn with_mode(flags: c_int, mode: Mode) -> c_int {
     if mode == Mode::Try { flags | MSG_DONTWAIT } else { flags }

@@ -98,6 +98,15 @@ fn a_robust_mutex_is_recovered_when_its_owner_ends() {
         join();
         [after_join, before_join]
     };
+    let recovery = |spawn: Spawn| {
+        let mutex = Object::new(Program, "mutex", &[ROBUST, ("type", libc::PTHREAD_MUTEX_RECURSIVE)], 0);
+        let at = mutex.at();
+        spawn(Box::new(move || drop(take(at, &["lock"]))))();
+        take(at, &["lock", "consistent", "lock", "unlock", "unlock", "unlock"])
+    };
+    if has_robust_mutexes() {
+        assert_eq!(run(1, || recovery(as_goroutine)), watchdog(|| recovery(as_thread)));
+    }
     for settings in [&[ROBUST][..], &[ROBUST, INHERITS]].into_iter().filter(|_| has_robust_mutexes()) {
         let real = watchdog(|| play(as_thread, settings));
         assert_eq!((real[0][0], real[1][2]), (libc::EOWNERDEAD, libc::EOWNERDEAD));

@@ -66,3 +66,12 @@ pub(super) unsafe fn lend(mutex: *mut pthread_mutex_t, glibc: impl FnOnce() -> c
     }
     result
 }
+
+/// glibc writes its caller's id into the mutex here too.
+pub(in crate::sys) unsafe extern "C-unwind" fn consistent(mutex: *mut pthread_mutex_t) -> c_int {
+    // SAFETY: invariant 1.
+    unsafe {
+        let glibc = || super::next::pthread_mutex_consistent(mutex);
+        if needs_thread(mutex) { as_kernel_thread(glibc) } else { glibc() }
+    }
+}

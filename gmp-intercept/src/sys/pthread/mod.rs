@@ -19,7 +19,7 @@
 mod layout;
 mod waiting;
 
-mod kernel_mutex;
+pub(super) mod kernel_mutex;
 
 pub(super) mod barrier;
 pub(super) mod mutex;
@@ -54,6 +54,7 @@ hidden_definitions! {
     pthread_mutex_timedlock(mutex: *mut pthread_mutex_t, time: *const timespec) -> c_int;
     pthread_mutex_clocklock(mutex: *mut pthread_mutex_t, clock: clockid_t, time: *const timespec) -> c_int;
     pthread_mutex_unlock(mutex: *mut pthread_mutex_t) -> c_int;
+    pthread_mutex_consistent(mutex: *mut pthread_mutex_t) -> c_int;
 
     pthread_cond_wait(condvar: *mut pthread_cond_t, mutex: *mut pthread_mutex_t) -> c_int;
     pthread_cond_timedwait(condvar: *mut pthread_cond_t, mutex: *mut pthread_mutex_t, time: *const timespec) -> c_int;

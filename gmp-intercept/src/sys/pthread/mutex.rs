@@ -124,7 +124,7 @@ impl Ordinary {
 
     #[inline(always)]
     fn note_locked(self) {
-        self.fields().is_released_unseen.store(false, Relaxed);
+        self.fields().is_released_unseen.store(false, Release);
         LOCKS.set(LOCKS.get().wrapping_add(1));
     }
 
@@ -156,9 +156,14 @@ impl Ordinary {
         let (fields, address) = (self.fields(), self.mutex.addr());
         let mut has_parked = false;
         if let Some(call) = call.filter(|_| !may_be_in_allocator()) {
-            let attempt = || match fields.word.swap(CONTENDED, Acquire) {
-                FREE => Some(true),
-                _ => fields.is_released_unseen.load(Relaxed).then_some(false),
+            let attempt = || loop {
+                match fields.word.swap(CONTENDED, Acquire) {
+                    FREE => return Some(true),
+                    _ if fields.is_released_unseen.load(Acquire) => return Some(false),
+                    // The next owner may have cleared the flag since the swap, and would then wake nobody.
+                    _ if fields.word.load(Relaxed) == CONTENDED => return None,
+                    _ => {}
+                }
             };
             let park = || waiting::park_until(call, key(self.mutex), timeout, attempt);
             match call.wait_for_lock(|| link::is_static(address), || fields.word.load(Relaxed) != FREE, park)
@@ -213,7 +218,7 @@ impl Ordinary {
             waiting::wake(call, key, 1);
         }
         let result = glibc();
-        self.fields().is_released_unseen.store(false, Relaxed);
+        self.fields().is_released_unseen.store(false, Release);
         result
     }
 }
