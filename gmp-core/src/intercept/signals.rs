@@ -221,7 +221,9 @@ pub unsafe fn interrupt_call(distance: isize) {
     let kinds = EndedBy::Unrestarted as u8 | EndedBy::AnyHandler as u8 | EndedBy::Cancellation as u8;
     // SAFETY: the caller's promise.
     let wait = unsafe { signals_at(distance) }.interrupt(kinds);
-    wait.and_then(|wait| wait.claim(UNCLAIMED)).map(sched::wake);
+    if let Some(claim) = wait.and_then(|wait| wait.claim(UNCLAIMED)) {
+        sched::wake(claim);
+    }
 }
 
 /// A [`sending::Route`].
