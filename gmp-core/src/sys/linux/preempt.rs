@@ -212,7 +212,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
 
     // SAFETY: the frame has the 512 bytes of `fxsave`, in which the kernel lists its features at this offset.
     #[cfg(target_arch = "x86_64")]
-    if unsafe { interrupted.uc_mcontext.fpregs.byte_add(472).cast::<u64>().read() } & TILE_DATA != 0 {
+    if unsafe { vector_state(context.cast()).read().byte_add(472).cast::<u64>().read() } & TILE_DATA != 0 {
         return;
     }
 
@@ -241,6 +241,12 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
     }
 }
 
+/// The pointer to the vector registers. It follows the 23 general ones, and the bindings for musl give it no name.
+#[cfg(target_arch = "x86_64")]
+fn vector_state(context: *mut ucontext_t) -> *mut *mut c_void {
+    context.wrapping_byte_add(mem::offset_of!(ucontext_t, uc_mcontext) + 23 * 8).cast()
+}
+
 /// Mends the pointer that a moved frame has into itself.
 ///
 /// # Safety
@@ -249,7 +255,7 @@ unsafe fn relocate(context: *mut ucontext_t, shift: usize) {
     // SAFETY: the caller's promise.
     #[cfg(target_arch = "x86_64")]
     unsafe {
-        (*context).uc_mcontext.fpregs = (*context).uc_mcontext.fpregs.wrapping_byte_add(shift);
+        vector_state(context).write(vector_state(context).read().wrapping_byte_add(shift));
     }
     // SAFETY: the caller's promise. Records follow the general registers, each with a magic number and its size,
     // up to an empty one. The kernel's `asm/sigcontext.h` describes them.
