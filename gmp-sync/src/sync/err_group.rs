@@ -39,7 +39,8 @@ struct GroupState<E> {
 
 /// The first of each kind.
 struct Failures<E> {
-    error: Option<E>,
+    /// Boxed, since the optimiser takes minutes over nested results with a large array in them.
+    error: Option<Box<E>>,
     panic: Option<Box<dyn Any + Send>>,
     never_ran: bool,
 }
@@ -98,6 +99,12 @@ impl<E> ErrGroup<E> {
     /// because it could get no stack or its runtime was dropped, and no other failure explains that.
     #[track_caller]
     pub fn wait(self) -> Result<(), E> {
+        self.finish().map_or(Ok(()), |error| Err(*error))
+    }
+
+    /// [`wait`](Self::wait), with the error still in its box.
+    #[track_caller]
+    pub(super) fn finish(self) -> Option<Box<E>> {
         self.wait_for_members();
         self.cancel();
         let (panic, error, never_ran) = {
@@ -109,7 +116,7 @@ impl<E> ErrGroup<E> {
             panic::resume_unwind(payload);
         }
         assert!(error.is_some() || !never_ran, "a member of this ErrGroup was dropped before it could run");
-        error.map_or(Ok(()), Err)
+        error
     }
 
     pub(super) fn wait_for_members(&self) {
@@ -204,7 +211,7 @@ struct GroupMember<E> {
 impl<E> GroupMember<E> {
     fn run(mut self, task: impl FnOnce() -> Result<(), E>) {
         self.ran = true;
-        match panic::catch_unwind(AssertUnwindSafe(task)) {
+        match panic::catch_unwind(AssertUnwindSafe(|| task().map_err(Box::new))) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => self.shared.fail(|failures| &mut failures.error, error),
             Err(payload) => {

@@ -40,18 +40,19 @@ impl<E: Send> ErrGroup<E> {
     {
         let group = ErrGroup::with_context(parent).0;
         let scoped = ScopedErrGroup { group, limit: Mutex::new(None), lifetimes: PhantomData };
-        let borrowed = AbortOnUnwind;
-        let value = panic::catch_unwind(AssertUnwindSafe(|| body(&scoped)));
-        if value.is_err() {
+        let (borrowed, mut value) = (AbortOnUnwind, None);
+        let returned = panic::catch_unwind(AssertUnwindSafe(|| value = Some(body(&scoped))));
+        if returned.is_err() {
             scoped.group.cancel();
         }
         scoped.group.wait_for_members();
         borrowed.defuse();
         // This takes the failures out, so a member that is last to let go of the group drops no `E`.
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| scoped.group.clone().wait()));
-        match (value, outcome) {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| scoped.group.clone().finish()));
+        match (returned, outcome) {
             (Err(payload), _) | (_, Err(payload)) => panic::resume_unwind(payload),
-            (Ok(value), Ok(result)) => result.map(|()| value),
+            (Ok(()), Ok(Some(error))) => Err(*error),
+            (Ok(()), Ok(None)) => Ok(value.expect("the body has returned")),
         }
     }
 }
