@@ -81,7 +81,8 @@ pub(crate) struct Slot {
     pub context: AtomicUsize,
     /// Its neighbours, while it is in a [`List`](super::List).
     pub(super) links: [AtomicCell<Option<&'static Slot>>; 2],
-    pub(super) std_thread: UnsafeCell<Option<Thread>>,
+    /// The cell is not the models' stand-in, which would take each reader for a writer.
+    pub(super) std_thread: core::cell::UnsafeCell<Option<Thread>>,
     pub(super) segment: AtomicPtr<Segment>,
     pub(super) state: JoinState,
     pub(super) id: AtomicU64,

@@ -4,10 +4,11 @@ use super::*;
 use crate::goroutine::Inspection;
 use crate::protocol::park::Seen;
 
-fn shrink(slot: &'static Slot) {
+fn shrink(slot: &'static Slot, frames: &Witness) {
     if let Seen::Parked(round) = slot.park.look()
         && let Some(mut inspection) = Inspection::begin(slot, round)
     {
+        frames.add(1);
         inspection.shrink();
         inspection.run_inside(&mut || ());
         inspection.end().map(run_to_end);
@@ -17,14 +18,14 @@ fn shrink(slot: &'static Slot) {
 #[test]
 fn the_shrinker_against_park_and_resume() {
     Model::EXHAUSTIVE.check(|| {
-        let message = shared::<Witness>();
-        let (goroutine, ticket, join) = parking_goroutine(message);
-        let shrinker = spawn(move || shrink(ticket.slot));
+        let witnesses @ [message, frames] = shared();
+        let (goroutine, ticket, join) = parking_goroutine(witnesses);
+        let shrinker = spawn(move || shrink(ticket.slot, frames));
         let waker = spawn(move || {
             message.add(1);
             assert!(wake(ticket, 0));
         });
-        commit(goroutine, ticket);
+        commit(goroutine, frames);
         [shrinker, waker].into_iter().for_each(|thread| thread.join().unwrap());
         assert_eq!(join.into_result().unwrap(), (Some(0), 1));
     });
@@ -33,9 +34,10 @@ fn the_shrinker_against_park_and_resume() {
 #[test]
 fn an_abandoned_goroutine_takes_no_message() {
     Model::EXHAUSTIVE.check(|| {
-        let (goroutine, ticket, join) = parking_goroutine(shared());
-        assert!(goroutine.commit(ticket.round).is_none());
-        let shrinker = spawn(move || shrink(ticket.slot));
+        let witnesses @ [_, frames] = shared();
+        let (goroutine, ticket, join) = parking_goroutine(witnesses);
+        assert!(goroutine.commit().is_none());
+        let shrinker = spawn(move || shrink(ticket.slot, frames));
         let waker = spawn(move || wake(ticket, 0));
         if let Some(seized) = Runnable::seize(ticket.slot, ticket.round) {
             seized.abandon::<NoScheduler>(String::new());

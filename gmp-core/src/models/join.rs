@@ -50,6 +50,12 @@ fn join_against_finish() {
         }
         assert!(join.into_result().is_ok());
     });
+    against_finish(|join| {
+        while !join.is_finished() {
+            crate::shim::yield_thread();
+        }
+        assert!(join.into_result().is_ok());
+    });
 }
 
 #[test]

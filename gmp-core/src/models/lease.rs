@@ -7,7 +7,7 @@ use crate::protocol::lease::Lease;
 #[test]
 fn sysmon_against_an_m_that_enters_and_leaves() {
     Model::bounded(4).check(|| {
-        let (lease, processor) = (keep(Lease::new()), shared::<Witness>());
+        let (lease, processor) = (keep(Lease::default()), shared::<Witness>());
         // SAFETY: only this thread enters.
         let enter = || unsafe { lease.enter() }.expect("it is outside");
         let work = |held: &Option<&Witness>| held.map(|processor| processor.add(1)).is_some();

@@ -7,18 +7,14 @@ use crate::protocol::park::UNCLAIMED;
 #[test]
 fn a_goroutine_against_its_waker_and_its_timer() {
     Model::EXHAUSTIVE.check(|| {
-        let message = shared::<Witness>();
-        let (goroutine, ticket, join) = parking_goroutine(message);
-        let saved_registers = shared::<Witness>();
-        let resume = move |goroutine| (assert_eq!(saved_registers.get(), 1), run_to_end(goroutine));
-        let wake = move |token| ticket.claim(token).map(|claim| claim.into_runnable().map(resume)).is_some();
-        let timer = spawn(move || wake(UNCLAIMED));
+        let witnesses @ [message, frames] = shared();
+        let (goroutine, ticket, join) = parking_goroutine(witnesses);
+        let timer = spawn(move || wake(ticket, UNCLAIMED));
         let waker = spawn(move || {
             message.add(1);
-            wake(0)
+            wake(ticket, 0)
         });
-        saved_registers.add(1);
-        commit(goroutine, ticket);
+        commit(goroutine, frames);
         let (woken, timed_out) = (waker.join().unwrap(), timer.join().unwrap());
         assert_ne!(woken, timed_out);
         assert_eq!(join.into_result().unwrap(), if woken { (Some(0), 1) } else { (Some(UNCLAIMED), 0) });

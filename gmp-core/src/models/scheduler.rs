@@ -1,4 +1,4 @@
-//! The spinning protocol, the inboxes, the poller's alarm and stopping, on a whole runtime: its own Ms,
+//! The spinning protocol, pinning, the poller's alarm and stopping, on a whole runtime: its own Ms,
 //! queues and goroutines.
 //!
 //! A goroutine that waits on a [`Bell`] keeps its M and its P, as one that computes does. sysmon is held
@@ -7,6 +7,7 @@
 use super::*;
 use crate::shim::model::thread::{Bell, settle, without_sysmon};
 use crate::shim::model::unexplored;
+use crate::shim::{Ordering::SeqCst, fence};
 use crate::{Config, RawRuntime as Runtime};
 
 const fn bounded(preemptions: usize) -> Model {
@@ -39,8 +40,8 @@ pub(super) fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
         without_sysmon(|| body(&runtime));
         unexplored(|| {
             settle();
-            runtime.scheduler.threads(); // synchronises with the Ms, by the idle lock
-            let idle_counts = &runtime.scheduler.idle_counts;
+            runtime.scheduler.idle.snapshot(); // synchronises with the Ms, by the idle lock
+            let idle_counts = &runtime.scheduler.idle.counts;
             assert_eq!((idle_counts.idle(), idle_counts.spinning()), (runtime.procs(), 0));
             drop(runtime);
             settle();
@@ -62,6 +63,7 @@ fn meet(runtime: &Runtime) {
 /// Has `spawn` start a goroutine, and waits for it to run. Its P then goes idle.
 fn await_child(spawn: impl Fn(Box<dyn FnOnce() + Send>) -> crate::RawJoinHandle<()>) {
     let ran = shared::<Bell>();
+    fence(SeqCst); // or the stand-ins would make up for an earlier write with one in the middle of the spawn
     spawn(Box::new(|| ran.ring()));
     ran.wait();
 }
@@ -88,9 +90,9 @@ fn work_in_next_against_the_other_p_going_idle() {
     });
 }
 
-/// The waker runs on the other M, which then finds the sleeper in its own queue and sends it home.
+/// The waker runs on the other M, which then finds the sleeper in its own queue and hands it over with its P.
 #[test]
-fn mail_against_its_m_going_to_sleep() {
+fn a_pinned_goroutines_turn_against_its_m_going_to_sleep() {
     check(2, 1, |runtime| {
         let [waker_runs, parks, done] = shared::<[Bell; 3]>();
         runtime.spawn(move || {
@@ -101,8 +103,7 @@ fn mail_against_its_m_going_to_sleep() {
                 sleeper.unpark();
             });
             waker_runs.wait();
-            parks.ring();
-            crate::park();
+            crate::pinned(|| (parks.ring(), crate::park()));
             done.ring();
         });
         done.wait();
@@ -116,7 +117,6 @@ fn a_virtual_thread_against_its_next_m() {
     check(2, 1, |runtime| {
         let [waker_runs, parks, resumed, done] = shared::<[Bell; 4]>();
         let sleep = move || {
-            assert!(crate::sched::context::current().waiter().kind() == goroutine::Kind::Virtual);
             let sleeper = crate::current();
             crate::spawn(move || {
                 waker_runs.ring();
@@ -132,8 +132,16 @@ fn a_virtual_thread_against_its_next_m() {
             crate::park();
             resumed.ring();
         };
-        let options = crate::SpawnOptions { virtual_thread: Some(true), ..Default::default() };
-        runtime.spawn(move || drop(options.spawn(sleep).unwrap()));
+        runtime.spawn(sleep);
+        done.wait();
+    });
+}
+
+#[test]
+fn an_unpark_against_the_goroutines_start() {
+    check(1, 2, |runtime| {
+        let done = shared::<Bell>();
+        runtime.spawn(|| (crate::park(), done.ring())).goroutine().unpark();
         done.wait();
     });
 }
@@ -147,6 +155,16 @@ fn a_timer_against_the_poller_going_to_sleep() {
                 child();
             })
         });
+    });
+}
+
+#[test]
+fn a_timer_from_outside_against_its_p_going_to_sleep() {
+    check(1, 3, |runtime| {
+        await_child(|child| runtime.spawn(child));
+        let (bell, deadline) = (Arc::<Bell>::default(), crate::clock::now() + crate::clock::span(A_WHILE));
+        let _timer = crate::sched::SetTimer::new(&runtime.scheduler, deadline, Arc::clone(&bell).into());
+        bell.wait();
     });
 }
 

@@ -53,6 +53,7 @@ pub(crate) struct Context {
     pub signals: Signals,
 }
 
+#[cfg(not(loom))]
 const _: () = assert!(!std::mem::needs_drop::<Context>(), "it is used after the destructors have run");
 
 thread_local! {

@@ -32,7 +32,7 @@ impl Support {
         match self.impossible {}
     }
 
-    pub(crate) fn enter_child(self, _: &super::fork::OnlyThread) {
+    pub(crate) fn enter_child(self, _: &crate::sys::fork::OnlyThread) {
         match self.impossible {}
     }
 }

@@ -1,20 +1,140 @@
-//! Stands in for `sys/linux/glibc`. A block is a cell that is written for as long as a thread pointer would be
-//! at it, so loom reports two Ms whose uses of one block are not ordered.
+//! Stands in for `sys/linux/control_block`. A block is a table of thread-locals, and each thread has a pointer to one.
+//! Mounting a block and leaving it count as writes, so loom reports two Ms whose uses of one block are not ordered.
 
-use crate::shim::model::cell::Witness;
+#[path = "../../sys/control_block.rs"]
+mod without_blocks;
+pub(crate) use without_blocks::*;
+
+use crate::shim::model::cell::{self, Witness};
+use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
 
-pub(crate) struct ControlBlock(Box<Witness>);
+/// By the address of their key.
+type Locals = RefCell<Vec<(usize, Box<dyn Any>)>>;
 
-#[derive(Clone, Copy)]
-pub(crate) struct BlockHint;
+loom::thread_local! {
+    static OWN: Locals = Locals::default();
+    static MOUNTED: Cell<Option<&'static Locals>> = Cell::new(None);
+}
+crate::model_thread_local!(static USES: Witness = Witness::default());
 
-impl BlockHint {
-    pub(crate) fn prefetch(self) {}
+fn locals() -> &'static Locals {
+    // SAFETY: a thread's own table lasts as long as the thread, and no other thread gets it.
+    MOUNTED.with(Cell::get).unwrap_or_else(|| OWN.with(|own| unsafe { &*std::ptr::from_ref(own) }))
 }
 
-pub(crate) struct Finished;
+pub struct LocalKey<T>(pub fn() -> T);
+
+impl<T: 'static> LocalKey<T> {
+    pub fn try_with<R>(&'static self, visit: impl FnOnce(&T) -> R) -> Result<R, ()> {
+        Ok(self.with(visit))
+    }
+
+    pub fn with<R>(&'static self, visit: impl FnOnce(&T) -> R) -> R {
+        let (locals, key) = (locals(), std::ptr::from_ref(self).addr());
+        let find = || {
+            let locals = locals.borrow();
+            locals
+                .iter()
+                .find(|local| local.0 == key)
+                .and_then(|local| local.1.downcast_ref())
+                .map(std::ptr::from_ref)
+        };
+        if find().is_none() {
+            let value = Box::new(self.0());
+            locals.borrow_mut().push((key, value));
+        }
+        // SAFETY: the box stays until its thread or goroutine has ended.
+        visit(unsafe { &*find().expect("it has been made") })
+    }
+}
+
+impl<T: 'static> LocalKey<cell::Cell<T>> {
+    pub fn get(&'static self) -> T
+    where
+        T: Copy,
+    {
+        self.with(cell::Cell::get)
+    }
+
+    pub fn take(&'static self) -> T
+    where
+        T: Default,
+    {
+        self.with(cell::Cell::take)
+    }
+
+    pub fn replace(&'static self, value: T) -> T {
+        self.with(|cell| cell.replace(value))
+    }
+
+    pub fn set(&'static self, value: T) {
+        self.replace(value);
+    }
+}
+
+#[macro_export]
+macro_rules! model_thread_local {
+    ($($(#[$attribute:meta])* static $name:ident: $type:ty = $init:expr);* $(;)?) => {$(
+        static $name: $crate::shim::model::LocalKey<$type> = $crate::shim::model::LocalKey(|| $init);
+    )*};
+}
+
+pub(crate) struct ControlBlock(&'static Locals);
+
+// SAFETY: loom's threads take turns on one real thread.
+unsafe impl Send for ControlBlock {}
+
+impl ControlBlock {
+    pub(crate) fn address(&self) -> usize {
+        0
+    }
+
+    pub(crate) fn set_stack(&mut self, _: Range<usize>) {}
+
+    pub(crate) fn finish(self) -> Finished {
+        Finished
+    }
+}
+
+pub(crate) struct Mount;
+
+impl Mount {
+    pub(crate) unsafe fn enter(block: &ControlBlock) -> Self {
+        MOUNTED.with(|mounted| mounted.set(Some(block.0)));
+        USES.with(|uses| uses.add(1));
+        Self
+    }
+
+    pub(crate) unsafe fn switch_to(&mut self, block: &ControlBlock) {
+        // SAFETY: the stand-ins ask for nothing.
+        unsafe { (Self.leave(), Self::enter(block)) };
+    }
+
+    /// A renewed block goes on through the pool of fibers, whose lock loom does not see.
+    pub(crate) unsafe fn leave(self) {
+        if !locals().borrow().is_empty() {
+            USES.with(|uses| uses.add(1));
+        }
+        MOUNTED.with(Cell::take);
+    }
+}
+
+pub(crate) unsafe fn renew() {
+    drop(locals().take());
+}
+
+pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
+    let block = MOUNTED.with(Cell::take);
+    body();
+    MOUNTED.with(|mounted| mounted.set(block));
+}
+
+pub(crate) fn is_on_block() -> bool {
+    MOUNTED.with(Cell::get).is_some()
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Support {
@@ -27,7 +147,7 @@ pub(crate) fn support() -> Result<Support, &'static str> {
 
 impl Support {
     pub(crate) fn create(self) -> io::Result<ControlBlock> {
-        Ok(ControlBlock(Box::default()))
+        Ok(ControlBlock(Box::leak(Box::default())))
     }
 
     pub(crate) fn renew(self) -> Result<(), &'static str> {
@@ -35,54 +155,4 @@ impl Support {
     }
 
     pub(crate) fn enter_child(self, _: &crate::sys::fork::OnlyThread) {}
-}
-
-impl ControlBlock {
-    pub(crate) fn hint(&self) -> BlockHint {
-        BlockHint
-    }
-
-    pub(crate) fn set_stack(&mut self, _: Range<usize>) {
-        self.0.add(1);
-    }
-
-    pub(crate) unsafe fn run<R>(&mut self, switch: impl FnOnce() -> R) -> R {
-        self.0.add(1);
-        let result = switch();
-        self.0.add(1);
-        result
-    }
-
-    pub(crate) fn finish(self) -> Finished {
-        self.0.add(1);
-        Finished
-    }
-}
-
-pub(crate) fn free(blocks: &mut Vec<Finished>) {
-    blocks.clear();
-}
-
-pub(crate) fn is_on_block() -> bool {
-    false
-}
-
-pub(crate) unsafe fn on_host(body: &mut dyn FnMut()) {
-    body();
-}
-
-pub(crate) fn allow_priority_inheritance() {}
-
-pub(crate) fn watch_thread_state(_: fn()) {}
-
-pub(crate) fn before_system_call(_: i64, _: &[i64]) {}
-
-pub(crate) struct Heritage;
-
-impl Heritage {
-    pub(crate) fn of_caller() -> Self {
-        Self
-    }
-
-    pub(crate) fn accept(self) {}
 }

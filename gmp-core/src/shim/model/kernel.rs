@@ -33,7 +33,7 @@ pub(super) fn end_thread() {
 pub mod mio {
     pub use ::mio::*;
 
-    use super::{Duration, poller};
+    use super::{Duration, Instant, poller, time};
     use std::io::Result;
 
     pub struct Poll;
@@ -49,7 +49,17 @@ pub mod mio {
             &Registry
         }
 
-        pub fn poll(&mut self, _: &mut Events, _: Option<Duration>) -> Result<()> {
+        /// Takes the waker's event. With no timeout it waits for that or for the alarm, to which the time jumps.
+        pub fn poll(&mut self, _: &mut Events, timeout: Option<Duration>) -> Result<()> {
+            let (poller, mut over) = (poller(), false);
+            while !over {
+                poller.bell.wait_unless(|| {
+                    let rings = || poller.alarm.take().map(|alarm| time::pass(alarm - Instant::now()));
+                    over = timeout.is_some() || rings().is_some();
+                    over
+                });
+                over |= poller.woken.take() || timeout.is_some();
+            }
             Ok(())
         }
 
@@ -93,20 +103,7 @@ pub mod mio {
 pub mod libc {
     pub use ::libc::*;
 
-    use super::{Duration, EXIT_HOOK, EXIT_VALUE, Instant, poller, time};
-
-    /// Returns once the waker or the alarm has rung. With an alarm set, the time jumps to it.
-    pub unsafe fn ppoll(_: *mut pollfd, _: nfds_t, _: *const timespec, _: *const sigset_t) -> c_int {
-        let (poller, mut over) = (poller(), false);
-        while !over {
-            poller.bell.wait_unless(|| {
-                over = poller.alarm.take().map(|alarm| time::pass(alarm - Instant::now())).is_some();
-                over
-            });
-            over |= poller.woken.take();
-        }
-        1
-    }
+    use super::{Duration, EXIT_HOOK, EXIT_VALUE, Instant, poller};
 
     pub unsafe fn timerfd_settime(_: c_int, _: c_int, setting: &itimerspec, _: *mut itimerspec) -> c_int {
         let after = Duration::new(setting.it_value.tv_sec as u64, setting.it_value.tv_nsec as u32);
@@ -126,10 +123,5 @@ pub mod libc {
     pub unsafe fn pthread_setspecific(_: pthread_key_t, value: *mut c_void) -> c_int {
         EXIT_VALUE.with(|stored| stored.set(Some(value)));
         0
-    }
-
-    /// Without its thread's bounds, the scan holds every goroutine back.
-    pub unsafe fn pthread_getattr_np(_: pthread_t, _: *mut pthread_attr_t) -> c_int {
-        ENOSYS
     }
 }

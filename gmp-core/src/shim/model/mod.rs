@@ -6,7 +6,7 @@
 //! polls: sysmon's timed sleeps never end, and the scavenger never runs.
 //!
 //! Not modelled: the insides of the crossbeam queues, `membarrier` (the light and heavy fences are both
-//! `SeqCst` here), socket events in the poller, and the scan (every started goroutine stays on its M).
+//! `SeqCst` here), socket events in the poller, the pools of fibers and stacks, and the preemption signal.
 #![allow(missing_docs, missing_debug_implementations, clippy::new_without_default)]
 
 pub mod atomic;
@@ -16,6 +16,8 @@ pub mod queues;
 pub mod sync;
 pub mod thread;
 pub mod time;
+
+pub use crate::sys::control_block::LocalKey;
 
 use std::any::Any;
 use std::cell::RefCell;

@@ -17,11 +17,8 @@ struct Kept(Slot);
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        if let Some(mut coroutine) = ::std::mem::take(&mut self.0.coroutine).into_inner() {
-            // SAFETY: the execution is over, so nothing refers to its frames.
-            unsafe { coroutine.force_reset() };
-            pool::give([coroutine.into_stack()]);
-        }
+        // SAFETY: the execution is over, so nothing refers to its frames, or to the fiber that lies on that stack.
+        pool::give(self.0.fiber().map(|fiber| unsafe { ::std::ptr::read(fiber.assume_owned().stack()) }));
     }
 }
 
@@ -49,9 +46,10 @@ pub(crate) fn is_free(slot: &Slot) -> bool {
     slab().given_back.borrow().iter().any(|&free| std::ptr::eq(free, slot))
 }
 
-pub(crate) fn host_word() -> usize {
-    0
-}
+#[derive(Default)]
+pub(crate) struct SlotCache;
+
+pub(crate) unsafe fn use_cache(_: *const SlotCache) {}
 
 pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
     all().for_each(visit);

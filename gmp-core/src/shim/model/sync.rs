@@ -3,7 +3,7 @@
 pub use super::atomic;
 pub use std::sync::*;
 
-use super::{PerExecution, time};
+use super::{PerExecution, thread, time};
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
@@ -85,7 +85,7 @@ impl Condvar {
     pub fn wait<'a, T>(&self, guard: MutexGuard<'a, T>) -> LockResult<MutexGuard<'a, T>> {
         let MutexGuard { value, turn, mutex } = guard;
         drop(value);
-        Ok(mutex.guard(self.0.get(Default::default).wait(turn).unwrap()))
+        Ok(mutex.guard(thread::asleep(|| self.0.get(Default::default).wait(turn).unwrap())))
     }
 
     /// Times out at once. loom delays this thread at every point, so the timeout comes at every point.

@@ -1,4 +1,4 @@
-//! Threads, their parking and their thread-locals.
+//! Threads and their parking.
 
 pub use loom::thread::yield_now;
 pub use std::thread::*;
@@ -8,7 +8,6 @@ use super::{kernel, time};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,12 +15,13 @@ const SYSMON: &str = "gmp-sysmon";
 const JANITOR: &str = "gmp-janitor";
 
 thread_local! {
-    /// How many spawned threads are neither asleep on a [`Bell`] nor finished.
+    /// How many spawned threads are neither asleep nor finished. One that has been woken counts once it runs.
     static AWAKE: Cell<usize> = const { Cell::new(0) };
+    static HAS_WOKEN: Cell<bool> = const { Cell::new(false) };
     /// While sysmon is held back, the threads whose wake-up is owed.
     static HELD_BACK: RefCell<Option<Vec<Thread>>> = const { RefCell::new(None) };
 }
-loom::thread_local!(static CURRENT: OnceCell<Thread> = OnceCell::new());
+crate::model_thread_local!(static CURRENT: OnceCell<Thread> = OnceCell::new());
 
 pub(super) fn run_main(body: impl FnOnce()) {
     AWAKE.set(1);
@@ -31,9 +31,18 @@ pub(super) fn run_main(body: impl FnOnce()) {
 
 /// Lets every other thread run until it sleeps.
 pub fn settle() {
-    while AWAKE.get() > 1 {
+    HAS_WOKEN.set(true);
+    while HAS_WOKEN.take() || AWAKE.get() > 1 {
         yield_now();
     }
+}
+
+pub(super) fn asleep<R>(sleep: impl FnOnce() -> R) -> R {
+    AWAKE.set(AWAKE.get() - 1);
+    let result = sleep();
+    AWAKE.set(AWAKE.get() + 1);
+    HAS_WOKEN.set(true);
+    result
 }
 
 /// Keeps sysmon asleep during `body`, which must therefore succeed without its help.
@@ -49,7 +58,7 @@ pub fn without_sysmon<R>(body: impl FnOnce() -> R) -> R {
 pub struct Bell {
     rung: Mutex<bool>,
     signal: Condvar,
-    asleep: AtomicBool,
+    asleep: std::sync::atomic::AtomicBool,
 }
 
 impl Bell {
@@ -57,7 +66,6 @@ impl Bell {
         let mut rung = self.rung.lock().unwrap();
         *rung = true;
         if self.asleep.swap(false, Relaxed) {
-            AWAKE.set(AWAKE.get() + 1);
             self.signal.notify_one();
         }
     }
@@ -71,7 +79,6 @@ impl Bell {
         let mut rung = self.rung.lock().unwrap();
         if !*rung && !instead() {
             self.asleep.store(true, Relaxed);
-            AWAKE.set(AWAKE.get() - 1);
             rung = self.signal.wait(rung).unwrap();
         }
         *rung = false;
@@ -183,45 +190,23 @@ impl Builder {
     }
 }
 
-pub struct LocalKey<T: 'static>(pub &'static loom::thread::LocalKey<T>);
+/// In place of `sys/std_parker.rs`, which finds all this inside std's handle.
+pub mod std_parker {
+    pub fn learn() {}
 
-impl<T> std::ops::Deref for LocalKey<T> {
-    type Target = loom::thread::LocalKey<T>;
+    pub fn name_caller(_: &str) {}
 
-    fn deref(&self) -> &Self::Target {
-        self.0
-    }
-}
+    pub fn expect_unparks() {}
 
-impl<T> LocalKey<super::cell::Cell<T>> {
-    pub fn get(&self) -> T
-    where
-        T: Copy,
-    {
-        self.0.with(|cell| cell.get())
+    pub fn are_unparks_expected() -> bool {
+        true
     }
 
-    pub fn take(&self) -> T
-    where
-        T: Default,
-    {
-        self.0.with(|cell| cell.take())
+    pub fn handles(thread: &super::Thread) -> Option<usize> {
+        Some(super::Arc::strong_count(&thread.0))
     }
 
-    pub fn set(&self, value: T) {
-        self.0.with(|cell| cell.set(value));
+    pub fn take_token(thread: &super::Thread) -> Option<bool> {
+        Some(std::mem::take(&mut thread.0.1.rung.lock().unwrap()))
     }
-}
-
-#[doc(hidden)]
-pub use loom::thread_local as loom_thread_local;
-
-#[macro_export]
-macro_rules! model_thread_local {
-    ($($(#[$attribute:meta])* static $name:ident: $type:ty = $init:expr);* $(;)?) => {$(
-        static $name: $crate::shim::model::thread::LocalKey<$type> = {
-            $crate::shim::model::thread::loom_thread_local!(static KEY: $type = $init);
-            $crate::shim::model::thread::LocalKey(&KEY)
-        };
-    )*};
 }
