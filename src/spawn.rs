@@ -103,13 +103,13 @@ impl Builder {
     }
 
     /// Whether it is a virtual thread, or *pooled*. The default is [its runtime's](crate::RuntimeBuilder::virtual_threads),
-/// and its children do not inherit the choice.
-///
-/// A virtual thread starts with fresh thread-locals, and their destructors have run before it can be joined. A pooled
-/// goroutine also has thread-locals to itself, but may find what an earlier one has left, as on a thread pool. Its
-/// calls are not intercepted.
-///
-/// ```
+    /// and its children do not inherit the choice.
+    ///
+    /// A virtual thread starts with fresh thread-locals, and their destructors have run before it can be joined. A pooled
+    /// goroutine also has thread-locals to itself, but may find what an earlier one has left, as on a thread pool. Its
+    /// calls are not intercepted.
+    ///
+    /// ```
     /// let handler = gmp::Builder::new().virtual_thread(true).spawn(gmp::is_virtual_thread)?;
     /// assert!(handler.join().unwrap());
     /// # std::io::Result::Ok(())
