@@ -31,6 +31,7 @@ pub const ALL: &[Scene] = scenes! {
     a_future_has_its_mask_in_each_poll => "[[1], [1, 10], [1, 10]] [1]",
     a_mask_counts_however_it_was_set => "[[10], [10], [10]] []",
     a_handler_runs_as_its_target_in_any_wait => "[1, 1, 1, 1]",
+    a_handler_runs_as_its_target_on_the_real_threads_locals => "1",
     calls_without_restart => "read: Err(4)",
     calls_with_restart => "read: Ok(1)",
     a_restarted_call_finds_that_the_handler_has_closed_its_file => "Err(9)",
@@ -214,6 +215,24 @@ fn a_handler_runs_as_its_target_in_any_wait() -> String {
     is_over.store(true, SeqCst);
     let [computing, yielding, sleeping] = others.map(Actor::join);
     format!("{:?}", [in_channel.join(), computing, yielding, sleeping])
+}
+
+/// A goroutine borrows those to wake another, and in the adapters for allocators and tracing.
+fn a_handler_runs_as_its_target_on_the_real_threads_locals() -> String {
+    static IS_THERE: AtomicBool = AtomicBool::new(false);
+    handle(SIGUSR1, 0);
+    let stay = || {
+        IS_THERE.store(true, SeqCst);
+        eventually("the handler has run", || HANDLED.load(SeqCst) == 1);
+    };
+    let target = spawn(move || {
+        // SAFETY: it captures and returns nothing.
+        unsafe { gmp_core::parking::on_host_thread(stay) };
+        OWN_HANDLED.with(|count| count.load(SeqCst))
+    });
+    eventually("it is there", || IS_THERE.load(SeqCst));
+    target.interrupt(SIGUSR1);
+    target.join().to_string()
 }
 
 /// Interrupts `call`. If a handler with `flags` is to let it go on, `end` then ends it.

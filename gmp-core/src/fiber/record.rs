@@ -186,6 +186,18 @@ impl Fiber {
 }
 
 impl FiberRef {
+    /// Calls `body` with the fiber's thread-locals, for a signal handler that has found the real thread's.
+    ///
+    /// # Safety
+    /// The calling thread is running the fiber, and is on its own control block.
+    pub(crate) unsafe fn revisit(self, body: &mut dyn FnMut()) {
+        // SAFETY: the caller's promise.
+        match unsafe { &(*self.0.as_ptr()).block } {
+            Some(block) => unsafe { block.revisit(body) },
+            None => body(),
+        }
+    }
+
     /// # Safety
     /// The caller is running on the fiber.
     #[inline]

@@ -140,7 +140,7 @@ impl Slot {
     }
 
     #[inline]
-    pub(super) fn fiber(&self) -> Option<FiberRef> {
+    pub(crate) fn fiber(&self) -> Option<FiberRef> {
         self.fiber.load()
     }
 

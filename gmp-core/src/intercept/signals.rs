@@ -16,6 +16,7 @@ use crate::protocol::park::{Seen, UNCLAIMED};
 use crate::sched::signals::{self, NUDGE_BEGUN, NUDGE_WANTED, Signals};
 use crate::sched::{self, context, registry};
 use crate::shim::{self, Mutex, Unintercepted, lock};
+use crate::sys::control_block;
 use crate::sys::sending::{self, Arrivals, Signal};
 use crate::sys::signals::Mask;
 use crate::util::intercepting::is_running;
@@ -262,6 +263,19 @@ pub fn pass_to_main(number: c_int, prepare: impl FnOnce() -> bool) -> bool {
             && prepare()
             && send(main, Signal { number, value: None }) == 0
     })
+}
+
+/// For a handler: calls `body` as the goroutine that the signal has interrupted, even if that was using the
+/// thread-locals of the real thread underneath.
+#[inline(never)]
+pub fn as_interrupted(body: &mut dyn FnMut()) {
+    let guest = (!control_block::is_on_block())
+        .then(|| context::current().machine(&Unintercepted::enter()).and_then(signals::guest)?.fiber());
+    match guest.flatten() {
+        // SAFETY: this thread is the M that runs it.
+        Some(fiber) => unsafe { fiber.revisit(body) },
+        None => body(),
+    }
 }
 
 /// For a handler: whether it has come in the middle of a wait, which only a return from the handler can finish.

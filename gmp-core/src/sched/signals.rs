@@ -77,6 +77,11 @@ pub(crate) fn respects(machine: &Machine, mask: Mask) -> bool {
         || machine.hot.mask.load().is_none_or(|own| own.covers(mask))
 }
 
+/// The goroutine that is on an M and takes signals there, for that M's own thread.
+pub(crate) fn guest(machine: &Machine) -> Option<&'static Slot> {
+    machine.hot.current.load().filter(|_| machine.hot.is_hosting.load(Relaxed))
+}
+
 /// The signals of one goroutine. A plain thread uses it only to remember its mask.
 pub(crate) struct Signals {
     /// Other threads do not use this one.
@@ -165,7 +170,7 @@ impl Signals {
         while self.flags.load(Relaxed) != 0 {
             self.show(machine, true);
             self.take_posted(machine);
-            self.flags.fetch_and(!SENT, Relaxed);
+            self.flags.fetch_and(!SENT, Acquire);
             self.read_mask(Some(machine));
             sys::keeping_errno(|| {
                 if !machine.hot.is_tainted.load(Relaxed)
@@ -219,7 +224,8 @@ impl Signals {
             // It overtakes none that is posted.
             if host != 0 && self.flags.load(Relaxed) & POSTED == 0 {
                 outcome.0 = signal.send_to(host);
-                self.flags.fetch_or(SENT, Relaxed); // only now, or the target could clear it and find nothing pending
+                // Only now, since whoever clears this makes a system call, whose end delivers the signal.
+                self.flags.fetch_or(SENT, Release);
             } else {
                 self.flags.fetch_or(POSTED, Relaxed);
                 let is_taken = slot.mask.load().is_some_and(|mask| !mask.has(signal.number));

@@ -38,6 +38,10 @@ impl Support {
 }
 
 impl ControlBlock {
+    pub(crate) unsafe fn revisit(&self, _: &mut dyn FnMut()) {
+        match *self {}
+    }
+
     pub(crate) fn address(&self) -> usize {
         match *self {}
     }

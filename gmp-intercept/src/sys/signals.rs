@@ -68,9 +68,23 @@ unsafe extern "C-unwind" fn trampoline<const FORM: usize>(
     info: *mut c_void,
     context: *mut c_void,
 ) {
-    type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
-    let (outer, handler) = (FRAME.replace(stack_position()), HANDLERS[FORM][signal as usize].load(Acquire));
+    let handler = HANDLERS[FORM][signal as usize].load(Acquire);
     let is_noticed = !FAULTS.contains(&signal) && !signals::is_own_handler(handler);
+    // SAFETY: the arguments are the kernel's.
+    let mut run = || unsafe { run_handler::<FORM>((handler, is_noticed), signal, info, context) };
+    if is_noticed { signals::as_interrupted(&mut run) } else { run() }
+}
+
+/// It is not inlined, since its thread-locals may be others than its caller's.
+#[inline(never)]
+unsafe fn run_handler<const FORM: usize>(
+    (handler, is_noticed): (usize, bool),
+    signal: c_int,
+    info: *mut c_void,
+    context: *mut c_void,
+) {
+    type Handler = unsafe extern "C-unwind" fn(c_int, *mut c_void, *mut c_void);
+    let outer = FRAME.replace(stack_position());
     if !is_noticed && signal == libc::SIGURG {
         FRAME.set(outer); // preemption goes back to the goroutine without returning
     }

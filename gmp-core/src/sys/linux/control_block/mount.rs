@@ -68,6 +68,21 @@ impl Mount {
 }
 
 impl ControlBlock {
+    /// The reverse of [`on_host`], for a signal handler that has interrupted that. `body` must not unwind.
+    ///
+    /// # Safety
+    /// The calling thread has this block mounted, and is on its own.
+    #[inline(never)]
+    pub(crate) unsafe fn revisit(&self, body: &mut dyn FnMut()) {
+        let (header, host) = (self.header(), thread_pointer::get());
+        // SAFETY: invariants 2 and 4, by the caller's promise and since `body` is called opaquely.
+        unsafe {
+            header.layout.go(host, header.thread_pointer());
+            call_opaque(body);
+            header.layout.go(header.thread_pointer(), host);
+        }
+    }
+
     /// Calls `body`, which must not unwind or switch goroutines, with this block's thread-locals.
     pub(super) fn call(&mut self, body: &mut dyn FnMut()) {
         #[inline(never)]
