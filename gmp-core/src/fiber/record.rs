@@ -192,9 +192,11 @@ impl FiberRef {
     /// The calling thread is running the fiber, and is on its own control block.
     pub(crate) unsafe fn revisit(self, body: &mut dyn FnMut()) {
         // SAFETY: the caller's promise.
-        match unsafe { &(*self.0.as_ptr()).block } {
-            Some(block) => unsafe { block.revisit(body) },
-            None => body(),
+        unsafe {
+            match &(*self.0.as_ptr()).block {
+                Some(block) => block.revisit(body),
+                None => body(),
+            }
         }
     }
 

@@ -97,7 +97,7 @@ unsafe fn run_handler<const FORM: usize>(
             let restarts =
                 (is_noticed && intercept::is_in_call()).then(|| has_flag(signal, libc::SA_RESTART));
             std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
-            restarts.map(intercept::note_handled);
+            restarts.into_iter().for_each(intercept::note_handled);
         }
     }
     FRAME.set(outer);

@@ -98,7 +98,9 @@ fn a_read_keeps_its_file_whichever_function_closes_the_number() {
             || _ = libc::freopen(c"/dev/null".as_ptr(), c"r".as_ptr(), libc::fdopen(NUMBER, c"r".as_ptr())),
             || {
                 let function = libc::dlsym(libc::RTLD_DEFAULT, c"close_range".as_ptr());
-                match std::mem::transmute::<_, Option<extern "C" fn(i32, i32, i32) -> i32>>(function) {
+                match std::mem::transmute::<*mut libc::c_void, Option<extern "C" fn(i32, i32, i32) -> i32>>(
+                    function,
+                ) {
                     Some(close_range) => _ = close_range(NUMBER, NUMBER, 0),
                     None => _ = libc::close(NUMBER), // this C library has none
                 }
