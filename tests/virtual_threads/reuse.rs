@@ -55,7 +55,8 @@ fn the_c_librarys_state_starts_as_in_a_new_thread() {
     let look_and_change = move || unsafe {
         let (h_errno, mut cancel_state) = (__h_errno_location().replace(3), 0);
         pthread_setcancelstate(1, &mut cancel_state);
-        let locale = libc::uselocale(libc::newlocale(libc::LC_ALL_MASK, c"C".as_ptr(), std::ptr::null_mut()));
+        let locale =
+            libc::uselocale(libc::newlocale(1 << libc::LC_CTYPE, c"C".as_ptr(), std::ptr::null_mut()));
         let values = keys.iter().filter(|&&key| !libc::pthread_getspecific(key).is_null()).count();
         keys.iter().for_each(|&key| _ = libc::pthread_setspecific(key, std::ptr::dangling()));
         let has_message = !libc::dlerror().is_null();
