@@ -124,7 +124,13 @@ fn a_creator_does_not_wait_for_what_its_threads_compute() {
     agree(|| {
         let is_done = AtomicBool::new(false);
         thread::scope(|scope| {
-            (0..8).for_each(|_| drop(scope.spawn(|| while !is_done.load(SeqCst) {})));
+            (0..8).for_each(|_| {
+                drop(scope.spawn(|| {
+                    while !is_done.load(SeqCst) {
+                        std::hint::spin_loop()
+                    }
+                }))
+            });
             is_done.store(true, SeqCst);
         });
     });

@@ -82,10 +82,13 @@ fn take(mutex: usize, calls: &[&str]) -> Vec<i32> {
 fn a_robust_mutex_is_recovered_when_its_owner_ends() {
     type Spawn = fn(Box<dyn FnOnce() + Send>) -> Box<dyn FnOnce()>;
     let as_thread: Spawn = |work| {
-        (|handle: std::thread::JoinHandle<()>| Box::new(|| handle.join().unwrap()))(std::thread::spawn(work))
+        let handle = std::thread::spawn(work);
+        Box::new(|| handle.join().unwrap())
     };
-    let as_goroutine: Spawn =
-        |work| (|handle: gmp::JoinHandle<()>| Box::new(|| handle.join().unwrap()))(gmp::spawn(work));
+    let as_goroutine: Spawn = |work| {
+        let handle = gmp::spawn(work);
+        Box::new(|| handle.join().unwrap())
+    };
     let play = |spawn: Spawn, settings| {
         let mutex = Object::new(Program, "mutex", settings, 0);
         let (at, (has_locked, locked)) = (mutex.at(), std::sync::mpsc::channel());
