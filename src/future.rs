@@ -19,10 +19,11 @@ use gmp_tokio::{Hosted, Inside};
 /// # Panics
 /// With the feature `tokio`, if that runtime cannot start.
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    #[cfg(feature = "tokio")]
-    return gmp_tokio::block_on(future);
     #[cfg(not(feature = "tokio"))]
-    gmp_core::block_on(future)
+    use gmp_core::block_on;
+    #[cfg(feature = "tokio")]
+    use gmp_tokio::block_on;
+    block_on(future)
 }
 
 /// Prepares `future` for being spawned on `runtime`, or else on the caller's.

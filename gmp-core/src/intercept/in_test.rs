@@ -1,7 +1,7 @@
 //! What interception adds to a `#[gmp::test]`: std's clocks follow fake time, and output is kept with the test.
 //!
 //! A caller reads the fake clock just when its waits are intercepted. So a deadline that it has worked out from a
-//! reading is always on the clock that it then waits on. The exception is a future under a [`ClockHold`], whose
+//! reading is always on the clock that it then waits on. The exception is a future under a `ClockHold`, whose
 //! deadlines are waited for by tokio's goroutines.
 
 use super::call::Call;

@@ -96,7 +96,7 @@ impl Server {
     ///
     /// An error of the service is a 500. When the client goes away, the call's future is dropped within a second.
     /// Calls and their bodies are made, polled and dropped in the context of the runtime's own tokio runtime, and a
-    /// request also has axum's `ConnectInfo<SocketAddr>`. Give a handler that blocks to [`blocking`].
+    /// request also has axum's `ConnectInfo<SocketAddr>`. Give a handler that blocks to [`blocking()`].
     pub fn tower<S, B>(service: S) -> Self
     where
         S: tower_service::Service<Request<Body>, Response = Response<B>> + Clone + Send + Sync + 'static,

@@ -7,8 +7,11 @@ use std::sync::Arc;
 
 const CROWD: usize = 4500;
 
+type Work = Box<dyn FnOnce() -> bool + Send>;
+type Spawn = fn(Work) -> gmp::JoinHandle<bool>;
+
 /// Has `count` of what `spawn` starts hold a span at once, and returns how many fail.
-fn failures(count: usize, spawn: fn(Box<dyn FnOnce() -> bool + Send>) -> gmp::JoinHandle<bool>) -> usize {
+fn failures(count: usize, spawn: Spawn) -> usize {
     /// Waits for the others, also in a panic.
     struct Meet(Arc<Barrier>);
     impl Drop for Meet {
@@ -22,7 +25,7 @@ fn failures(count: usize, spawn: fn(Box<dyn FnOnce() -> bool + Send>) -> gmp::Jo
     all.into_iter().map(|one| one.join().unwrap_or(false)).filter(|worked| !worked).count()
 }
 
-fn recovers(prepare: fn(), spawn: fn(Box<dyn FnOnce() -> bool + Send>) -> gmp::JoinHandle<bool>) {
+fn recovers(prepare: fn(), spawn: Spawn) {
     if support::run(1, support::on_real_threads) {
         return support::skip("real threads are beyond gmp's help");
     }
