@@ -92,6 +92,12 @@ impl ControlBlock {
         0
     }
 
+    pub(crate) unsafe fn revisit(&self, body: &mut dyn FnMut()) {
+        let outer = MOUNTED.with(|mounted| mounted.replace(Some(self.0)));
+        body();
+        MOUNTED.with(|mounted| mounted.set(outer));
+    }
+
     pub(crate) fn set_stack(&mut self, _: Range<usize>) {}
 
     pub(crate) fn finish(self) -> Finished {

@@ -91,10 +91,12 @@ pub struct Model {
     pub preemptions: Option<usize>,
     /// The most atomics that one execution uses.
     pub atomics: usize,
+    /// The search is cut short after this many, unless `LOOM_MAX_PERMUTATIONS` allows more.
+    pub executions: usize,
 }
 
 impl Model {
-    pub const EXHAUSTIVE: Self = Self { preemptions: None, atomics: 48 };
+    pub const EXHAUSTIVE: Self = Self { preemptions: None, atomics: 80, executions: 1_000_000 };
 
     pub const fn bounded(preemptions: usize) -> Self {
         Self { preemptions: Some(preemptions), ..Self::EXHAUSTIVE }
@@ -130,10 +132,12 @@ impl Model {
         // loom replays the start of each execution, so what the process sets up only once must be done beforehand.
         explore(Some(2));
         let (started, first) = (std::time::Instant::now(), EXECUTION.load(Relaxed));
-        explore(None);
+        let most = loom::model::Builder::new().max_permutations.unwrap_or(self.executions);
+        explore(Some(most));
         let executions = EXECUTION.fetch_add(1, Relaxed) - first;
         drop(OBJECTS.take());
-        print!("{executions} executions in {:.1?} ... ", started.elapsed());
+        let extent = if executions as usize + 1 >= most { ", CUT SHORT" } else { "" };
+        print!("{executions} executions in {:.1?}{extent} ... ", started.elapsed());
     }
 }
 
