@@ -84,7 +84,11 @@ impl Config {
                 .map_or_else(|| switch("GMP_INTERCEPT_THREADS", false), Ok)?,
             on_panic: self.on_panic,
             test: self.test,
-            debug: DebugFlags::from_env()?,
+            debug: DebugFlags::from_env().map(|flags| DebugFlags {
+                // A runtime with so long a slice has asked for no preemption.
+                preempt: flags.preempt.filter(|_| self.time_slice <= Duration::from_secs(1)),
+                ..flags
+            })?,
         })
     }
 }

@@ -56,7 +56,7 @@ fn queued_goroutines_stop() {
 
 #[test]
 fn unstarted_goroutines_have_their_closures_dropped() {
-    let runtime = Runtime::builder().procs(1).max_threads(1).build().unwrap();
+    let runtime = unaided(1);
     let (gate, drops, ran) = (Gate::default(), Count::default(), Count::default());
     let (counted, running) = (drops.clone(), ran.clone());
     let job = move || {

@@ -274,7 +274,7 @@ fn blocking_may_wait_for_goroutines_of_the_only_processor() {
 
 #[test]
 fn spawn_unpark_and_drop_never_switch() {
-    let runtime = Runtime::builder().procs(1).max_threads(1).time_slice(MS / 10).build().unwrap();
+    let runtime = unaided(1);
     watchdog(|| {
         runtime.run(|| {
             let ran = Count::default();

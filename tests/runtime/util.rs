@@ -146,9 +146,9 @@ pub fn unaided(procs: usize) -> Runtime {
     Runtime::builder().procs(procs).max_threads(procs).time_slice(HOUR).build().unwrap()
 }
 
-/// Runs `body` under the watchdog with chaos off, for orders and counts that chaos may change.
+/// Runs `body` under the watchdog without chaos or frequent signals, for orders and counts that those may change.
 pub fn without_chaos(body: impl FnOnce()) {
-    if std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("chaos")) {
+    if std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("chaos") || flags.contains("preempt")) {
         passes_in_child(&[("GMP_DEBUG", "")], body);
     } else {
         support::watchdog(body);

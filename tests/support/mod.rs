@@ -117,11 +117,18 @@ pub fn process_status(row: &str) -> usize {
     value.unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
-/// How many descriptors are open, apart from the kernel's files that a runtime reads now and then.
+/// How many descriptors are open, apart from the kernel's files that a runtime reads now and then, and the events of
+/// `GMP_DEBUG=preempt`.
 pub fn open_descriptors() -> usize {
     let links =
         std::fs::read_dir("/proc/self/fd").unwrap().flat_map(|entry| entry.unwrap().path().read_link());
-    links.filter(|file| !file.starts_with("/proc") && !file.starts_with("/sys")).count()
+    links
+        .filter(|file| {
+            !file.starts_with("/proc")
+                && !file.starts_with("/sys")
+                && !file.ends_with("anon_inode:[perf_event]")
+        })
+        .count()
 }
 
 /// The C compiler for the tests' own platform. When cross-testing, that is cargo's linker for the target.
