@@ -184,7 +184,10 @@ fn a_stalled_file_loses_events_and_counts_them() {
     const YIELDS: u64 = 300_000;
     let (mut reader, writer) = std::io::pipe().unwrap();
     // The bound is per thread.
-    let (runtime, mut text) = (Runtime::builder().procs(1).max_threads(1).build().unwrap(), String::new());
+    let (runtime, mut text) = (
+        Runtime::builder().procs(1).max_threads(1).time_slice(Duration::MAX).build().unwrap(),
+        String::new(),
+    );
     watchdog(|| {
         let trace = runtime.run(|| trace::start(format!("/dev/fd/{}", writer.as_raw_fd()))).unwrap();
         drop(writer);

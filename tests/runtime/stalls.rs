@@ -108,7 +108,13 @@ fn an_accept_loop_answers_beside_any_number_of_computing_goroutines() {
             for _ in 0..5 {
                 TcpStream::connect(address).unwrap().read_exact(&mut [0]).unwrap();
             }
-            assert!(started.get() < 500, "{} went first", started.get());
+            // Frequent signals give many more a turn in the same time.
+            let most = if std::env::var("GMP_DEBUG").is_ok_and(|flags| flags.contains("preempt")) {
+                9000
+            } else {
+                500
+            };
+            assert!(started.get() < most, "{} went first", started.get());
         });
     }
 }

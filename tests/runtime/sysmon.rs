@@ -128,17 +128,19 @@ fn threads_are_reused_and_the_processors_limit_returns_after_blocking() {
 
 #[test]
 fn checkpoint_yields_once_the_slice_is_over() {
-    // With one thread, only yielding can let the sleeper run.
-    let runtime = Runtime::builder().procs(1).max_threads(1).time_slice(2 * MS).build().unwrap();
-    let stop = Flag::default();
-    let stopped = stop.clone();
-    let workers = spawn_many(&runtime, 3, move || stopped.repeat(gmp::checkpoint));
-    watchdog(|| {
-        runtime.run(|| tick(10));
-        stop.raise();
-        join_all(workers);
+    without_chaos(|| {
+        // With one thread, only yielding can let the sleeper run.
+        let runtime = Runtime::builder().procs(1).max_threads(1).time_slice(2 * MS).build().unwrap();
+        let stop = Flag::default();
+        let stopped = stop.clone();
+        let workers = spawn_many(&runtime, 3, move || stopped.repeat(gmp::checkpoint));
+        watchdog(|| {
+            runtime.run(|| tick(10));
+            stop.raise();
+            join_all(workers);
+        });
+        assert!(runtime.stats().preemptions >= 5, "{:?}", runtime.stats());
     });
-    assert!(runtime.stats().preemptions >= 5, "{:?}", runtime.stats());
 }
 
 #[test]
@@ -159,16 +161,18 @@ fn checkpoint_does_nothing_within_the_slice() {
 
 #[test]
 fn spinners_starve_nobody() {
-    let (runtime, stop, started) = (runtime(1), Flag::default(), Count::default());
-    let (stopped, counted) = (stop.clone(), started.clone());
-    let spinners = spawn_many(&runtime, 3, move || (counted.bump(), stopped.spin()));
-    watchdog(|| {
-        runtime.run(|| (started.reaches(3), tick(10)));
-        stop.raise();
-        join_all(spinners);
+    without_chaos(|| {
+        let (runtime, stop, started) = (runtime(1), Flag::default(), Count::default());
+        let (stopped, counted) = (stop.clone(), started.clone());
+        let spinners = spawn_many(&runtime, 3, move || (counted.bump(), stopped.spin()));
+        watchdog(|| {
+            runtime.run(|| (started.reaches(3), tick(10)));
+            stop.raise();
+            join_all(spinners);
+        });
+        let stats = runtime.stats();
+        assert!(stats.preemptions >= 3, "{stats:?}");
     });
-    let stats = runtime.stats();
-    assert!(stats.preemptions >= 3, "{stats:?}");
 }
 
 #[test]

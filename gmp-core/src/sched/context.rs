@@ -164,8 +164,8 @@ impl Default for Random {
 
 impl Host {
     fn drop_locals(&self) {
-        // SAFETY: this thread runs as `own`.
         if let Some(own) = self.own.get() {
+            // SAFETY: this thread runs as `own`.
             unsafe { own.slot().drop_locals() }
         }
     }
@@ -312,8 +312,8 @@ impl Context {
     /// Undoes [`attach`](Self::attach). The thread uses no reference that it got from its context before.
     pub(crate) fn detach(&self) {
         if self.is_attached.replace(false) {
-            // SAFETY: invariant 2.
             if let Some(scheduler) = self.scheduler.take() {
+                // SAFETY: invariant 2.
                 drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) })
             }
         }

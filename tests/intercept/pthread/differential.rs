@@ -155,8 +155,8 @@ fn play(runtime: Option<&Runtime>, name: &'static str, form: Form, scene: &Scene
         }
         let (was_released, of_other) = (!is_over.load(SeqCst), take(&scene.other[1]));
         let (result, errno, was_early, own) = caller.join().unwrap();
-        // A call that refuses its own caller has not waited, though a busy machine can make it look so.
-        let was_released = was_released && result != libc::EDEADLK;
+        // A call that is refused has not waited, though a busy machine can make it look so.
+        let was_released = was_released && ![libc::EDEADLK, libc::EINVAL, libc::EPERM].contains(&result);
         Record { was_released, result, errno, was_early, afterwards: [own, of_other] }
     })
 }

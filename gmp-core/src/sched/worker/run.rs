@@ -109,9 +109,13 @@ impl Worker<'_> {
         machine.stop_signals();
         let has_overrun = machine.hot.overran.load(Relaxed) == machine.hot.run_id.get();
         let stop = stopped.as_ref().map(|(goroutine, request)| (*request, goroutine.slot().reason.load()));
-        // It may hold the allocator's lock, so it is listed before anything can allocate.
+        // It may hold the allocator's lock, so it is listed before anything can allocate. But a signal that is pending
+        // for it may have pinned it on its way out.
+        let is_free = |goroutine: &Runnable| !goroutine.slot().is_pinned.load(Relaxed);
         let stopped = match stopped {
-            Some((goroutine, Request::Preempted)) if !scheduler.is_stopping() || machine.is_rescuer() => {
+            Some((goroutine, Request::Preempted))
+                if is_free(&goroutine) && (!scheduler.is_stopping() || machine.is_rescuer()) =>
+            {
                 self.list_interrupted(goroutine, true, has_overrun);
                 None
             }
