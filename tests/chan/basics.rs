@@ -158,7 +158,7 @@ fn a_panicking_destructor_leaves_the_channel_usable_and_freed() {
     catch_unwind(|| drop(rx)).unwrap_err();
     assert!(tx.send((ledger.make(3), Bomb(false))).is_err());
     drop(tx);
-    assert_eq!(ledger.alive(), []);
+    assert_eq!(ledger.alive(), [0usize; 0]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ macro_rules! player {
                 log.push(format!("step {step}, operation {operation}: {seen}; alive {:?}", ledger.alive()));
             }
             drop((senders, receivers));
-            assert_eq!(ledger.alive(), [], "seed {seed} leaks");
+            assert_eq!(ledger.alive(), [0usize; 0], "seed {seed} leaks");
             log
         }
     };

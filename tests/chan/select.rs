@@ -345,7 +345,7 @@ fn misusing_a_selected_operation_panics_and_loses_no_message() {
     fails_with("no operations", &|select| drop(select.select()));
     fails_with("no operations", &|select| _ = select.ready());
     assert!(rx.try_iter().map(|message| message.number).eq(0..2));
-    assert_eq!(ledger.alive(), []);
+    assert_eq!(ledger.alive(), [0usize; 0]);
 }
 
 #[test]
@@ -358,5 +358,5 @@ fn a_forgotten_operation_leaves_the_channel_sound() {
     assert!(tx.try_send(ledger.make(1)).is_err());
     drop(select);
     drop((tx, rx));
-    assert_eq!(ledger.alive(), []);
+    assert_eq!(ledger.alive(), [0usize; 0]);
 }

@@ -154,7 +154,7 @@ fn race(runtimes: &[Option<&Runtime>], capacities: [Option<usize>; 2], close_aft
     fates.sort();
     assert!(fates.iter().map(|fate| fate.0).eq(0..PER_SIDE * EACH), "a value was lost or doubled: {context}");
     assert_eq!(fates.iter().filter(|(_, received)| *received).count(), sent.into_inner(), "{context}");
-    assert_eq!(ledger.alive(), [], "{context}");
+    assert_eq!(ledger.alive(), [0usize; 0], "{context}");
 }
 
 fn races(runtimes: &[Option<&Runtime>]) {

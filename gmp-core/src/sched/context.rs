@@ -311,11 +311,11 @@ impl Context {
 
     /// Undoes [`attach`](Self::attach). The thread uses no reference that it got from its context before.
     pub(crate) fn detach(&self) {
-        if self.is_attached.replace(false) {
-            if let Some(scheduler) = self.scheduler.take() {
-                // SAFETY: invariant 2.
-                drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) })
-            }
+        if self.is_attached.replace(false)
+            && let Some(scheduler) = self.scheduler.take()
+        {
+            // SAFETY: by invariant 2, an attached thread's reference is counted.
+            drop(unsafe { Arc::from_raw(ptr::from_ref(scheduler)) });
         }
     }
 
