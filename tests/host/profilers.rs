@@ -66,12 +66,15 @@ fn a_backtrace_can_be_taken_at_every_instruction() {
             ".cfi_endproc",
         )
     }
+    static BLOCKED_STEPS: AtomicUsize = AtomicUsize::new(0);
     /// A profiler's signal cannot arrive where it is blocked, as it is for a stack's first entry.
     extern "C" fn sample_unless_blocked(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
         // SAFETY: the kernel passes a valid context.
         if unsafe { libc::sigismember(&(*context.cast::<libc::ucontext_t>()).uc_sigmask, libc::SIGPROF) } == 0
         {
             take_sample(signal, info, context);
+        } else {
+            BLOCKED_STEPS.fetch_add(1, Relaxed);
         }
     }
     if !is_native_with_stacks() {
@@ -84,6 +87,12 @@ fn a_backtrace_can_be_taken_at_every_instruction() {
             flip_trap_flag();
             every_kind_of_switch();
             flip_trap_flag();
+            // An optimised switch is fenced, and so must not pay for blocking signals.
+            BLOCKED_STEPS.store(0, Relaxed);
+            flip_trap_flag();
+            gmp::yield_now();
+            flip_trap_flag();
+            assert_eq!(BLOCKED_STEPS.load(Relaxed) > 0, cfg!(debug_assertions));
         });
         assert!(SAMPLES.load(Relaxed) > 500);
         assert_eq!(WILD_FRAMES.load(Relaxed), 0);
