@@ -5,7 +5,6 @@ use super::thread::Bell;
 use super::time::{self, Duration, Instant};
 use std::cell::Cell;
 use std::ffi::c_void;
-use std::sync::OnceLock;
 
 #[derive(Default)]
 struct Poller {
@@ -20,11 +19,15 @@ fn poller() -> &'static Poller {
     POLLER.get(Poller::default)
 }
 
-static EXIT_HOOK: OnceLock<unsafe extern "C" fn(*mut c_void)> = OnceLock::new();
-loom::thread_local!(static EXIT_VALUE: Cell<Option<*mut c_void>> = Cell::new(None));
+type ExitHook = unsafe extern "C" fn(*mut c_void);
+
+/// The destructor of each pthread key.
+static EXIT_HOOKS: ::std::sync::RwLock<Vec<ExitHook>> = ::std::sync::RwLock::new(Vec::new());
+loom::thread_local!(static EXIT_VALUES: ::std::cell::RefCell<Vec<(usize, *mut c_void)>> = Default::default());
 
 pub(super) fn end_thread() {
-    if let Some((hook, value)) = EXIT_HOOK.get().zip(EXIT_VALUE.with(Cell::take)) {
+    while let Some((key, value)) = EXIT_VALUES.with(|values| values.borrow_mut().pop()) {
+        let hook = EXIT_HOOKS.read().unwrap()[key];
         // SAFETY: the promise of whoever set the value.
         unsafe { hook(value) };
     }
@@ -103,7 +106,7 @@ pub mod mio {
 pub mod libc {
     pub use ::libc::*;
 
-    use super::{Duration, EXIT_HOOK, EXIT_VALUE, Instant, poller};
+    use super::{Duration, EXIT_HOOKS, EXIT_VALUES, Instant, poller};
 
     pub unsafe fn timerfd_settime(_: c_int, _: c_int, setting: &itimerspec, _: *mut itimerspec) -> c_int {
         let after = Duration::new(setting.it_value.tv_sec as u64, setting.it_value.tv_nsec as u32);
@@ -113,15 +116,18 @@ pub mod libc {
     }
 
     pub unsafe fn pthread_key_create(
-        _: *mut pthread_key_t,
+        key: *mut pthread_key_t,
         hook: Option<unsafe extern "C" fn(*mut c_void)>,
     ) -> c_int {
-        EXIT_HOOK.set(hook.expect("a hook")).expect("only one key is modelled");
+        let mut hooks = EXIT_HOOKS.write().unwrap();
+        // SAFETY: the caller passes a valid pointer.
+        unsafe { key.write(hooks.len() as pthread_key_t) };
+        hooks.push(hook.expect("a hook"));
         0
     }
 
-    pub unsafe fn pthread_setspecific(_: pthread_key_t, value: *mut c_void) -> c_int {
-        EXIT_VALUE.with(|stored| stored.set(Some(value)));
+    pub unsafe fn pthread_setspecific(key: pthread_key_t, value: *mut c_void) -> c_int {
+        EXIT_VALUES.with(|values| values.borrow_mut().push((key as usize, value)));
         0
     }
 }
