@@ -1,6 +1,7 @@
 //! Polling and dropping a future in tokio's context.
 
 use crate::hosted::{self, Hosted};
+use gmp_core::intercept::in_test::on_tokios_clock;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -39,7 +40,10 @@ impl<F: Future> Future for Inside<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let future = this.future.as_pin_mut().expect("only its drop takes the future");
-        poll_inside(this.hosted.as_ref(), future, cx)
+        match this.hosted {
+            Some(hosted) => on_tokios_clock(|| poll_inside(Some(hosted), future, cx)),
+            None => future.poll(cx),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What interception adds to a `#[gmp::test]`: std's clocks follow fake time, and output is kept with the test.
 //!
 //! A caller reads the fake clock just when its waits are intercepted. So a deadline that it has worked out from a
-//! reading is always on the clock that it then waits on. The exception is a future under a `ClockHold`, whose
+//! reading is always on the clock that it then waits on. The exception is a future in tokio's context, whose
 //! deadlines are waited for by tokio's goroutines.
 
 use super::call::Call;
@@ -47,7 +47,7 @@ impl Clock {
     #[inline]
     pub fn intercept(self, is_intercepted: impl FnOnce() -> bool) -> Option<Duration> {
         match clock::may_be_faked().then(clock::reading)? {
-            Reading::OfRuntime => self.fake_reading().filter(|_| HOLDS_CLOCK.get() || is_intercepted()),
+            Reading::OfRuntime => self.fake_reading().filter(|_| READS_FAKE_CLOCK.get() || is_intercepted()),
             Reading::Real => None,
             Reading::Zero => Some(Duration::ZERO),
         }
@@ -55,7 +55,23 @@ impl Clock {
 }
 
 thread_local! {
-    static HOLDS_CLOCK: Cell<bool> = const { Cell::new(false) };
+    static READS_FAKE_CLOCK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Makes one poll of a future in tokio's context. It reads the clock that tokio's timers run on.
+#[inline]
+pub fn on_tokios_clock<T>(poll: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            READS_FAKE_CLOCK.set(self.0);
+        }
+    }
+    let is_faked = fake_time::current().is_some()
+        && !context::current().is_announced()
+        && context::scheduler().is_some_and(|scheduler| scheduler.settings.intercept && super::is_running());
+    let _restore = is_faked.then(|| Restore(READS_FAKE_CLOCK.replace(true)));
+    poll()
 }
 
 /// Keeps a fake clock still while a goroutine waits for a future inside `blocking`, and lets that future read it.
@@ -70,15 +86,15 @@ impl ClockHold {
         fake_time::current().filter(|_| context::current().is_announced())?;
         let scheduler = context::scheduler()?;
         // Its clock must be the one that the other goroutines read.
-        let outer = HOLDS_CLOCK.get();
-        HOLDS_CLOCK.set(scheduler.settings.intercept && super::is_running());
+        let outer = READS_FAKE_CLOCK.get();
+        READS_FAKE_CLOCK.set(scheduler.settings.intercept && super::is_running());
         Some(Self { _counts_as_running: OtherThread::count(scheduler), outer })
     }
 }
 
 impl Drop for ClockHold {
     fn drop(&mut self) {
-        HOLDS_CLOCK.set(self.outer);
+        READS_FAKE_CLOCK.set(self.outer);
     }
 }
 

@@ -51,6 +51,8 @@ struct Host {
     http2: Arc<http2::Connections>,
     /// Held while a connection is opened that others may be able to share.
     turn: Semaphore,
+    /// One for each such connection that is being opened, with or without the turn. It ends with that attempt.
+    openings: Mutex<Vec<Context>>,
     chose_http1: AtomicBool,
 }
 
@@ -62,6 +64,30 @@ impl Host {
             Reuse::Since(time) => shared(Some(time)),
             Reuse::Never => None,
         }
+    }
+
+    /// Lists an attempt to open a connection that others may be able to share, until the result is dropped.
+    fn begin_opening(&self) -> impl Drop + use<> {
+        let ((opening, end), mut openings) = (Context::background().with_cancel(), lock(&self.openings));
+        openings.retain(|opening| opening.err().is_none());
+        openings.push(opening);
+        drop(openings);
+        end.cancel_on_drop()
+    }
+
+    /// For a request whose own connection has failed. A server that takes no more connections may still get to it on
+    /// a full one, or on one that was being opened at that moment.
+    fn take_any(&self, reuse: Reuse, limit: &Context) -> Option<Lease> {
+        let openings = if reuse == Reuse::Never { Vec::new() } else { lock(&self.openings).clone() };
+        self.take(reuse, true).or_else(|| {
+            openings.iter().filter(|_| limit.err().is_none()).find_map(|opening| {
+                gmp_sync::select! {
+                    recv(opening.done()) -> _ => {}
+                    recv(limit.done()) -> _ => {}
+                }
+                self.take(reuse, true)
+            })
+        })
     }
 }
 
@@ -83,8 +109,8 @@ impl Pool {
             let count = hosts.len();
             hosts.reserve(count);
         }
-        let (http1, http2, chose_http1) = Default::default();
-        let host = Arc::new(Host { http1, http2, turn: Semaphore::new(1), chose_http1 });
+        let (http1, http2, openings, chose_http1) = Default::default();
+        let host = Arc::new(Host { http1, http2, turn: Semaphore::new(1), openings, chose_http1 });
         hosts.insert(key, Arc::downgrade(&host));
         host
     }
@@ -107,8 +133,7 @@ impl Pool {
             if limit.err().is_some() {
                 error = timed_out(format!("no answer within {timeout:?}"));
             }
-            // A server that takes no more connections may still get to the request on a full one.
-            host.take(reuse, true).ok_or_else(|| {
+            host.take_any(reuse, &limit).ok_or_else(|| {
                 io::Error::new(error.kind(), format!("cannot connect to {}: {error}", origin.authority))
             })
         })
@@ -127,7 +152,7 @@ impl Pool {
         let may_share = || {
             reuse != Reuse::Never && origin.protocols != Protocols::Http1 && !host.chose_http1.load(Relaxed)
         };
-        let mut _turn = None;
+        let (mut _turn, mut _opening) = (None, None);
         if may_share() {
             let (patience, cancel) = limit.with_timeout(TURN_PATIENCE);
             let turn = host.turn.acquire_context(&patience, 1);
@@ -138,6 +163,7 @@ impl Pool {
                 return Ok(lease);
             }
             _turn = turn.ok().filter(|_| may_share());
+            _opening = may_share().then(|| host.begin_opening());
         }
         let (stream, keeping) = (self.connector.connect(origin, limit)?, self.keeping.clone());
         let is_http2 = origin.protocols == Protocols::Http2 || stream.negotiated_http2();

@@ -1,5 +1,6 @@
 //! Plain blocking functions as axum's handlers.
 
+use super::handler::Running;
 use axum::extract::Request;
 use axum::handler::Handler;
 use axum::response::{IntoResponse, Response};
@@ -75,9 +76,14 @@ fn call_with_context<T, S>(handler: impl Handler<T, S>, mut request: Request, st
     })
 }
 
-async fn in_goroutine(function: impl FnOnce() -> Response + Send + 'static) -> Response {
+/// The goroutine may outlive the service's future, and so keeps `running` itself.
+async fn in_goroutine(
+    running: Option<Running>,
+    function: impl FnOnce() -> Response + Send + 'static,
+) -> Response {
     let span = Span::current();
     let mut goroutine = gmp_core::spawn(move || {
+        let _running = running;
         // What an extractor has made may need tokio when it is dropped.
         let hosted = Hosted::current().ok();
         let _inside = hosted.as_ref().and_then(Hosted::enter);
@@ -94,8 +100,8 @@ where
 {
     type Future = Responding;
 
-    fn call(self, _: Request, _: S) -> Responding {
-        Box::pin(in_goroutine(move || (self.0)().into_response()))
+    fn call(self, mut request: Request, _: S) -> Responding {
+        Box::pin(in_goroutine(request.extensions_mut().remove(), move || (self.0)().into_response()))
     }
 }
 
@@ -114,9 +120,10 @@ macro_rules! with_extractors {
             type Future = Responding;
 
             #[allow(non_snake_case, reason = "each value is named after its type")]
-            fn call(self, request: Request, state: S) -> Responding {
+            fn call(self, mut request: Request, state: S) -> Responding {
+                let running = request.extensions_mut().remove();
                 let handler = move |$($part: $part,)* $last: $last| {
-                    in_goroutine(move || (self.0)($($part,)* $last).into_response())
+                    in_goroutine(running, move || (self.0)($($part,)* $last).into_response())
                 };
                 call_with_context::<(M, $($part,)* $last), S>(handler, request, state)
             }

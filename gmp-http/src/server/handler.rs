@@ -108,9 +108,11 @@ impl Peer {
         self: Arc<Self>,
         mut request: Request<Body>,
         mut reply: oneshot::Sender<Response<Body>>,
-        _place: Option<OwnedSemaphorePermit>,
+        place: Option<OwnedSemaphorePermit>,
     ) {
         let Handler::Tower(service) = &self.server.handler else { return };
+        let running = Running { _held: Arc::new((Arc::clone(&self), place)) };
+        request.extensions_mut().insert(running.clone());
         request.extensions_mut().insert(ConnectInfo(self.address));
         let Some(mut call) = contain(|| service(request)) else { return };
         let result = poll_fn(|cx| match contain(|| call.as_mut().poll(cx)) {
@@ -127,6 +129,12 @@ impl Peer {
             None => {}
         }
     }
+}
+
+/// While one lives, a service's call counts among its connection's handlers, and a shutdown waits for it.
+#[derive(Clone)]
+pub(super) struct Running {
+    _held: Arc<(Arc<Peer>, Option<OwnedSemaphorePermit>)>,
 }
 
 impl Drop for Peer {

@@ -97,6 +97,31 @@ fn a_blocking_handlers_context_ends_when_a_layer_gives_up() {
 }
 
 #[test]
+fn a_shutdown_waits_for_a_blocking_handler_that_a_layer_has_given_up() {
+    in_each_protocol(|protocol| {
+        let ((release, released), (entered, has_entered)) = (chan::bounded::<()>(0), chan::unbounded());
+        let handler = move || _ = (entered.send(()), released.recv());
+        let give_up = move |request: Request, next: Next| {
+            let has_entered = has_entered.clone();
+            async move {
+                tokio::select! {
+                    response = next.run(request) => response.status(),
+                    _ = has_entered.recv_async() => StatusCode::GATEWAY_TIMEOUT,
+                }
+            }
+        };
+        let router = Router::new().route("/", get(blocking(handler))).layer(from_fn(give_up));
+        let server = protocol.start(Server::tower(router));
+        assert_eq!(server.get("/").unwrap().status(), 504);
+        server.stop.cancel();
+        gmp::sleep(SHORT);
+        assert!(!server.serving.is_finished());
+        drop(release);
+        server.serving.join().unwrap().unwrap();
+    });
+}
+
+#[test]
 fn a_blocking_handlers_context_lasts_for_its_body() {
     in_each_protocol(|protocol| {
         let handler = |Extension(context): Extension<Context>| {

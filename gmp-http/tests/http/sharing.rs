@@ -105,6 +105,22 @@ fn more_calls_than_the_server_has_streams_all_succeed() {
 }
 
 #[test]
+fn calls_that_are_refused_a_connection_share_the_one_that_is_slow_to_open() {
+    run(2, || {
+        let mut server = Http2OverTls.start(hello());
+        let (backend, is_taken) = (server.address, AtomicBool::new(false));
+        server.address = listening(move |client| {
+            if !is_taken.swap(true, SeqCst) {
+                gmp::sleep(5 * SHORT); // longer than the others wait for it
+                gmp::net::copy_bidirectional(&client, &gmp::net::TcpStream::connect(backend)?)?;
+            }
+            Ok(())
+        });
+        assert_eq!(at_once(5, |_| text(server.get("/"))), ["hello"; 5]);
+    });
+}
+
+#[test]
 fn calls_that_fill_a_connection_do_not_keep_the_next_one_waiting() {
     run(2, || {
         let everyone = Barrier::new(7);

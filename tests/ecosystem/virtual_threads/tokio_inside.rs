@@ -154,6 +154,9 @@ mod in_a_test {
             }
             assert_eq!(needs_tokio(1).await, 1);
         });
+        let start = Instant::now();
+        gmp::spawn_future(async { sleep(100 * MS).await }).join().unwrap();
+        assert_eq!(start.elapsed(), 100 * MS);
     }
 
     #[gmp::test(fake_time, no_leaks, virtual_threads = true)]
