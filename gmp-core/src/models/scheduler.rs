@@ -35,7 +35,11 @@ fn idle_runtime(procs: usize) -> Runtime {
 }
 
 pub(super) fn check(procs: usize, preemptions: usize, body: fn(&Runtime)) {
-    bounded(preemptions).check(move || {
+    check_within(procs, bounded(preemptions), body);
+}
+
+fn check_within(procs: usize, model: Model, body: fn(&Runtime)) {
+    model.check(move || {
         let runtime = idle_runtime(procs);
         without_sysmon(|| body(&runtime));
         unexplored(|| {
@@ -114,7 +118,8 @@ fn a_pinned_goroutines_turn_against_its_m_going_to_sleep() {
 /// Within this bound other steps also order the two Ms, so it does not show that the park word alone does.
 #[test]
 fn a_virtual_thread_against_its_next_m() {
-    check(2, 1, |runtime| {
+    // Each execution takes new stacks, and so some milliseconds.
+    check_within(2, Model { executions: 2000, ..bounded(1) }, |runtime| {
         let [waker_runs, parks, resumed, done] = shared::<[Bell; 4]>();
         let sleep = move || {
             let sleeper = crate::current();
