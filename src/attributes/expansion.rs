@@ -11,7 +11,7 @@ pub use gmp_intercept::__intercept_in_test as intercept_in_test;
 
 /// The defaults of both attributes.
 pub fn builder() -> RuntimeBuilder {
-    Runtime::builder()
+    Runtime::builder().virtual_threads(true)
 }
 
 /// The harness of `#[gmp::test]`.

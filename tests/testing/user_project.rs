@@ -209,7 +209,7 @@ fn schedules_find_planted_faults_and_each_seed_replays() {
     shows(&alone("seeded::steps", &[("GMP_SEED", "soon")]), &["GMP_SEED cannot be \"soon\""]);
     shows(
         &alone("seeded::steps", &[("GMP_DEBUG", "real_threads")]),
-        &["real threads", "virtual_threads = false"],
+        &["cannot order goroutines that are real threads"],
     );
 }
 

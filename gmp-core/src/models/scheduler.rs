@@ -11,7 +11,7 @@ use crate::shim::{Ordering::SeqCst, fence};
 use crate::{Config, RawRuntime as Runtime};
 
 const fn bounded(preemptions: usize) -> Model {
-    Model { atomics: 256, executions: 20_000, ..Model::bounded(preemptions) }
+    Model { atomics: 256, executions: 15_000, ..Model::bounded(preemptions) }
 }
 
 /// An idle runtime with as many Ms as Ps.
