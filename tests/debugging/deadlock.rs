@@ -35,7 +35,7 @@ const CASES: &[Case] = cases! {
     two_runtimes_wait_for_each_other => ["runtime 1:", "runtime 2:"],
     a_wait_inside_blocking => ["holding its thread"],
     a_wait_inside_lock_os_thread => ["thread \"gmp-locked\" [chan receive", "[lock_os_thread"],
-    a_pinned_goroutine_is_shut_out => ["[runnable]", "(it is pinned), which goroutine"],
+    a_pinned_goroutine_waits => ["[chan receive", "pinned to thread"],
     timers_sockets_and_signals_are_over => ["thread \"main\" [chan receive"],
     observers_are_no_way_out "schedtrace=50,sigquit=dump,trace=/dev/null" => ["thread \"main\" [chan receive"],
     futures_wait_for_each_other => ["thread \"main\" [join", "[future"],
@@ -189,21 +189,8 @@ fn a_wait_inside_lock_os_thread() {
     send_after(|| gmp::lock_os_thread(wait_for_ever));
 }
 
-fn a_pinned_goroutine_is_shut_out() {
-    support::runtime(1).run(|| {
-        gmp::pinned(|| {
-            loop {
-                let (parent, home) = (gmp::current(), support::kernel_thread());
-                gmp::spawn(move || {
-                    parent.unpark();
-                    if support::kernel_thread() == home {
-                        gmp::blocking(wait_for_ever);
-                    }
-                });
-                gmp::park();
-            }
-        })
-    });
+fn a_pinned_goroutine_waits() {
+    support::runtime(1).run(|| gmp::pinned(wait_for_ever));
 }
 
 fn timers_sockets_and_signals_are_over() {

@@ -6,14 +6,15 @@ use crate::sched::Scheduler;
 use crate::util::intercepting::{STARTED_IN, is_running};
 
 use crate::sys::fork::Process;
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use std::io;
 use std::sync::OnceLock;
 
 /// Set before `main` in a program that has asked for interception: why it cannot work, if it cannot.
 static INSTALLED: OnceLock<Result<(), &'static str>> = OnceLock::new();
-static HAS_SIGNAL_HANDLERS: AtomicBool = AtomicBool::new(false);
+/// A bit for each signal that has a handler of the program's.
+static HANDLED_SIGNALS: AtomicU64 = AtomicU64::new(0);
 
 /// Whether the blocking calls of std and other libraries park a runtime's virtual threads. The results are the
 /// same either way, but without it each such call holds a thread.
@@ -76,10 +77,14 @@ pub(crate) fn is_intercepted() -> bool {
     is_running() && super::Call::begin(&futex::REASON).is_some()
 }
 
-/// Records that the program handles a signal that others can send. The handler may wake a futex, unless it is the
+/// Records the program's new action for a signal that others can send. A handler may wake a futex, unless it is the
 /// one with which a dump reads a thread's stack, or the one that preempts.
-pub fn note_signal_handler(address: usize) {
-    HAS_SIGNAL_HANDLERS.fetch_or(!signals::is_own_handler(address), Relaxed);
+pub fn note_signal_handler(signal: i32, address: usize) {
+    let bit = 1 << (signal as u32 % u64::BITS);
+    match address > libc::SIG_IGN && !signals::is_own_handler(address) {
+        true => HANDLED_SIGNALS.fetch_or(bit, Relaxed),
+        false => HANDLED_SIGNALS.fetch_and(!bit, Relaxed),
+    };
 }
 
 /// Whether this is an intercepted call's wait that something other than a thread of this process could end.
@@ -87,5 +92,5 @@ pub(crate) fn may_end_from_outside(reason: Reason) -> bool {
     // A thread that has ended waits there to be joined.
     reason.ends_with("()")
         && *reason != "pthread_exit()"
-        && (*reason != futex::REASON || HAS_SIGNAL_HANDLERS.load(Relaxed))
+        && (*reason != futex::REASON || HANDLED_SIGNALS.load(Relaxed) != 0)
 }

@@ -169,15 +169,14 @@ fn replace(
     let mut earlier = HANDLERS.each_ref().map(|handlers| handlers[index].load(Acquire));
     let stand_in = handler.map(|(handler, takes_info)| {
         // A child of `vfork` shares the table, but not the kernel's handlers.
-        if !(FIRST_HANDLER..SIG_ERR).contains(&handler)
-            || trampolines().contains(&handler)
-            || forks::is_unseen_child()
-        {
+        if forks::is_unseen_child() {
             return handler;
         }
-        // gmp handles all of these for the sake of core files, and that wakes nobody.
-        if !FAULTS.contains(&signal) && ![libc::SIGQUIT, libc::SIGTRAP, libc::SIGSYS].contains(&signal) {
-            intercept::note_signal_handler(handler);
+        if !FAULTS.contains(&signal) && signal != libc::SIGQUIT {
+            intercept::note_signal_handler(signal, handler);
+        }
+        if !(FIRST_HANDLER..SIG_ERR).contains(&handler) || trampolines().contains(&handler) {
+            return handler;
         }
         let form = usize::from(takes_info);
         earlier[form] = HANDLERS[form][index].swap(handler, AcqRel);
