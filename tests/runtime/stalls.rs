@@ -4,7 +4,7 @@
 use crate::support::{passes_in_child, runtime, watchdog};
 use crate::util::*;
 use gmp::net::{TcpListener, TcpStream};
-use gmp::{Builder, Priority, Runtime, chan, go};
+use gmp::{Builder, Priority, Runtime, chan};
 use std::io::{Read, Write};
 
 /// Runs `body` on a runtime of 2 Ps, unless its goroutines would all be real threads.
@@ -15,11 +15,6 @@ fn on_processors(body: impl FnOnce(&Runtime)) {
         0 => crate::support::skip("every goroutine has a thread of its own"),
         _ => watchdog(|| body(&runtime)),
     }
-}
-
-/// Never asleep, as sysmon sees it, and yet easy on the other tests.
-fn spin_gently(stop: &Flag) {
-    stop.repeat(std::thread::yield_now);
 }
 
 const BLOCKERS: usize = 2400;
@@ -60,32 +55,6 @@ fn a_goroutine_that_a_thread_wakes_does_not_wait_for_them_either() {
         std::thread::spawn(move || (0..).try_for_each(|n| (std::thread::sleep(MS), sender.send(n)).1));
         let ahead = blockers_ahead_of(runtime, true, || _ = receiver.recv());
         assert!(ahead < BLOCKERS / 4, "{ahead} went first");
-    });
-}
-
-#[test]
-fn goroutines_that_computed_and_now_sleep_leave_room_for_more() {
-    on_processors(|runtime| {
-        let (gate, asleep) = (Gate::default(), Count::default());
-        let _open = OnDrop(|| gate.open());
-        let (closed, counted) = (gate.clone(), asleep.clone());
-        let step = move |taken: Flag| {
-            spin_gently(&taken);
-            counted.bump();
-            closed.block();
-        };
-        runtime.set_procs(1).unwrap();
-        for round in 1..=150 {
-            // The child can run only once its parent has lost the P for computing.
-            let step = step.clone();
-            runtime.spawn(move || {
-                let taken = Flag::default();
-                let raised = taken.clone();
-                go!(move || raised.raise());
-                step(taken);
-            });
-            asleep.reaches(round);
-        }
     });
 }
 

@@ -49,7 +49,8 @@ fn a_health_check_does_not_wait_for_requests_that_compute() {
     run(2, || {
         let (server, counts) = serve(|request| {
             let (context, mut computed, mut last) = (context_of(request), Duration::ZERO, Instant::now());
-            while computed < Duration::from_millis(60) && context.err().is_none() {
+            // On a busy machine the check itself may outlast a slice, and then waits for a round of the others.
+            while computed < Duration::from_millis(300) && context.err().is_none() {
                 let step = std::mem::replace(&mut last, Instant::now()).elapsed();
                 computed += step.min(Duration::from_micros(20)); // a longer one was spent waiting for a turn
             }

@@ -172,7 +172,8 @@ fn replace(
         if forks::is_unseen_child() {
             return handler;
         }
-        if !FAULTS.contains(&signal) && signal != libc::SIGQUIT {
+        // gmp handles these three itself, for a core file.
+        if !FAULTS.contains(&signal) && ![libc::SIGQUIT, libc::SIGTRAP, libc::SIGSYS].contains(&signal) {
             intercept::note_signal_handler(signal, handler);
         }
         if !(FIRST_HANDLER..SIG_ERR).contains(&handler) || trampolines().contains(&handler) {
