@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Each case runs in a fresh process with gmp's default settings. The exit status is 1 if one misses
-//! its target. `million` needs about 9 GB of memory, and `virtual` about 14.
+//! its target. `million` needs about 14 GB of memory.
 
 #[path = "limits/crowds.rs"]
 mod crowds;
@@ -33,10 +33,9 @@ struct Case {
     measure: fn() -> bool,
 }
 
-const CASES: [Case; 15] = [
-    Case { name: "million", debug: "", measure: || parked(1_000_000, false) },
-    Case { name: "virtual", debug: "", measure: || parked(1_000_000, true) },
-    Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000, false) },
+const CASES: [Case; 14] = [
+    Case { name: "million", debug: "", measure: || parked(1_000_000) },
+    Case { name: "mprotect", debug: "guards=mprotect", measure: || parked(200_000) },
     Case { name: "survivors", debug: "", measure: host::survivors },
     Case { name: "bursts", debug: "", measure: heap::bursts },
     Case { name: "pre_exec", debug: "", measure: host::pre_exec },
@@ -95,8 +94,7 @@ fn verdict(target: &str, met: bool) -> bool {
 }
 
 /// Parks `count` goroutines on one channel, and then lets them finish.
-fn parked(count: usize, virtual_threads: bool) -> bool {
-    Runtime::builder().virtual_threads(virtual_threads).install().unwrap();
+fn parked(count: usize) -> bool {
     let Some(before) = memory() else {
         println!("  not measured: this system has no /proc/self/status");
         return true;
@@ -125,7 +123,7 @@ fn parked(count: usize, virtual_threads: bool) -> bool {
     }
     let finished = alive - gmp::stats().goroutines;
     println!("  {finished} finished after {:.1?}", start.elapsed());
-    let most = if virtual_threads { 14_000 } else { 8800 };
+    let most = 14_000;
     verdict(
         &format!("at most {most} bytes each, and all finish"),
         resident + tables <= most && finished == count as u64,

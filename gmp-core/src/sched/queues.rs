@@ -75,6 +75,11 @@ impl Queues {
                 && (self.interrupted() > 0 || self.by_priority.iter().any(|queue| !queue.is_empty()))
     }
 
+    /// Whether a goroutine above `priority` waits in `by_priority`.
+    pub(super) fn has_work_above(&self, priority: Priority) -> bool {
+        self.is_ranked() && self.by_priority[priority as usize + 1..].iter().any(|queue| !queue.is_empty())
+    }
+
     pub(super) fn len(&self) -> usize {
         self.injectors().map(Injector::len).sum::<usize>() + self.interrupted()
     }

@@ -205,7 +205,15 @@ impl<'a> Sysmon<'a> {
                 } else {
                     self.end_slice(processor, machine, &mut watch, work_waits);
                 }
-                // A more urgent goroutine may have told it to yield before then.
+                // The turn that a lower rank has earned by waiting ends here, if a more urgent goroutine is still queued.
+                if machine
+                    .hot
+                    .current
+                    .load()
+                    .is_some_and(|slot| self.scheduler.queues.has_work_above(slot.priority()))
+                {
+                    machine.alert(watch.run.1);
+                }
                 if work_waits && machine.is_alerted() {
                     self.force_out(processor, machine, &mut watch, now);
                 }

@@ -78,7 +78,11 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
     sys::thread::sharpen_timers(false); // the setting is inherited from sysmon
     drop(lock(&machine.thread)); // from now on nobody else touches the thread's handle
     sys::std_parker::learn();
-    let every = scheduler.settings.debug.preempt.filter(|_| scheduler.queues.lifeguard.get().is_some());
+    let every = scheduler
+        .settings
+        .debug
+        .preempt
+        .filter(|_| scheduler.queues.lifeguard.get().is_some() && sys::preempt::prepare());
     let _signals = every.map(sys::preempt::signal_often);
     let mut may_end_at_once = true;
     serve(scheduler, machine, |worker, held| {
