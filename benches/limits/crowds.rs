@@ -95,14 +95,15 @@ pub fn turns() -> bool {
     const COUNT: usize = 10_000;
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     let (runtime, start) = (runtime(), Instant::now());
+    let high = gmp::Builder::new().priority(gmp::Priority::High);
+    let sleeper = runtime.run(|| high.spawn(|| Lateness::measure(10_000 * MS)).unwrap());
     for _ in 0..COUNT {
         runtime.spawn(|| {
             STARTED.fetch_add(1, Relaxed);
             while STARTED.load(Relaxed) < COUNT {}
         });
     }
-    let high = gmp::Builder::new().priority(gmp::Priority::High);
-    let lateness = runtime.run(|| high.spawn(|| Lateness::measure(10_000 * MS)).unwrap()).join().unwrap();
+    let lateness = sleeper.join().unwrap();
     lateness.print("a High sleeper");
     let mut threads = 0;
     while runtime.stats().goroutines > 0 {
