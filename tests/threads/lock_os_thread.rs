@@ -1,33 +1,14 @@
 //! `lock_os_thread`.
 
+use crate::pinned::stays;
 use crate::support::{kernel_thread as thread, run, watchdog};
-use gmp::{Runtime, chan, go, lock_os_thread};
+use gmp::{Runtime, go, lock_os_thread};
 use std::cell::Cell;
 use std::panic::{catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
-
-const BRIEF: Duration = Duration::from_micros(100);
-
-/// Waits in many ways, and must come back to the same thread from each.
-fn stays() {
-    let home = thread();
-    for _ in 0..30 {
-        let (sender, receiver) = chan::bounded(0);
-        let child = go!(move || sender.send(()).unwrap());
-        let waits: [&dyn Fn(); 4] =
-            [&|| receiver.recv().unwrap(), &gmp::yield_now, &|| gmp::sleep(BRIEF), &|| {
-                gmp::blocking(|| std::thread::sleep(BRIEF))
-            }];
-        for wait in waits {
-            wait();
-            assert_eq!(thread(), home);
-        }
-        child.join().unwrap();
-    }
-}
 
 #[test]
 fn it_works_on_a_plain_thread() {

@@ -15,7 +15,7 @@ use std::time::Duration;
 const BRIEF: Duration = Duration::from_micros(100);
 
 /// Waits in many ways, and must come back to the same thread from each.
-fn stays() {
+pub fn stays() {
     let home = thread();
     for _ in 0..30 {
         let (sender, receiver) = chan::bounded(0);
