@@ -115,6 +115,46 @@ mod c {
     }
 
     #[test]
+    fn destructors_keep_their_order_whoever_holds_the_loaders_lock() {
+        use std::cell::Cell;
+        use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+        use std::sync::mpsc::{Sender, channel};
+        struct Tells(usize, Sender<usize>);
+        impl Drop for Tells {
+            fn drop(&mut self) {
+                self.1.send(self.0).unwrap();
+            }
+        }
+        macro_rules! keys {
+            ($($name:ident)*) => {{
+                thread_local!($(static $name: Cell<Option<Tells>> = const { Cell::new(None) };)*);
+                [$(&$name),*]
+            }};
+        }
+        static IS_DONE: AtomicBool = AtomicBool::new(false);
+        let loader = std::thread::spawn(|| {
+            while !IS_DONE.load(Relaxed) {
+                // SAFETY: a null name stands for the program itself.
+                unsafe { libc::dlclose(libc::dlopen(std::ptr::null(), libc::RTLD_NOW)) };
+            }
+        });
+        let orders = run(1, || {
+            let order = |_| {
+                let (tell, told) = channel();
+                let set = move |(index, key): (_, &'static std::thread::LocalKey<Cell<_>>)| {
+                    key.set(Some(Tells(index, tell.clone())))
+                };
+                gmp::spawn(|| keys!(A B C D E F).into_iter().enumerate().for_each(set)).join().unwrap();
+                told.try_iter().collect::<Vec<_>>()
+            };
+            (0..2000).map(order).collect::<std::collections::BTreeSet<_>>()
+        });
+        IS_DONE.store(true, Relaxed);
+        loader.join().unwrap();
+        assert_eq!(orders, [vec![5, 4, 3, 2, 1, 0]].into());
+    }
+
+    #[test]
     fn an_overflow_still_ends_the_process() {
         let output = in_child(&[], || _ = run(1, || load()[0](unix().0.as_raw_fd(), 5)));
         assert!(String::from_utf8_lossy(&output.stderr).contains("buffer overflow detected"), "{output:?}");

@@ -3,12 +3,16 @@
 //!
 //! A goroutine that holds one must not park, since those that want the lock block their threads. And its own thread may
 //! be kept waiting by a constructor, so the runtime must be able to start another. std starts each thread by
-//! registering a thread-local's destructor, for which glibc takes the loader's lock to keep that library loaded. The
-//! program itself is never unloaded, so while the lock is taken, its destructors are kept here instead.
+//! registering a thread-local's destructor, for which glibc takes the loader's lock to keep that library loaded.
+//!
+//! So a thread's destructors are kept here, all in one list so that their order never depends on who has the lock.
+//! glibc only learns of a call that runs the list: once for each destructor of a library, which must stay loaded, and
+//! otherwise once in all. While the lock is taken, a pthread key's destructor stands in for that last call.
 
 use super::link::hidden_definitions;
 use super::thread_id;
 use libc::{c_int, c_void, pthread_mutex_t};
+use std::cell::Cell;
 use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicI32;
@@ -16,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// The owners of `dlopen`'s lock and of the lock of the list of libraries, which follows it in `_rtld_global`.
 static OWNERS: OnceLock<[&'static AtomicI32; 2]> = OnceLock::new();
-/// Its value is a thread's latest [`Destructor`].
+/// A key whose destructor runs the thread's list.
 static DESTRUCTORS: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
 type Destroy = unsafe extern "C" fn(*mut c_void);
@@ -82,17 +86,24 @@ struct Destructor {
     earlier: *mut Destructor,
 }
 
-unsafe extern "C" fn run_destructors(latest: *mut c_void) {
-    let mut next = latest.cast::<Destructor>();
-    while !next.is_null() {
+thread_local! {
+    static LATEST: Cell<*mut Destructor> = const { Cell::new(ptr::null_mut()) };
+    /// Whether glibc will run the list.
+    static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs the latest first, and that includes those which a destructor adds.
+unsafe extern "C" fn run_destructors(_: *mut c_void) {
+    while let Some(latest) = ptr::NonNull::new(LATEST.get()) {
         // SAFETY: `register_destructor` has made it, and its thread is ending.
         unsafe {
-            let Destructor { destroy, value, earlier } = next.read();
-            libc::free(next.cast());
+            let Destructor { destroy, value, earlier } = latest.read();
+            LATEST.set(earlier);
+            libc::free(latest.as_ptr().cast());
             destroy(value);
-            next = earlier;
         }
     }
+    IS_REGISTERED.set(false);
 }
 
 /// `__cxa_thread_atexit_impl`
@@ -110,19 +121,19 @@ pub(super) unsafe extern "C-unwind" fn register_destructor(
     let would_wait = OWNERS.get().is_some_and(|[owner, _]| owner.load(Relaxed) != 0) && !is_own();
     // `exit` runs the main thread's destructors, but not those of its keys.
     let is_main = || thread_id::own() == std::process::id() as c_int;
-    let is_kept = would_wait && is_programs && !is_main();
-    // SAFETY: invariant 1. The key's value is a list of this thread's, in memory from `malloc`.
+    // SAFETY: invariant 1. The list is this thread's, in memory from `malloc`.
     unsafe {
-        if let Some(&key) = DESTRUCTORS.get().filter(|_| is_kept) {
-            let latest = libc::malloc(size_of::<Destructor>()).cast::<Destructor>();
-            if !latest.is_null() {
-                latest.write(Destructor { destroy, value, earlier: libc::pthread_getspecific(key).cast() });
-                if libc::pthread_setspecific(key, latest.cast()) == 0 {
-                    return 0;
-                }
-                libc::free(latest.cast());
-            }
+        let latest = libc::malloc(size_of::<Destructor>()).cast::<Destructor>();
+        let Some(&key) = DESTRUCTORS.get().filter(|_| !latest.is_null()) else {
+            libc::free(latest.cast());
+            return next::__cxa_thread_atexit_impl(destroy, value, library);
+        };
+        latest.write(Destructor { destroy, value, earlier: LATEST.replace(latest) });
+        let set_key = || libc::pthread_setspecific(key, latest.cast()) == 0;
+        if is_programs && (IS_REGISTERED.get() || would_wait && !is_main() && set_key()) {
+            return 0;
         }
-        next::__cxa_thread_atexit_impl(destroy, value, library)
+        IS_REGISTERED.set(true);
+        next::__cxa_thread_atexit_impl(run_destructors, ptr::null_mut(), library)
     }
 }
