@@ -1,4 +1,7 @@
-//! `http_hyper [BACKEND]`: a server, or a proxy, on hyper and tokio at their leanest: HTTP/1 only, and no timeouts.
+//! `http_hyper [BACKEND]`: a server, or a proxy, on hyper and tokio, for HTTP/1 only.
+//!
+//! It has gmp's default timeouts for a request's head, for a write and for connecting. hyper's timer for the head also
+//! runs while a connection is idle, and no request here has a body to time out.
 
 use compare_http::{BACKEND_REQUESTS, backend, greeting, redirect, remove_hop_by_hop};
 use http::Request;
@@ -7,11 +10,17 @@ use hyper::body::{Bytes, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use std::convert::Infallible;
 use std::io;
+use std::time::Duration;
 use tokio::net::TcpSocket;
 use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutWriter;
+
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn main() -> io::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
@@ -26,16 +35,21 @@ async fn serve() -> io::Result<()> {
     let proxy = backend().map(|backend| {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let client = Client::builder(TokioExecutor::new()).build(connector);
         &*Box::leak(Box::new((backend, client, Semaphore::new(BACKEND_REQUESTS))))
     });
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     loop {
         let (stream, peer) = listener.accept().await?;
         stream.set_nodelay(true)?;
+        let mut stream = TimeoutWriter::new(stream);
+        stream.set_timeout(Some(WRITE_TIMEOUT));
         let stream = TokioIo::new(stream);
         let Some((backend, client, places)) = proxy else {
             let greet = service_fn(|_| async { Ok::<_, Infallible>(greeting::<Full<Bytes>>()) });
-            tokio::spawn(http1::Builder::new().serve_connection(stream, greet));
+            tokio::spawn(server.serve_connection(Box::pin(stream), greet));
             continue;
         };
         let forward = service_fn(move |mut request: Request<Incoming>| async move {
@@ -45,6 +59,6 @@ async fn serve() -> io::Result<()> {
             remove_hop_by_hop(response.headers_mut());
             Ok::<_, Infallible>(response)
         });
-        tokio::spawn(http1::Builder::new().serve_connection(stream, forward));
+        tokio::spawn(server.serve_connection(Box::pin(stream), forward));
     }
 }
