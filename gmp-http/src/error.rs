@@ -80,3 +80,7 @@ pub(crate) fn timed_out(message: impl Into<BoxError>) -> io::Error {
 pub(crate) fn invalid_input(message: impl Into<BoxError>) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, message)
 }
+
+pub(crate) fn invalid_data(message: impl Into<BoxError>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, message)
+}

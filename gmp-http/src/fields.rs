@@ -13,16 +13,36 @@ pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
     tokens(headers, name).any(|word| word.eq_ignore_ascii_case(token.as_bytes()))
 }
 
+/// Lists `name` in `Connection` if the message has that field, which is for the next hop alone (RFC 9110, 7.6.1).
+pub(crate) fn keep_to_one_hop(headers: &mut HeaderMap, name: HeaderName) {
+    if headers.contains_key(&name) && !has_token(headers, CONNECTION, name.as_str()) {
+        let options: Vec<_> = tokens(headers, CONNECTION).chain([name.as_str().as_bytes()]).collect();
+        let options = HeaderValue::try_from(options.join(&b", "[..]));
+        headers.insert(CONNECTION, options.expect("each option is a valid value"));
+    }
+}
+
+/// The declared length, unless it is not all digits or its fields disagree.
 pub(crate) fn content_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(CONTENT_LENGTH)?.to_str().ok()?.trim_ascii().parse().ok()
+    let mut lengths = headers.get_all(CONTENT_LENGTH).into_iter().map(|value| {
+        let digits = value.to_str().ok()?.trim_ascii();
+        digits.parse().ok().filter(|_| !digits.starts_with('+'))
+    });
+    let first = lengths.next()??;
+    lengths.all(|other| other == Some(first)).then_some(first)
 }
 
 /// Whether the value begins or ends with white space, which HTTP/1 ignores and HTTP/2 forbids.
-pub(crate) fn is_padded(value: &HeaderValue) -> bool {
+fn is_padded(value: &HeaderValue) -> bool {
     value.as_bytes().trim_ascii().len() != value.len()
 }
 
-pub(crate) fn trim_values(headers: &mut HeaderMap) {
+/// Whether an HTTP/2 message with these fields is malformed, in the one way that h2 lets through (RFC 9113, 8.2.1).
+pub(crate) fn has_padded_value(headers: &HeaderMap) -> bool {
+    headers.values().any(is_padded)
+}
+
+fn trim_values(headers: &mut HeaderMap) {
     for value in headers.values_mut().filter(|value| is_padded(value)) {
         let mut trimmed =
             HeaderValue::from_bytes(value.as_bytes().trim_ascii()).expect("it is part of a value");

@@ -10,7 +10,7 @@ use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::TlsStream;
@@ -37,6 +37,16 @@ pub(crate) trait Tcp: AsyncRead + AsyncWrite + Unpin + 'static {
     fn wants_probe(&self) -> bool {
         false
     }
+
+    /// Looks at what has been read, after TLS. False keeps it from the reader, who then waits with no waker.
+    fn admits(&self, _input: &[u8]) -> bool {
+        true
+    }
+
+    /// Whether the peer may take an orderly close for the end of a message.
+    fn is_delimited_by_close(&self) -> bool {
+        false
+    }
 }
 
 impl Tcp for Async<TcpStream> {
@@ -45,13 +55,15 @@ impl Tcp for Async<TcpStream> {
     }
 }
 
-pub(crate) struct Transport<S> {
+pub(crate) struct Transport<S: Tcp> {
     /// Read from `stream` to tell the protocol, and to be read again.
     unread: Bytes,
     stream: Stream<S>,
     reads: Option<Arc<AtomicU64>>,
     /// The next write's first byte has gone out. See [`Tcp::wants_probe`].
     has_probed: bool,
+    /// It has been shut down, or is being reset.
+    has_ended: bool,
 }
 
 enum Stream<S> {
@@ -59,9 +71,9 @@ enum Stream<S> {
     Tls(Box<TlsStream<S>>),
 }
 
-impl<S> Transport<S> {
+impl<S: Tcp> Transport<S> {
     fn new(stream: Stream<S>) -> Self {
-        Self { unread: Bytes::new(), stream, reads: None, has_probed: false }
+        Self { unread: Bytes::new(), stream, reads: None, has_probed: false, has_ended: false }
     }
 
     pub(crate) fn plain(stream: S) -> Self {
@@ -73,16 +85,24 @@ impl<S> Transport<S> {
     }
 
     /// Has the next reads begin with `unread`.
-    pub(crate) fn after(self, unread: Vec<u8>) -> Self {
-        Self { unread: unread.into(), ..self }
+    pub(crate) fn after(mut self, unread: Vec<u8>) -> Self {
+        self.unread = unread.into();
+        self
     }
 
     /// Has each read that does not wait add one to `reads`.
-    pub(crate) fn counting_reads(self, reads: Arc<AtomicU64>) -> Self {
-        Self { reads: Some(reads), ..self }
+    pub(crate) fn counting_reads(mut self, reads: Arc<AtomicU64>) -> Self {
+        self.reads = Some(reads);
+        self
     }
 
-    pub(crate) fn tcp(&self) -> &S {
+    /// Closes it in a way that reaches the peer as an error.
+    pub(crate) fn reset(mut self) {
+        self.has_ended = true;
+        self.tcp().reset_on_close();
+    }
+
+    fn tcp(&self) -> &S {
         match &self.stream {
             Stream::Plain(stream) => stream,
             Stream::Tls(tls) => tls.get_ref().0,
@@ -92,6 +112,15 @@ impl<S> Transport<S> {
     /// Whether the TLS handshake chose HTTP/2.
     pub(crate) fn negotiated_http2(&self) -> bool {
         matches!(&self.stream, Stream::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(crate::tls::ALPN_HTTP2))
+    }
+}
+
+impl<S: Tcp> Drop for Transport<S> {
+    /// Sends TLS's closure alert, if the kernel has room (RFC 9112, 9.8). hyper and h2 do so only when all went well.
+    fn drop(&mut self) {
+        if matches!(self.stream, Stream::Tls(_)) && !self.has_ended && !self.tcp().is_delimited_by_close() {
+            _ = Pin::new(self).poll_shutdown(&mut Context::from_waker(Waker::noop()));
+        }
     }
 }
 
@@ -110,14 +139,15 @@ impl<S: Tcp> AsyncRead for Transport<S> {
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let before = buf.filled().len();
         if self.unread.is_empty() {
             ready!(forward!(self.poll_read(cx, buf)))?;
             self.reads.as_ref().map(|reads| reads.fetch_add(1, Relaxed));
-            return Poll::Ready(Ok(()));
+        } else {
+            let count = self.unread.len().min(buf.remaining());
+            buf.put_slice(&self.unread.copy_to_bytes(count));
         }
-        let count = self.unread.len().min(buf.remaining());
-        buf.put_slice(&self.unread.copy_to_bytes(count));
-        Poll::Ready(Ok(()))
+        if self.tcp().admits(&buf.filled()[before..]) { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 }
 
@@ -155,6 +185,7 @@ impl<S: Tcp> AsyncWrite for Transport<S> {
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.has_ended = true;
         forward!(self.poll_shutdown(cx))
     }
 }

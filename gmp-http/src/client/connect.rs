@@ -1,6 +1,6 @@
 //! Opening a connection: the lookup, TCP and TLS. The caller does it, so it ends when the caller gives up.
 
-use crate::error::invalid_input;
+use crate::error::{invalid_data, invalid_input};
 use crate::runtime::{self, ContextEnd};
 use crate::tls;
 use crate::transport::{self, Transport};
@@ -90,7 +90,12 @@ impl Connector {
         }
         let tls = &self.tls.get().expect("TLS has been set up")[origin.protocols as usize];
         let name = ServerName::try_from(host.to_owned()).map_err(invalid_input)?;
-        within(limit, tls.connect(name, Async::new(stream))).map(Transport::tls)
+        let stream = Transport::tls(within(limit, tls.connect(name, Async::new(stream)))?);
+        // Over TLS, only ALPN may choose HTTP/2 (RFC 9113, 3.3).
+        if origin.protocols == Protocols::Http2 && !stream.negotiated_http2() {
+            return Err(invalid_data("the server did not agree to HTTP/2"));
+        }
+        Ok(stream)
     }
 }
 

@@ -90,8 +90,8 @@ impl Client {
     /// is in memory is sent again, on a new connection.
     ///
     /// # Errors
-    /// A status such as 404 is no error. `InvalidInput` is a URL that is not absolute `http` or `https`, or a
-    /// `Content-Length` that is not the body's.
+    /// A status such as 404 is no error. `InvalidInput` is a URL that is not absolute `http` or `https`, a
+    /// `Content-Length` that is not the body's, or a `TRACE` with a body or with credentials in its URL.
     /// `InvalidData` is a certificate that is not trusted, or a malformed response. `TimedOut` is a timeout or the
     /// context's deadline, and `Other` its cancellation. The rest are the socket's, or hold a [`RequestBodyError`].
     pub fn send(&self, request: Request<Body>) -> io::Result<Response<Body>> {

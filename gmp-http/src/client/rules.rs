@@ -1,17 +1,16 @@
 //! The rules for requests and responses that hyper and h2 leave to the client.
 
 use super::connect::{Origin, Protocols};
-use crate::error::invalid_input;
+use crate::error::{invalid_data, invalid_input};
 use crate::{Body, fields};
 use base64::Engine;
 use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, HeaderMap, HeaderValue, TE, TRANSFER_ENCODING,
-    UPGRADE,
+    AUTHORIZATION, CONTENT_LENGTH, EXPECT, HOST, HeaderMap, HeaderValue, TE, TRANSFER_ENCODING, UPGRADE,
 };
 use http::uri::{Authority, PathAndQuery};
 use http::{Method, Request, Uri, Version, request};
 use http_body::Body as _;
-use std::io::{self, ErrorKind};
+use std::io;
 
 /// A request's head, checked and ready for either protocol.
 pub(super) struct Head {
@@ -28,6 +27,11 @@ impl Head {
         let request::Parts { method, uri, version, mut headers, .. } = head;
         if !matches!(version, Version::HTTP_10 | Version::HTTP_11 | Version::HTTP_2) {
             return Err(invalid_input(format!("{version:?} is not supported")));
+        }
+        // The response would disclose them (RFC 9110, 9.3.8).
+        let has_credentials = || uri.authority().is_some_and(|authority| authority.as_str().contains('@'));
+        if method == Method::TRACE && (!body.is_end_stream() || has_credentials()) {
+            return Err(invalid_input("a TRACE request can have neither a body nor credentials"));
         }
         let url = take_credentials(uri, &mut headers)?;
         let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
@@ -73,12 +77,7 @@ impl Head {
             let host = if is_usual { authority.host() } else { authority.as_str() };
             headers.insert(HOST, host.try_into().map_err(invalid_input)?);
         }
-        // `TE` is for the next hop alone (RFC 9112, 7.4).
-        if headers.contains_key(TE) && !fields::has_token(headers, CONNECTION, "te") {
-            let options: Vec<_> = fields::tokens(headers, CONNECTION).chain([&b"te"[..]]).collect();
-            let options = HeaderValue::try_from(options.join(&b", "[..])).map_err(invalid_input)?;
-            headers.insert(CONNECTION, options);
-        }
+        [TE, UPGRADE].into_iter().for_each(|name| fields::keep_to_one_hop(headers, name));
         Ok(request)
     }
 
@@ -93,6 +92,9 @@ impl Head {
         }
         let mut url = self.url.clone().into_parts();
         if let Some(host) = host {
+            if host.as_bytes().contains(&b'@') {
+                return Err(invalid_input("a Host header cannot hold credentials"));
+            }
             url.authority = Some(host.as_bytes().trim_ascii().try_into().map_err(invalid_input)?);
         }
         url.path_and_query = Some(self.path()?);
@@ -133,7 +135,7 @@ impl Head {
             let is_decoded = coding == "identity" || coding == "chunked" && codings.peek().is_none();
             if !is_decoded && !fields::has_token(&self.headers, TE, &coding) {
                 let message = format!("the response's transfer coding {coding:?} is not supported");
-                return Err(io::Error::new(ErrorKind::InvalidData, message));
+                return Err(invalid_data(message));
             }
         }
         Ok(())

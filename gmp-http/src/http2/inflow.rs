@@ -135,6 +135,9 @@ impl http_body::Body for Inflow {
         }
         Poll::Ready(match &mut buffer.end {
             None => return Poll::Pending,
+            Some(Ok(Some(trailers))) if fields::has_padded_value(trailers) => {
+                Some(Err(error::invalid_data("a trailer's value begins or ends with white space")))
+            }
             Some(Ok(trailers)) => trailers.take().map(|trailers| Ok(Frame::trailers(trailers))),
             Some(Err(error)) => {
                 Some(Err(error.take().map_or(io::ErrorKind::ConnectionReset.into(), error::into_io)))

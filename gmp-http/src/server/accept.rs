@@ -107,7 +107,7 @@ impl Acceptor<'_> {
             return self.refuse(stream, address);
         };
         _ = stream.set_nodelay(true);
-        let socket = Socket::new(stream, Activity::new(place));
+        let socket = Socket::new(stream, Activity::new(place, self.server.settings.max_header_size));
         let peer = Peer::new(Arc::clone(self.server), address, Arc::clone(&socket.activity));
         self.server.spawn(connection::serve(peer, socket));
     }
@@ -118,7 +118,8 @@ impl Acceptor<'_> {
         if settings.tls.is_none() {
             match ConnectionSlot::try_take(&self.refusals, LINGERING_REFUSALS) {
                 Some(place) => {
-                    drop(gmp_core::spawn_future(Socket::new(stream, Activity::new(place)).refuse(REFUSAL)))
+                    let socket = Socket::new(stream, Activity::new(place, settings.max_header_size));
+                    gmp_core::spawn_future(socket.refuse(REFUSAL));
                 }
                 None => _ = stream.write_all(REFUSAL), // a new socket has room, so this does not wait
             }

@@ -4,6 +4,7 @@
 //! they did, and the supervisor looks at least once in its shortest timeout, so no deadline is late. Each stores
 //! the time before it changes a count, and the supervisor reads them in the other order, so none is early.
 
+use super::request_line::RequestLine;
 use crate::runtime;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -64,11 +65,12 @@ pub(super) struct Activity {
     pub body_abandoned: Flag,
     /// An HTTP/1.0 client takes the connection's end for the end of the response.
     pub is_http10: Flag,
+    pub line: RequestLine,
     _place: ConnectionSlot,
 }
 
 impl Activity {
-    pub(super) fn new(place: ConnectionSlot) -> Self {
+    pub(super) fn new(place: ConnectionSlot, max_line: usize) -> Self {
         Self {
             accepted_at: runtime::now(),
             progress: AtomicU64::new(0),
@@ -82,6 +84,7 @@ impl Activity {
             hung_up: Flag::default(),
             body_abandoned: Flag::default(),
             is_http10: Flag::default(),
+            line: RequestLine::new(max_line),
             _place: place,
         }
     }

@@ -2,12 +2,13 @@
 
 use super::exchange::{Exchange, Responding};
 use super::handler::Peer;
+use super::settings::GRACE;
 use super::socket::Socket;
 use super::supervisor::{Protocol, Supervisor};
-use super::{http2, request_body};
-use crate::error;
+use super::{http2, request_body, request_line};
 use crate::transport::{Tcp, Transport};
 use crate::upgrade::Resetter;
+use crate::{error, runtime};
 use http::Request;
 use hyper::body::Incoming;
 use hyper::service::service_fn;
@@ -18,7 +19,7 @@ use std::mem::MaybeUninit;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Poll, ready};
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// What a client sends first if it knows that the server speaks HTTP/2.
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -51,20 +52,37 @@ async fn converse(peer: &Arc<Peer>, socket: &Socket) -> io::Result<()> {
 
     let (io, service) = (TokioIo::new(transport), service_fn(|request| respond_by_http1(peer, request)));
     let mut connection = Box::pin(settings.http1().serve_connection(io, service).with_upgrades());
+    activity.line.expect();
     let result = supervisor.run(protocol, connection.as_mut(), |it| it.graceful_shutdown()).await;
     // hyper keeps nothing of a connection that it has handed over for an upgrade.
-    let is_upgraded = Pin::into_inner(connection).into_parts().is_none();
+    let transport = Pin::into_inner(connection).into_parts().map(|parts| parts.io.into_inner());
+    let (is_upgraded, is_too_long) = (transport.is_none(), activity.line.is_too_long());
+    if let Some(transport) = transport.filter(|_| is_too_long) {
+        Box::pin(runtime::timeout(GRACE, send_last(transport, request_line::refusal()))).await;
+    }
     let is_whole = match &result {
         Ok(Ok(())) => true,
         Ok(Err(error)) => error.is_parse(), // hyper has answered it
-        Err(_) => false,
+        Err(_) => is_too_long,
     };
     if !is_whole && activity.is_http10.get() {
         socket.reset_on_close();
-    } else if is_whole && !is_upgraded && (activity.body_abandoned.get() || matches!(result, Ok(Err(_)))) {
+    } else if is_whole && !is_upgraded && (activity.body_abandoned.get() || !matches!(result, Ok(Ok(())))) {
         socket.linger(may_linger).await;
     }
     result?.map_err(error::into_io)
+}
+
+/// Writes `response`, and ends the output.
+async fn send_last(mut transport: Transport<Socket>, response: String) -> io::Result<()> {
+    let mut rest = response.as_bytes();
+    while !rest.is_empty() {
+        match poll_fn(|cx| Pin::new(&mut transport).poll_write(cx, rest)).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => rest = &rest[count..],
+        }
+    }
+    poll_fn(|cx| Pin::new(&mut transport).poll_shutdown(cx)).await
 }
 
 fn respond_by_http1(peer: &Arc<Peer>, request: Request<Incoming>) -> Responding {
@@ -94,7 +112,11 @@ async fn open(peer: &Peer, socket: Socket) -> io::Result<Option<(Transport<Socke
         Poll::Ready(io::Result::Ok(()))
     });
     read_more.await?;
-    let is_http2 = transport.negotiated_http2() || start.starts_with(HTTP2_PREFACE);
+    // Over TLS, only ALPN may choose HTTP/2 (RFC 9113, 3.3).
+    let is_http2 = match peer.server.settings.tls {
+        Some(_) => transport.negotiated_http2(),
+        None => start.starts_with(HTTP2_PREFACE),
+    };
     let protocol = if is_http2 { Protocol::Http2 } else { Protocol::Http1 };
     Ok((!start.is_empty()).then(|| (transport.after(start), protocol)))
 }

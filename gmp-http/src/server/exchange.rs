@@ -31,11 +31,13 @@ impl Exchange {
     /// Counts `request` as under way, and gives it its extensions.
     pub(super) fn begin(peer: &Peer, request: &mut Request<Body>) -> Self {
         let (activity, (context, cancel)) = (&peer.activity, Context::background().with_cancel());
+        let asked = Asked::of(request);
         activity.established.set(true);
+        activity.line.stop();
         activity.is_http10.set(request.version() == Version::HTTP_10);
         request.extensions_mut().insert(peer.address);
         request.extensions_mut().insert(context);
-        Self { cancel, working: activity.begin(), asked: Asked::of(request) }
+        Self { cancel, working: activity.begin(), asked }
     }
 
     /// Starts the handler, unless the request must be refused. The handler keeps `place` until it returns.
@@ -92,6 +94,13 @@ pub(super) struct Responding {
     exchange: Option<Exchange>,
 }
 
+impl Responding {
+    /// Whether the request has been refused as malformed. Ask before the first poll.
+    pub(super) fn is_malformed(&self) -> bool {
+        matches!(&self.step, Step::Decided(refusal) if refusal.status() == StatusCode::BAD_REQUEST)
+    }
+}
+
 impl Future for Responding {
     type Output = Result<Response<ResponseBody>, Infallible>;
 
@@ -121,7 +130,11 @@ impl Future for Responding {
             },
         };
         let exchange = slot.take().expect("a response is given once");
-        exchange.working.activity.is_deciding.set(false);
+        let activity = &exchange.working.activity;
+        activity.is_deciding.set(false);
+        if !exchange.asked.is_http2 && !exchange.asked.is_switching(response.status()) {
+            activity.line.expect();
+        }
         Poll::Ready(Ok(exchange.asked.frame(response).map(|body| ResponseBody { body, exchange })))
     }
 }

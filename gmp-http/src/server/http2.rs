@@ -18,7 +18,7 @@ use gmp_sync::sync::CancelGuard;
 use h2::server::{Handshake, SendResponse};
 use h2::{Reason, RecvStream};
 use http::header::DATE;
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, response};
 use http_body::Body as _;
 use std::future::poll_fn;
 use std::io;
@@ -166,12 +166,31 @@ impl Stream {
     }
 
     async fn respond(mut self, mut responding: Responding) {
+        let is_malformed = responding.is_malformed();
         let Some(response) = poll_fn(|cx| self.poll_response(cx, &mut responding)).await else { return };
         drop(responding);
+        if is_malformed {
+            return Box::pin(self.reject(response)).await;
+        }
         if let Some(mut pump) = self.send_head(response) {
             let mut timer = LazyTimer::default();
             poll_fn(|cx| self.poll_body(cx, &mut pump, &mut timer)).await;
         }
+    }
+
+    /// Sends the refusal of a malformed request, and then resets its stream (RFC 9113, 8.1.1).
+    ///
+    /// The refusal leaves the stream open, as a closed one cannot be reset. A reset discards what h2 has queued.
+    async fn reject(mut self, refusal: Response<ResponseBody>) {
+        let (head, mut body) = refusal.into_parts();
+        let frame = poll_fn(|cx| Pin::new(&mut body).poll_frame(cx)).await;
+        let text = frame.and_then(|frame| frame.ok()?.into_data().ok()).unwrap_or_default();
+        let Ok(output) = self.reply.send_response(for_http2(head), false) else { return };
+        let mut outflow = Outflow::new(output);
+        if outflow.send(text, false).is_ok() {
+            runtime::timeout(GRACE, poll_fn(|cx| outflow.poll_flush(cx))).await;
+        }
+        outflow.reset(Reason::PROTOCOL_ERROR);
     }
 
     /// `None` if the client has given up.
@@ -201,15 +220,12 @@ impl Stream {
 
     /// Returns what sends the body, if there is one.
     fn send_head(&mut self, response: Response<ResponseBody>) -> Option<Pump<ResponseBody>> {
-        let (mut head, body) = response.into_parts();
-        fields::fit_for_http2(&mut head.headers);
-        head.headers.entry(DATE).or_insert_with(|| {
-            HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now())).expect("a date is plain text")
-        });
-        let tunnel = self.tunnel.take().filter(|_| head.status.is_success());
+        let (head, body) = response.into_parts();
+        let head = for_http2(head);
+        let tunnel = self.tunnel.take().filter(|_| head.status().is_success());
         let (length, is_whole) =
-            (fields::content_length(&head.headers), body.is_end_stream() && tunnel.is_none());
-        let output = self.reply.send_response(Response::from_parts(head, ()), is_whole).ok()?;
+            (fields::content_length(head.headers()), body.is_end_stream() && tunnel.is_none());
+        let output = self.reply.send_response(head, is_whole).ok()?;
         if let Some((sender, inflow)) = tunnel {
             let working = self.shared.peer.activity.begin();
             sender.send(inflow.on_drop(|_| drop(working)), Outflow::new(output));
@@ -243,4 +259,13 @@ impl Stream {
         }
         Poll::Ready(())
     }
+}
+
+/// A response's head with a date, and with no field of HTTP/1.
+fn for_http2(mut head: response::Parts) -> Response<()> {
+    fields::fit_for_http2(&mut head.headers);
+    head.headers.entry(DATE).or_insert_with(|| {
+        HeaderValue::try_from(httpdate::fmt_http_date(SystemTime::now())).expect("a date is plain text")
+    });
+    Response::from_parts(head, ())
 }

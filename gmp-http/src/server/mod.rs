@@ -9,6 +9,7 @@
 //! | `exchange.rs` | one request: starts its handler, and passes the response on |
 //! | `rules.rs` | refuses a malformed request, and frames a response |
 //! | `request_body.rs` | a request's body, and `Expect: 100-continue` |
+//! | `request_line.rs` | finds an HTTP/1 request's target that is too long |
 //! | `handler.rs` | runs a function or a tower service in a goroutine |
 //! | `blocking.rs` | runs a plain function as an axum handler |
 //! | `socket.rs`, `activity.rs` | record what a connection is doing, for the supervisor |
@@ -22,6 +23,7 @@ mod exchange;
 mod handler;
 mod http2;
 mod request_body;
+mod request_line;
 mod rules;
 mod settings;
 mod socket;
@@ -190,7 +192,8 @@ impl Server {
         self
     }
 
-    /// The most bytes in a request's line and headers. More get a 431. The default is 64 KiB.
+    /// The most bytes in a request's line and headers. More get a 431, or a 414 if an HTTP/1 request's line alone has
+    /// that many. The default is 64 KiB.
     pub fn max_header_size(mut self, bytes: usize) -> Self {
         self.settings.max_header_size = bytes;
         self

@@ -3,10 +3,11 @@
 use super::settings::Settings;
 use crate::{Body, fields};
 use http::header::{
-    CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, HeaderMap, HeaderValue, TRAILER, TRANSFER_ENCODING,
+    CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, HeaderMap, HeaderValue, TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
 use http::{Method, Request, Response, StatusCode, Version};
 use http_body::Body as _;
+use hyper::upgrade::OnUpgrade;
 use std::net::Ipv6Addr;
 
 /// Gives `request` the form that a handler may rely on, or else the status that refuses it.
@@ -16,9 +17,12 @@ pub(super) fn admit(request: &mut Request<Body>, settings: &Settings) -> Result<
         if request.headers().len() > settings.max_headers {
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
-        require(!request.headers().values().any(fields::is_padded))?;
+        require(!fields::has_padded_value(request.headers()))?;
     } else {
         check_codings(request.headers())?;
+    }
+    if request.version() == Version::HTTP_10 {
+        request.headers_mut().remove(UPGRADE); // RFC 9110, 7.8
     }
     check_target(request)?;
     settle_host(request)
@@ -115,19 +119,29 @@ pub(super) fn plain(status: StatusCode) -> Response<Body> {
 pub(super) struct Asked {
     is_head: bool,
     is_connect: bool,
+    /// Only such a request, which is one of HTTP/1.1, may get a 101.
+    offers_upgrade: bool,
     pub is_http2: bool,
 }
 
 impl Asked {
     pub(super) fn of<B>(request: &Request<B>) -> Self {
         let (method, is_http2) = (request.method(), request.version() == Version::HTTP_2);
-        Self { is_head: method == Method::HEAD, is_connect: method == Method::CONNECT, is_http2 }
+        let (is_head, is_connect) = (method == Method::HEAD, method == Method::CONNECT);
+        let offers_upgrade = !is_connect && request.extensions().get::<OnUpgrade>().is_some();
+        Self { is_head, is_connect, offers_upgrade, is_http2 }
+    }
+
+    /// Whether another protocol, or a tunnel, follows a response with this status.
+    pub(super) fn is_switching(self, status: StatusCode) -> bool {
+        self.offers_upgrade && status == StatusCode::SWITCHING_PROTOCOLS
+            || self.is_connect && status.is_success()
     }
 
     /// Makes a handler's response one that may be sent: a final one, with a true length, and with no content where
     /// none is allowed (RFC 9110, 6.4.1 and 8.6).
     pub(super) fn frame(self, mut response: Response<Body>) -> Response<Body> {
-        let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS && !self.is_http2;
+        let is_switching = self.is_switching(response.status());
         if response.status().is_informational() && !is_switching {
             response = plain(StatusCode::INTERNAL_SERVER_ERROR);
         }
@@ -135,7 +149,10 @@ impl Asked {
         // The version is the connection's business. A proxy's response still has that of its backend.
         head.version = Version::HTTP_11;
         let (status, headers) = (head.status, &mut head.headers);
-        if is_switching || matches!(status.as_u16(), 204 | 205) || self.is_connect && status.is_success() {
+        if matches!(status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED) {
+            fields::keep_to_one_hop(headers, UPGRADE);
+        }
+        if is_switching || matches!(status.as_u16(), 204 | 205) {
             [CONTENT_LENGTH, TRANSFER_ENCODING, TRAILER]
                 .into_iter()
                 .for_each(|name| _ = headers.remove(name));
@@ -148,15 +165,15 @@ impl Asked {
         let is_left_out = self.is_head || status == StatusCode::NOT_MODIFIED;
         // An empty body tells nothing of the length that is left out.
         let length = body.length().filter(|&length| !is_left_out || length > 0 && self.is_head);
-        let is_declared = headers.contains_key(CONTENT_LENGTH);
-        if is_declared
-            && (headers.contains_key(TRANSFER_ENCODING) || fields::content_length(headers).is_none())
-        {
-            headers.remove(CONTENT_LENGTH);
+        if headers.contains_key(CONTENT_LENGTH) {
+            match fields::content_length(headers).filter(|_| !headers.contains_key(TRANSFER_ENCODING)) {
+                Some(declared) => headers.insert(CONTENT_LENGTH, length.unwrap_or(declared).into()),
+                None => headers.remove(CONTENT_LENGTH),
+            };
         } else if let Some(length) = length {
             // hyper adds a missing length more cheaply, and trailers leave no place for one.
             let is_wanted = (self.is_http2 || self.is_head) && body.size_hint().exact().is_some();
-            if is_declared || is_wanted && !headers.contains_key(TRANSFER_ENCODING) {
+            if is_wanted && !headers.contains_key(TRANSFER_ENCODING) {
                 headers.insert(CONTENT_LENGTH, length.into());
             }
         }

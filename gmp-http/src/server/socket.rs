@@ -80,6 +80,18 @@ impl Tcp for Socket {
     fn wants_probe(&self) -> bool {
         self.activity.is_half_closed.get() && self.activity.is_deciding.get()
     }
+
+    fn admits(&self, input: &[u8]) -> bool {
+        let activity = &*self.activity;
+        if activity.requests() == 0 && !activity.body_abandoned.get() && !activity.write_blocked.get() {
+            activity.line.measure(input);
+        }
+        !activity.line.is_too_long()
+    }
+
+    fn is_delimited_by_close(&self) -> bool {
+        self.activity.is_http10.get()
+    }
 }
 
 impl AsyncRead for Socket {

@@ -19,7 +19,7 @@ use super::activity::Activity;
 use super::handler::{Handler, Shared};
 use super::settings::GRACE;
 use super::socket::Socket;
-use crate::error::timed_out;
+use crate::error::{invalid_data, timed_out};
 use crate::runtime::{self, ContextEnd, LazyTimer};
 use crate::transport::Tcp;
 use gmp_sync::sync::CancelGuard;
@@ -98,6 +98,9 @@ impl<'a> Supervisor<'a> {
             loop {
                 if let Poll::Ready(output) = future.as_mut().poll(cx) {
                     return Poll::Ready(Ok(output));
+                }
+                if self.activity.line.is_too_long() {
+                    return Poll::Ready(Err(invalid_data("the request's target is too long")));
                 }
                 let phase = self.phase(protocol);
                 // An HTTP/2 client is told which of its requests it must send again, so it may be asked to go then too.

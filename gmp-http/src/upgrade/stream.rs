@@ -1,5 +1,6 @@
 //! What carries an upgraded connection: a whole HTTP/1 connection, or one HTTP/2 stream.
 
+use crate::error::invalid_data;
 use crate::http2::{Inflow, Outflow};
 use crate::transport::{Tcp, Transport};
 use bytes::Bytes;
@@ -26,7 +27,7 @@ impl Resetter {
         if extensions.get::<OnUpgrade>().is_some() {
             extensions.insert(Self(|upgraded| {
                 if let Ok(parts) = upgraded.downcast::<TokioIo<Transport<S>>>() {
-                    parts.io.inner().tcp().reset_on_close();
+                    parts.io.into_inner().reset();
                 }
             }));
         }
@@ -61,10 +62,17 @@ impl Stream {
                     ready!(read_into(upgraded, cx, &mut space))
                         .map(|count| Bytes::copy_from_slice(&space[..count]))
                 }
-                Carrier::Http2(inflow, _) => {
-                    let frame = ready!(Pin::new(inflow).poll_frame(cx)).transpose();
-                    frame.map(|frame| frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default())
-                }
+                Carrier::Http2(inflow, outflow) => match ready!(Pin::new(inflow).poll_frame(cx)) {
+                    None => Ok(Bytes::new()),
+                    // A tunnel has no trailers (RFC 9113, 8.5).
+                    Some(frame) => frame.and_then(|frame| {
+                        frame.into_data().map_err(|_| {
+                            outflow.reset(h2::Reason::PROTOCOL_ERROR);
+                            self.was_reset = true;
+                            invalid_data("header fields arrived in a tunnel")
+                        })
+                    }),
+                },
             };
             match read {
                 Ok(bytes) => self.unread = bytes,

@@ -3,8 +3,15 @@
 use crate::mocks::*;
 use crate::support::run;
 use crate::util::{Protocol::*, *};
-use gmp::http::{Body, Client, Request, Response, Server, Version};
-use std::io::{self, ErrorKind, Write};
+use gmp::http::{Body, Client, Request, Response, Server, Upgrade, Version, tls};
+use gmp::net::TcpStream;
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use tls::rustls::{ClientConnection, ServerConnection, StreamOwned};
+
+const PROTOCOL_ERROR: [u8; 4] = [0, 0, 0, 1];
+/// The field `x: a `, in HPACK.
+const PADDED: &[u8] = b"\0\x01x\x02a ";
 
 /// Answers with the request's target and fields.
 fn mirror() -> Server {
@@ -51,6 +58,12 @@ fn a_response_is_well_formed_whatever_its_handler_says() {
                 "/wrong" => response.header("content-length", 3).body("hello".into()),
                 "/longer" => response.header("content-length", 5).body(Body::from_reader(&b"hello!"[..])),
                 "/shorter" => response.header("content-length", 9).body(Body::from_reader(&b"hello"[..])),
+                "/signed" => response.header("content-length", "+3").body(Body::from_reader(&b"hello"[..])),
+                "/two" => response
+                    .header("content-length", 3)
+                    .header("content-length", 5)
+                    .body(Body::from_reader(&b"hello"[..])),
+                "/padded" => response.header("content-length", " 5").body(Body::from_reader(&b"hello"[..])),
                 _ => response
                     .header("transfer-encoding", "chunked")
                     .header("content-length", 5)
@@ -59,7 +72,9 @@ fn a_response_is_well_formed_whatever_its_handler_says() {
             .unwrap()
         }));
         assert_eq!(server.get("/interim").unwrap().status(), 500);
-        assert_eq!(["/wrong", "/longer", "/both"].map(|path| text(server.get(path))), ["hello"; 3]);
+        for path in ["/wrong", "/longer", "/both", "/signed", "/two", "/padded"] {
+            assert_eq!(text(server.get(path)), "hello", "{path}");
+        }
         assert_eq!(server.get("/both").unwrap().headers()["x-padded"], "a");
         assert!(server.get("/shorter").and_then(|response| response.into_body().into_vec(9)).is_err());
     });
@@ -101,9 +116,13 @@ fn a_request_needs_one_valid_host_and_a_target_that_suits_its_method() {
 fn an_http_2_request_has_one_host_one_cookie_and_no_padded_values() {
     run(2, || {
         let server = Http2.start(mirror());
-        let with = |name, value| over_http2(&server, Request::get("http://a/").header(name, value)).status();
+        let status = |request: gmp::http::request::Builder| {
+            let sent = raw_http2(server.address, 1 << 16).send_request(request.body(()).unwrap(), true);
+            gmp::block_on(sent.unwrap().0).unwrap().status()
+        };
+        let with = |name, value| status(Request::get("http://a/").header(name, value));
         assert_eq!([with("host", "b"), with("host", "A:80"), with("x-padded", "a ")], [400, 200, 400]);
-        assert_eq!(over_http2(&server, Request::get("/")).status(), 400);
+        assert_eq!(status(Request::get("/")), 400);
         let crumbs = (0..150).fold(server.request("/"), |request, _| request.header("cookie", "a=b"));
         let seen = String::from_utf8(over_http2(&server, crumbs).into_body()).unwrap();
         assert!(seen.contains(&["a=b"; 150].join("; ")), "{seen}");
@@ -261,5 +280,223 @@ fn an_early_response_outlasts_the_reset_of_its_upload() {
         });
         let request = Request::post(url).version(Version::HTTP_2).body(Body::from_reader(io::repeat(0)));
         assert_eq!(text(Client::new().send(request.unwrap())), "enough");
+    });
+}
+
+/// The frames of stream `id`, up to the one that ends it.
+fn frames_of(stream: &TcpStream, id: u32) -> Vec<Frame> {
+    let mut frames: Vec<Frame> = Vec::new();
+    while frames.last().is_none_or(|last| last.kind != RESET && last.flags & END_STREAM == 0) {
+        frames.extend(Some(read_frame(stream).unwrap()).filter(|frame| frame.id == id));
+    }
+    frames
+}
+
+#[test]
+fn a_malformed_http_2_request_gets_a_400_and_then_a_stream_error() {
+    run(2, || {
+        let server = Http2.start(hello());
+        let no_window = b"\0\x04\0\0\0\0";
+        for (settings, flags, kinds) in [
+            (&b""[..], END_HEADERS | END_STREAM, &[HEADERS, DATA, RESET][..]),
+            (b"", END_HEADERS, &[HEADERS, DATA, RESET]),
+            (no_window, END_HEADERS | END_STREAM, &[HEADERS, RESET]),
+        ] {
+            let mut stream = server.raw(HTTP2_PREFACE);
+            let malformed = frame(HEADERS, flags, 1, &[POST, PADDED].concat());
+            stream.write_all(&[frame(SETTINGS, 0, 0, settings), malformed].concat()).unwrap();
+            let frames = frames_of(&stream, 1);
+            assert_eq!(frames.iter().map(|frame| frame.kind).collect::<Vec<_>>(), kinds);
+            assert_eq!(frames[0].payload[0], 0x8c, "the status is not 400");
+            assert_eq!(frames.last().unwrap().payload, PROTOCOL_ERROR);
+
+            let next =
+                [frame(HEADERS, END_HEADERS | END_STREAM, 3, GET), frame(WINDOW_UPDATE, 0, 3, &[0, 0, 0, 5])];
+            stream.write_all(&next.concat()).unwrap();
+            assert_eq!(frames_of(&stream, 3)[1].payload, b"hello");
+        }
+    });
+}
+
+#[test]
+fn an_http_2_response_with_a_padded_value_is_malformed() {
+    run(2, || {
+        let (resets, reset) = gmp::chan::unbounded();
+        let url = scripted_http2(move |(), got| match (got.kind, got.id) {
+            (HEADERS, 1) => frame(HEADERS, END_HEADERS, 1, &[b"\x88", PADDED].concat()),
+            (HEADERS, id) => [
+                frame(HEADERS, END_HEADERS, id, b"\x88"),
+                frame(HEADERS, END_HEADERS | END_STREAM, id, PADDED),
+            ]
+            .concat(),
+            _ => {
+                resets.send((got.kind, got.id, got.payload)).unwrap();
+                Vec::new()
+            }
+        });
+        let client = Client::new();
+        let get = || client.send(Request::get(&url).version(Version::HTTP_2).body(Body::empty()).unwrap());
+        assert_eq!(get().unwrap_err().kind(), ErrorKind::InvalidData);
+        assert_eq!(reset.recv().unwrap(), (RESET, 1, PROTOCOL_ERROR.into()));
+        assert_eq!(get().unwrap().into_body().into_vec(9).unwrap_err().kind(), ErrorKind::InvalidData);
+    });
+}
+
+#[test]
+fn header_fields_in_a_tunnel_are_an_error_and_not_its_end() {
+    run(2, || {
+        let (resets, reset) = gmp::chan::unbounded();
+        let url = scripted_http2(move |(), got| match got.kind {
+            HEADERS => {
+                let trailers = frame(HEADERS, END_HEADERS | END_STREAM, got.id, b"\0\x01x\x01a");
+                [frame(HEADERS, END_HEADERS, got.id, b"\x88"), trailers].concat()
+            }
+            _ => {
+                resets.send((got.kind, got.payload)).unwrap();
+                Vec::new()
+            }
+        });
+        let (client, request) = (Client::new(), Request::connect(url).version(Version::HTTP_2));
+        let mut response = client.send(request.body(Body::empty()).unwrap()).unwrap();
+        let tunnel = Upgrade::take(response.extensions_mut()).unwrap().wait().unwrap();
+        let failure = || (&tunnel).read(&mut [0]).unwrap_err().kind();
+        assert_eq!([failure(), failure()], [ErrorKind::InvalidData, ErrorKind::ConnectionReset]);
+        assert_eq!(reset.recv().unwrap(), (RESET, PROTOCOL_ERROR.into()));
+    });
+}
+
+/// A TLS connection that offers no protocol by ALPN, and on which `text` has been sent.
+fn raw_tls(server: &Running, text: &str) -> impl Read + Write + use<> {
+    let config = Arc::new(tls::client_config(IDENTITY.0.as_bytes()).unwrap());
+    let session = ClientConnection::new(config, server.address.ip().into()).unwrap();
+    let mut stream = StreamOwned::new(session, server.raw(""));
+    stream.write_all(text.as_bytes()).unwrap();
+    stream
+}
+
+/// A TLS server that takes no part in ALPN, and gives each connection to `script`. Returns its URL.
+fn scripted_tls(script: impl Fn(StreamOwned<ServerConnection, TcpStream>) + Send + 'static) -> String {
+    let config = Arc::new(tls::server_config(IDENTITY.0.as_bytes(), IDENTITY.1.as_bytes()).unwrap());
+    scripted(move |stream| script(StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream)))
+        .replace("http", "https")
+}
+
+#[test]
+fn a_target_that_is_too_long_gets_a_414() {
+    run(2, || {
+        for limit in [100, 64 << 10] {
+            let [plain, secure] = [Http1, Http1OverTls].map(|it| it.start(hello().max_header_size(limit)));
+            for (target, value, status) in [(limit, 0, "414"), (4 * limit, 0, "414"), (1, 2 * limit, "431")] {
+                let [target, value] = [target, value].map(|length| "a".repeat(length));
+                let request = format!("GET /{target} HTTP/1.1\r\nhost: a\r\nx: {value}\r\n\r\n");
+                let check = |stream: &mut dyn Read| {
+                    let answer = io::read_to_string(stream).unwrap();
+                    assert!(answer[9..].starts_with(status) && answer.contains("\r\ndate: "), "{answer}");
+                };
+                check(&mut plain.raw(&request));
+                check(&mut raw_tls(&secure, &request));
+                let mut kept = plain.raw("GET / HTTP/1.1\r\nhost: a\r\n\r\n");
+                read_until(&kept, "hello");
+                kept.write_all(request.as_bytes()).unwrap();
+                check(&mut kept);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_body_with_no_line_break_is_not_taken_for_a_long_target() {
+    run(2, || {
+        let (server, line) = (Http1.start(echo().max_header_size(200)), "a".repeat(100_000));
+        for _ in 0..2 {
+            assert!(text(server.post("/", line.clone())) == line);
+        }
+    });
+}
+
+#[test]
+fn over_tls_only_alpn_chooses_http_2() {
+    run(2, || {
+        let (server, mut answer) = (Http2OverTls.start(hello()), Vec::new());
+        let start = format!("{HTTP2_PREFACE}\0\0\0\x04\0\0\0\0\0");
+        _ = raw_tls(&server, &start).take(9).read_to_end(&mut answer);
+        assert_ne!(answer.get(3), Some(&SETTINGS));
+
+        let url = scripted_tls(|mut stream| _ = stream.read(&mut [0; 99]));
+        let error =
+            server.client.send(Request::get(url).version(Version::HTTP_2).body(Body::empty()).unwrap());
+        assert_eq!(error.unwrap_err().kind(), ErrorKind::InvalidData);
+    });
+}
+
+#[test]
+fn a_tls_connection_that_is_given_up_ends_with_a_closure_alert() {
+    // rustls gives `UnexpectedEof` for a close with no alert.
+    run(2, || {
+        let server = Http1OverTls.start(hello().header_timeout(3 * SHORT));
+        assert_eq!(io::read_to_string(raw_tls(&server, "GET / HT")).unwrap(), "");
+
+        let (ends, end) = gmp::chan::unbounded();
+        let url = scripted_tls(move |mut stream| {
+            read_until(&mut stream, "\r\n\r\n");
+            stream.write_all(b"nonsense\r\n\r\n").unwrap();
+            ends.send(io::read_to_string(stream)).unwrap();
+        });
+        assert_eq!(server.client.get(&url).unwrap_err().kind(), ErrorKind::InvalidData);
+        assert_eq!(end.recv().unwrap().unwrap(), "");
+    });
+}
+
+#[test]
+fn an_http_1_0_response_that_is_cut_short_ends_with_no_closure_alert() {
+    run(2, || {
+        let failing = |_| {
+            Response::new(Body::from_writer(|out| out.write_all(b"part").and(Err(io::Error::other("no")))))
+        };
+        let server = Http1OverTls.start(Server::new(failing));
+        assert!(io::read_to_string(raw_tls(&server, "GET / HTTP/1.0\r\n\r\n")).is_err());
+    });
+}
+
+#[test]
+fn only_an_http_1_1_request_for_an_upgrade_can_get_a_101() {
+    run(2, || {
+        let server = Http1.start(Server::new(|request| {
+            let seen = request.headers().contains_key("upgrade").to_string();
+            let response = Response::builder().status(&request.uri().path()[1..]).header("upgrade", "echo");
+            response.header("x-seen", seen).body(Body::empty()).unwrap()
+        }));
+        let answer =
+            |head: &str| read_until(server.raw(&format!("GET {head}\r\nhost: a\r\n\r\n")), "\r\n\r\n");
+        assert!(answer("/101 HTTP/1.1").starts_with("HTTP/1.1 500"));
+        assert!(answer("/101 HTTP/1.0\r\nupgrade: echo").starts_with("HTTP/1.0 500"));
+        assert!(answer("/200 HTTP/1.0\r\nupgrade: echo").contains("x-seen: false"));
+        for status in ["101", "426"] {
+            let answer = answer(&format!("/{status} HTTP/1.1\r\nupgrade: echo"));
+            assert!(
+                answer[9..].starts_with(status) && answer.contains("\r\nconnection: upgrade\r\n"),
+                "{answer}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_client_keeps_upgrade_to_one_hop_and_sends_no_secret_where_it_would_show() {
+    run(2, || {
+        let server = Http1.start(mirror());
+        let seen =
+            text(server.client.send(server.request("/").header("upgrade", "a").body(Body::empty()).unwrap()));
+        assert!(seen.contains(r#""connection": "upgrade""#), "{seen}");
+
+        let trace = || server.request("/").method("TRACE");
+        assert_eq!(server.client.send(trace().body(Body::empty()).unwrap()).unwrap().status(), 200);
+        for request in [
+            trace().body("content".into()),
+            trace().uri(format!("http://ada:pass@{}/", server.address)).body(Body::empty()),
+            server.request("/").version(Version::HTTP_2).header("host", "ada:pass@a").body(Body::empty()),
+        ] {
+            assert_eq!(server.client.send(request.unwrap()).unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
     });
 }

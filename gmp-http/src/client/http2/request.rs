@@ -75,7 +75,10 @@ impl Lease {
         place.note_response();
 
         let ((mut head, input), place) = (response.into_parts(), Arc::new(place));
-        fields::trim_values(&mut head.headers);
+        if fields::has_padded_value(&head.headers) {
+            pump.outflow.reset(Reason::PROTOCOL_ERROR);
+            return Err(error::invalid_data("a header's value begins or ends with white space").into());
+        }
         if is_connect && head.status.is_success() {
             let inflow = Inflow::new(input, &head.headers, &place.connection.arrivals);
             upgrade::promise_tunnel(&mut head.extensions).send(inflow.on_drop(|_| drop(place)), pump.outflow);
