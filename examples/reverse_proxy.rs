@@ -10,6 +10,7 @@ use gmp::http::{
 };
 use gmp::sync::Context;
 use std::io::{self, ErrorKind, Write};
+use std::mem;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 use support::or_exit;
@@ -88,6 +89,7 @@ impl Proxy {
         }
         let offered = requested_upgrade(request.headers());
         let from_client = offered.as_ref().and_then(|_| Upgrade::take(request.extensions_mut()));
+        *request.body_mut() = without_hop_trailers(mem::take(request.body_mut()), request.headers());
         self.rewrite_headers(&mut request);
         if let Some(protocol) = offered.clone().filter(|_| from_client.is_some()) {
             ask_for_upgrade(request.headers_mut(), protocol);
@@ -111,8 +113,15 @@ impl Proxy {
             }
         };
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            // A 426 must name the protocols that it asks for.
+            let is_asking = response.status() == StatusCode::UPGRADE_REQUIRED;
+            let required = response.headers().get(header::UPGRADE).filter(|_| is_asking).cloned();
+            *response.body_mut() = without_hop_trailers(mem::take(response.body_mut()), response.headers());
             remove_hop_by_hop(response.headers_mut());
             add_via(response.version(), response.headers_mut());
+            if let Some(protocols) = required {
+                ask_for_upgrade(response.headers_mut(), protocols);
+            }
             return response;
         }
         let protocol =
@@ -244,6 +253,24 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
     for name in named.iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
+}
+
+/// What `Connection` names is for one hop as a trailer too (RFC 9110, 7.6.1). Only a chunked body has both.
+fn without_hop_trailers(mut body: Body, headers: &HeaderMap) -> Body {
+    let is_usual =
+        |option: &&str| ["close", "keep-alive"].iter().any(|usual| option.eq_ignore_ascii_case(usual));
+    let named: Vec<_> =
+        tokens(headers, header::CONNECTION).filter(|option| !is_usual(option)).map(String::from).collect();
+    if named.is_empty() || !headers.contains_key(header::TRANSFER_ENCODING) {
+        return body;
+    }
+    Body::from_writer(move |out| {
+        io::copy(&mut body, out)?;
+        let mut trailers = body.trailers().cloned().unwrap_or_default();
+        named.iter().for_each(|name| _ = trailers.remove(name));
+        out.set_trailers(trailers);
+        Ok(())
+    })
 }
 
 /// Adds `last` to the list that the fields of one name make, and leaves a single field.
