@@ -25,9 +25,9 @@ pub fn handle(signal: c_int, handler: Handler, flags: c_int, mask: &[c_int]) {
 
 /// Whether the kernel sees the program's own calls and memory. If not, the test is reported as skipped.
 pub fn is_native() -> bool {
-    let is_native = !is_emulated() && std::env::var_os("GMP_TEST_SANITIZED").is_none();
+    let is_native = !is_emulated();
     if !is_native {
-        skip("an emulator or a sanitizer stands between the program and the kernel");
+        skip("an emulator stands between the program and the kernel");
     }
     is_native
 }

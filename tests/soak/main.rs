@@ -118,8 +118,8 @@ fn mixed_work_adds_up_and_nothing_grows() {
 
     let [one, two, _] = runtimes.each_ref().map(Runtime::stats);
     assert!(one.handoffs > 0 && two.migrations > 0, "the work was too tame: {one:?}, {two:?}");
-    // A sanitizer holds freed memory back on purpose, and an emulator keeps records of every page ever mapped.
-    if ["GMP_TEST_SANITIZED", "GMP_TEST_RUNNER"].iter().all(|name| std::env::var_os(name).is_none()) {
+    // An emulator keeps records of every page ever mapped.
+    if std::env::var_os("GMP_TEST_RUNNER").is_none() {
         // The first third warms caches and pools. Of the others, the lows show what is kept for good.
         let lows: Vec<_> =
             resident.chunks(LAPS as usize / 3).map(|third| third.iter().min().unwrap()).collect();

@@ -1,11 +1,13 @@
-//! A global allocator that `GMP_TEST_ALLOCATOR` chooses, for runs under frequent preemption.
+//! A global allocator that `GMP_TEST_ALLOCATOR` chooses, so that one build of a test serves them all.
 //!
 //! | value | allocator |
 //! |---|---|
 //! | none | the C library's |
 //! | `locked`, `spinning` | the same behind one lock, whose holder a signal can switch out |
-//! | `mimalloc`, `jemalloc` | those, in `compat::Allocator`. They need `--cfg gmp_allocators` |
+//! | `mimalloc`, `jemalloc` | those, in `compat::Allocator` |
 //! | `bare-mimalloc`, `bare-jemalloc` | those, with no adapter |
+//!
+//! jemalloc needs `--cfg gmp_allocators`, and so does mimalloc outside the package `gmp-ecosystem`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ffi::CStr;
@@ -22,7 +24,7 @@ type Allocator = &'static (dyn GlobalAlloc + Sync);
 
 fn chosen() -> Allocator {
     static CHOICE: OnceLock<Allocator> = OnceLock::new();
-    #[cfg(gmp_allocators)]
+    #[cfg(any(gmp_allocators, feature = "mimalloc"))]
     static MIMALLOC: gmp::compat::Allocator<mimalloc::MiMalloc> =
         gmp::compat::Allocator::new(mimalloc::MiMalloc);
     #[cfg(gmp_allocators)]
@@ -36,11 +38,11 @@ fn chosen() -> Allocator {
             b"" => &System,
             b"locked" => &Locked { spins: false },
             b"spinning" => &Locked { spins: true },
-            #[cfg(gmp_allocators)]
+            #[cfg(any(gmp_allocators, feature = "mimalloc"))]
             b"mimalloc" => &MIMALLOC,
             #[cfg(gmp_allocators)]
             b"jemalloc" => &JEMALLOC,
-            #[cfg(gmp_allocators)]
+            #[cfg(any(gmp_allocators, feature = "mimalloc"))]
             b"bare-mimalloc" => &mimalloc::MiMalloc,
             #[cfg(gmp_allocators)]
             b"bare-jemalloc" => &tikv_jemallocator::Jemalloc,
@@ -59,6 +61,16 @@ unsafe impl GlobalAlloc for Chosen {
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promise.
         unsafe { chosen().dealloc(block, layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { chosen().alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promise.
+        unsafe { chosen().realloc(block, layout, size) }
     }
 }
 

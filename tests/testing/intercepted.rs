@@ -140,7 +140,7 @@ fn all_of_this_holds_on_real_threads() {
     let mut child = std::process::Command::new(std::env::current_exe().unwrap());
     child.args(["intercepted::", "--skip=on_real_threads"]).env("GMP_DEBUG", "real_threads");
     if ["GMP_TEST_RUNNER", "GMP_TEST_LOADER"].iter().any(|name| std::env::var_os(name).is_some()) {
-        return eprintln!("not checked: this program cannot simply be run again");
+        return crate::support::skip("this program cannot simply be run again");
     }
     let output = crate::support::watchdog(|| child.output().unwrap());
     let report = String::from_utf8_lossy(&output.stdout);

@@ -165,7 +165,7 @@ fn a_test_that_cannot_be_proved_stuck_fails_at_the_limit() {
 #[test]
 fn nextest_shows_the_same() {
     if !cargo("nextest").arg("--version").output().unwrap().status.success() {
-        return eprintln!("not checked: cargo-nextest is not installed");
+        return crate::support::skip("cargo-nextest is not installed");
     }
     LazyLock::force(&TESTS);
     let arguments =

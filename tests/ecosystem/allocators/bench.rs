@@ -1,15 +1,15 @@
 //! What `compat::Allocator` costs, in time and in memory:
 //!
 //! ```text
-//! cargo run --release -p gmp-ecosystem                       # mimalloc
-//! cargo run --release -p gmp-ecosystem --features jemalloc
+//! cargo run --release -p gmp-ecosystem                                    # mimalloc
+//! RUSTFLAGS='--cfg gmp_allocators' cargo run --release -p gmp-ecosystem   # jemalloc
 //! ```
 //!
 //! The exit status is 1 if a target is missed.
 
-#[cfg(not(feature = "jemalloc"))]
+#[cfg(not(gmp_allocators))]
 use mimalloc::MiMalloc as Inner;
-#[cfg(feature = "jemalloc")]
+#[cfg(gmp_allocators)]
 use tikv_jemallocator::Jemalloc as Inner;
 
 use gmp::compat::Allocator;

@@ -6,7 +6,7 @@
 //! | `GMP_INTERCEPT=0` | leaves their blocking calls to hold threads |
 //! | `GMP_VIRTUAL_THREADS=0` | runs them on pooled goroutines |
 //!
-//! `scripts/ecosystem` does all three.
+//! `scripts/suite repeated` does all three.
 
 #[path = "../../support/mod.rs"]
 mod support;

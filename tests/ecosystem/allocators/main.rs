@@ -1,15 +1,28 @@
-//! What is asked of each global allocator, plain and behind `compat::Allocator`.
+//! Global allocators whose heaps belong to threads, bare and behind `compat::Allocator`. Each runs in a child process.
 
-#![allow(dead_code, reason = "each test binary uses a part")]
-
+#[path = "../../support/allocator.rs"]
+mod allocator;
 #[path = "../../support/shuffle.rs"]
 mod shuffle;
+#[path = "../../support/mod.rs"]
+mod support;
 
-use crate::support::{passes_in_child, process_status, watchdog};
 use gmp::sync::Barrier;
 use gmp::{Runtime, VirtualThreads};
 use std::hint::black_box;
 use std::time::Duration;
+use support::{passes_in_child, process_status, watchdog};
+
+/// jemalloc builds slowly, so it is left to the slow checks.
+const ADAPTED: &[&str] = if cfg!(gmp_allocators) { &["mimalloc", "jemalloc"] } else { &["mimalloc"] };
+const BARE: &[&str] =
+    if cfg!(gmp_allocators) { &["bare-mimalloc", "bare-jemalloc"] } else { &["bare-mimalloc"] };
+
+/// Runs `body` in a process that has this allocator, and returns what it wrote to stderr.
+fn on_allocator(name: &str, body: impl FnOnce()) -> String {
+    println!("on {name}");
+    String::from_utf8(passes_in_child(&[("GMP_TEST_ALLOCATOR", name)], body).stderr).unwrap()
+}
 
 fn runtime(virtual_threads: bool) -> Runtime {
     Runtime::builder().procs(2).virtual_threads(virtual_threads).build().unwrap()
@@ -19,13 +32,18 @@ fn has_control_blocks(runtime: &Runtime) -> bool {
     runtime.run(|| ());
     let has = runtime.stats().virtual_threads == VirtualThreads::ControlBlocks;
     if !has {
-        eprintln!("not checked: virtual threads are real ones here");
+        support::skip("virtual threads are real ones here");
     }
     has
 }
 
+#[test]
+fn blocks_survive_moves_and_their_maker() {
+    ADAPTED.iter().chain(BARE).for_each(|name| _ = on_allocator(name, pass_blocks_around));
+}
+
 /// Blocks are filled on one thread, and checked and freed on another or by another goroutine.
-pub fn blocks_survive_moves_and_their_maker() {
+fn pass_blocks_around() {
     let blocks =
         |index: usize| (1..20).map(|size| black_box(vec![index * size; size * 7])).collect::<Vec<_>>();
     let check = |index: usize, blocks: Vec<Vec<usize>>| {
@@ -52,22 +70,26 @@ pub fn blocks_survive_moves_and_their_maker() {
     check(1, kept);
 }
 
-/// Checks how many warnings that name the adapter a program gets that starts two runtimes.
-pub fn warnings_about_the_adapter(expected: usize) {
-    let output = passes_in_child(&[], || {
+#[test]
+fn only_a_bare_allocator_gets_a_warning_and_only_one() {
+    let start_two_runtimes = || {
         for runtime in [runtime(true), runtime(true)] {
             runtime.run(|| gmp::spawn(|| black_box(vec![0; 100])).join().unwrap());
         }
-    });
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    let expected = if has_control_blocks(&runtime(true)) { expected } else { 0 };
-    assert_eq!(stderr.matches("gmp::compat::Allocator").count(), expected, "{stderr}");
+    };
+    for name in ADAPTED.iter().chain(BARE) {
+        let stderr = on_allocator(name, start_two_runtimes);
+        let expected = usize::from(BARE.contains(name) && has_control_blocks(&runtime(true)));
+        assert_eq!(stderr.matches("gmp::compat::Allocator").count(), expected, "{stderr}");
+    }
 }
 
 /// A heap of its own would take 70 KB or more, so the bound needs no fine measuring.
-pub fn a_virtual_thread_gets_no_heap_of_its_own() {
+#[cfg(target_os = "linux")]
+#[test]
+fn a_virtual_thread_gets_no_heap_of_its_own() {
     const COUNT: usize = 3000;
-    passes_in_child(&[], || {
+    let measure = || {
         let runtime = runtime(true);
         if !has_control_blocks(&runtime) {
             return;
@@ -83,5 +105,6 @@ pub fn a_virtual_thread_gets_no_heap_of_its_own() {
             })
         });
         assert!(each < 40, "each takes {each} KiB");
-    });
+    };
+    ADAPTED.iter().for_each(|name| _ = on_allocator(name, measure));
 }
