@@ -3,12 +3,15 @@
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+CANNOT_RUN = 77  # the exit status of a check that lacks what it needs
 HOST = "127.0.0.1"
 NGINX_CONF = """
 daemon off; master_process off; pid {prefix}/pid; error_log {prefix}/log;
@@ -27,6 +30,11 @@ http {{
 
 class Failure(Exception):
     pass
+
+
+def cannot_run(why):
+    print(f"cannot run: {why}", file=sys.stderr)
+    sys.exit(CANNOT_RUN)
 
 
 def expect(holds, what):

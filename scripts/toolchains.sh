@@ -1,15 +1,42 @@
-# Toolchains from conda-forge and Debian, for the scripts that check other platforms.
+# What the shell scripts share: toolchains and programs from conda-forge and Debian. Several scripts may install at once.
 home=${GMP_TOOLCHAINS:-$PWD/target/toolchains}
 mkdir -p "$home"
 
-# conda_environment NAME PACKAGE...
-conda_environment() {
-    [ -d "$home/$1/conda-meta" ] || micromamba create -qy -p "$home/$1" -c conda-forge "${@:2}"
+# Prints the comment at the top of the calling script.
+usage() {
+    sed -n '1d; /^#/!q; s/^# \?//p' "scripts/${0##*/}" >&2
+    exit 2
 }
 
-# need PROGRAM PACKAGE...
-need() {
-    command -v "$1" >/dev/null || { apt-get update -qq && apt-get install -y -qq "${@:2}"; }
+# Ends the script with the status that scripts/check-all reports as "could not run".
+cannot_run() {
+    echo "cannot run: $1" >&2
+    exit 77
+}
+
+# conda_environment NAME PACKAGE...
+conda_environment() {
+    (
+        flock 9
+        [ ! -d "$home/$1/conda-meta" ] || exit 0
+        micromamba create -qy -p "$home/$1" -c conda-forge "${@:2}" 9>&- || { rm -rf "${home:?}/$1" && exit 1; }
+    ) 9>"$home/conda.lock" || cannot_run "micromamba could not install ${*:2}"
+}
+
+# use_program NAME, which is also the name of its package on conda-forge
+use_program() {
+    command -v "$1" >/dev/null || { conda_environment "$1" "$1" && export PATH=$PATH:$home/$1/bin; }
+}
+
+# need_packages DEBIAN_PACKAGE... On another distribution, they are left to the user.
+need_packages() {
+    command -v dpkg >/dev/null || return 0
+    (
+        flock 9
+        ! dpkg -s "$@" >/dev/null 2>&1 || exit 0
+        export DEBIAN_FRONTEND=noninteractive
+        { apt-get update -qq && apt-get install -y -qq --no-install-recommends "$@" >/dev/null; } 9>&-
+    ) 9>"$home/apt.lock" || cannot_run "apt-get could not install $*"
 }
 
 # use_rust VERSION [COMPONENT...]
@@ -26,7 +53,7 @@ use_cross_rust() {
 
 # conda-forge has no standard library for musl, so it is built from source, and unwinds with gcc's library.
 use_musl() {
-    need musl-gcc musl-tools
+    need_packages musl-tools
     use_cross_rust
     mkdir -p "$home/musl"
     ln -sf "$(cc -print-file-name=libgcc_eh.a)" "$home/musl/libunwind.a"
