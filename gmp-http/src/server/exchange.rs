@@ -41,6 +41,7 @@ impl Exchange {
     }
 
     /// Starts the handler, unless the request must be refused. The handler keeps `place` until it returns.
+    #[inline]
     pub(super) fn handle(
         self,
         peer: &Arc<Peer>,
@@ -135,7 +136,9 @@ impl Future for Responding {
         if !exchange.asked.is_http2 && !exchange.asked.is_switching(response.status()) {
             activity.line.expect();
         }
-        Poll::Ready(Ok(exchange.asked.frame(response).map(|body| ResponseBody { body, exchange })))
+        let (mut head, mut body) = response.into_parts();
+        exchange.asked.frame(&mut head, &mut body);
+        Poll::Ready(Ok(Response::from_parts(head, ResponseBody { body, exchange })))
     }
 }
 

@@ -86,6 +86,7 @@ impl Peer {
     }
 
     /// Starts the handler: a function in a new goroutine, or a tower service's future in a new task. It keeps `place`.
+    #[inline]
     pub(super) fn call(
         self: &Arc<Self>,
         request: Request<Body>,
@@ -111,7 +112,7 @@ impl Peer {
         place: Option<OwnedSemaphorePermit>,
     ) {
         let Handler::Tower(service) = &self.server.handler else { return };
-        let running = Running { _held: Arc::new((Arc::clone(&self), place)) };
+        let running = Running { _peer: Arc::clone(&self), _place: place.map(Arc::new) };
         request.extensions_mut().insert(running.clone());
         request.extensions_mut().insert(ConnectInfo(self.address));
         let Some(mut call) = contain(|| service(request)) else { return };
@@ -134,7 +135,8 @@ impl Peer {
 /// While one lives, a service's call counts among its connection's handlers, and a shutdown waits for it.
 #[derive(Clone)]
 pub(super) struct Running {
-    _held: Arc<(Arc<Peer>, Option<OwnedSemaphorePermit>)>,
+    _peer: Arc<Peer>,
+    _place: Option<Arc<OwnedSemaphorePermit>>,
 }
 
 impl Drop for Peer {

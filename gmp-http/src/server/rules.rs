@@ -5,7 +5,7 @@ use crate::{Body, fields};
 use http::header::{
     CONTENT_LENGTH, CONTENT_TYPE, COOKIE, HOST, HeaderMap, HeaderValue, TRAILER, TRANSFER_ENCODING, UPGRADE,
 };
-use http::{Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version, response};
 use http_body::Body as _;
 use hyper::upgrade::OnUpgrade;
 use std::net::Ipv6Addr;
@@ -18,7 +18,7 @@ pub(super) fn admit(request: &mut Request<Body>, settings: &Settings) -> Result<
             return Err(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE);
         }
         require(!fields::has_padded_value(request.headers()))?;
-    } else {
+    } else if !request.body().is_end_stream() {
         check_codings(request.headers())?;
     }
     if request.version() == Version::HTTP_10 {
@@ -140,12 +140,11 @@ impl Asked {
 
     /// Makes a handler's response one that may be sent: a final one, with a true length, and with no content where
     /// none is allowed (RFC 9110, 6.4.1 and 8.6).
-    pub(super) fn frame(self, mut response: Response<Body>) -> Response<Body> {
-        let is_switching = self.is_switching(response.status());
-        if response.status().is_informational() && !is_switching {
-            response = plain(StatusCode::INTERNAL_SERVER_ERROR);
+    pub(super) fn frame(self, head: &mut response::Parts, body: &mut Body) {
+        let is_switching = self.is_switching(head.status);
+        if head.status.is_informational() && !is_switching {
+            (*head, *body) = plain(StatusCode::INTERNAL_SERVER_ERROR).into_parts();
         }
-        let (mut head, mut body) = response.into_parts();
         // The version is the connection's business. A proxy's response still has that of its backend.
         head.version = Version::HTTP_11;
         let (status, headers) = (head.status, &mut head.headers);
@@ -159,7 +158,8 @@ impl Asked {
             if status == StatusCode::RESET_CONTENT {
                 headers.insert(CONTENT_LENGTH, 0.into());
             }
-            return Response::from_parts(head, Body::empty());
+            *body = Body::empty();
+            return;
         }
         body.declare_trailers(headers);
         let is_left_out = self.is_head || status == StatusCode::NOT_MODIFIED;
@@ -178,8 +178,7 @@ impl Asked {
             }
         }
         if is_left_out {
-            body = Body::empty();
+            *body = Body::empty();
         }
-        Response::from_parts(head, body)
     }
 }
