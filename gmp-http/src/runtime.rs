@@ -31,6 +31,12 @@ impl LazyTimer {
         self.poll_until_or_wake(cx, deadline, Duration::MAX)
     }
 
+    /// Whether it is set and has not gone off. It then wakes this task when it does.
+    #[inline]
+    pub(crate) fn is_waiting(&mut self, cx: &mut task::Context<'_>) -> bool {
+        self.0.as_mut().is_some_and(|(_, sleep)| Pin::new(sleep).poll(cx).is_pending())
+    }
+
     /// Like [`poll_until`](Self::poll_until), and wakes the task at least once in each `period`.
     pub(crate) fn poll_until_or_wake(
         &mut self,
@@ -80,6 +86,7 @@ impl ContextEnd {
     }
 
     /// Takes no lock while the waker stays the same, so any number of tasks can watch one context.
+    #[inline]
     pub(crate) fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<ContextError> {
         if let Some(error) = self.context.err() {
             return Poll::Ready(error);

@@ -134,6 +134,7 @@ macro_rules! forward {
 }
 
 impl<S: Tcp> AsyncRead for Transport<S> {
+    #[inline]
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -152,6 +153,7 @@ impl<S: Tcp> AsyncRead for Transport<S> {
 }
 
 impl<S: Tcp> AsyncWrite for Transport<S> {
+    #[inline(always)]
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         if !buf.is_empty() && mem::take(&mut self.has_probed) {
             return Poll::Ready(Ok(1));
@@ -176,6 +178,7 @@ impl<S: Tcp> AsyncWrite for Transport<S> {
         true
     }
 
+    #[inline]
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         // hyper flushes in every poll, once it has written all that it had.
         if !self.has_probed && self.tcp().wants_probe() {

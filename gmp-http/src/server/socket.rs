@@ -27,6 +27,7 @@ impl Socket {
     }
 
     /// Ready once the client has closed its side, whether or not all that it sent has been read.
+    #[inline]
     pub(super) fn poll_hang_up(&self, cx: &mut Context<'_>) -> Poll<()> {
         lock(&self.stream).poll_hang_up(cx)
     }
@@ -81,6 +82,7 @@ impl Tcp for Socket {
         self.activity.is_half_closed.get() && self.activity.is_deciding.get()
     }
 
+    #[inline]
     fn admits(&self, input: &[u8]) -> bool {
         let activity = &*self.activity;
         if activity.requests() == 0 && !activity.body_abandoned.get() && !activity.write_blocked.get() {
@@ -95,6 +97,7 @@ impl Tcp for Socket {
 }
 
 impl AsyncRead for Socket {
+    #[inline(always)]
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.activity.is_input_paused.get() {
             return Poll::Pending;
@@ -106,6 +109,7 @@ impl AsyncRead for Socket {
 }
 
 impl AsyncWrite for Socket {
+    #[inline(always)]
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         let written = lock(&self.stream).poll_write(cx, buf);
         self.activity.note_write(written.is_pending());

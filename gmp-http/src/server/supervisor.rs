@@ -123,6 +123,12 @@ impl<'a> Supervisor<'a> {
                         continue;
                     }
                 }
+                // The timer is never set for longer than `idle_timeout`, so these two need no look at their deadlines.
+                let is_at_ease =
+                    phase == Phase::Idle || phase == Phase::Handling && !self.activity.hung_up.get();
+                if is_at_ease && self.winding_down_since.is_none() && self.timer.is_waiting(cx) {
+                    return Poll::Pending;
+                }
                 ready!(self.poll_deadline(cx, phase));
                 if phase == Phase::Writing && self.may_go_on_writing() {
                     continue;
@@ -170,6 +176,7 @@ impl<'a> Supervisor<'a> {
         Poll::Ready(())
     }
 
+    #[inline(never)]
     fn poll_deadline(&mut self, cx: &mut Context<'_>, phase: Phase) -> Poll<()> {
         let settings = &self.server.settings;
         let progress = self.activity.last_progress();
