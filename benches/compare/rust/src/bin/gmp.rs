@@ -59,6 +59,7 @@ fn own_workload(name: &str) -> f64 {
         "mpmc" => mpmc(),
         "select" => fan_in(),
         "fanout" => programs::fan_out(),
+        "lockstep" => programs::lockstep(),
         "crawler" => programs::crawler(),
         "chat" => programs::chat(),
         "cache" => programs::cache(),

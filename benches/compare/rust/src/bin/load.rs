@@ -1,17 +1,13 @@
-//! Starts a contender's echo server, loads it from this process, and prints one figure.
-//!
-//! `load PROGRAM WORKLOAD [RATE]`, where the rate is in connections for each second.
+//! `load PROGRAM WORKLOAD` starts a contender's echo server, loads it from this process, and prints one figure.
 
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 const REQUEST: [u8; 64] = [7; 64];
-const SHORT_CONNECTIONS: usize = 20_000;
 
 struct Server {
     process: Child,
@@ -47,7 +43,7 @@ struct Client {
     address: SocketAddr,
     poll: Poll,
     events: Events,
-    connections: Vec<Option<TcpStream>>,
+    connections: Vec<TcpStream>,
 }
 
 impl Client {
@@ -64,12 +60,12 @@ impl Client {
         socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
         let (mut stream, index) = (TcpStream::from_std(stream), self.connections.len());
         self.poll.registry().register(&mut stream, Token(index), Interest::READABLE).unwrap();
-        self.connections.push(Some(stream));
+        self.connections.push(stream);
         self.send(index);
     }
 
     fn send(&self, index: usize) {
-        self.connections[index].as_ref().unwrap().write_all(&REQUEST).unwrap();
+        (&self.connections[index]).write_all(&REQUEST).unwrap();
     }
 
     /// The connections whose replies have come.
@@ -77,22 +73,13 @@ impl Client {
         self.poll.poll(&mut self.events, patience).unwrap();
         let has_reply = |&index: &usize| {
             let mut reply = [0; 64];
-            match self.connections[index].as_ref().unwrap().read(&mut reply) {
+            match (&self.connections[index]).read(&mut reply) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
                 length => assert_eq!(reply[..length.unwrap()], REQUEST),
             }
             true
         };
         self.events.iter().map(|event| event.token().0).filter(has_reply).collect()
-    }
-
-    /// Sleeps until there is a reply, or for `seconds`. Spinning would keep one of the server's two CPUs from it, and
-    /// a tail would then only show the kernel's time slice.
-    fn sleep(&self, seconds: f64) {
-        let mut set = libc::pollfd { fd: self.poll.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-        let timeout = libc::timespec { tv_sec: 0, tv_nsec: (seconds.min(0.5) * 1e9) as i64 };
-        // SAFETY: one valid entry and a valid time.
-        assert!(unsafe { libc::ppoll(&mut set, 1, &timeout, std::ptr::null()) } >= 0);
     }
 
     /// With `count` connections, each of which has had a reply.
@@ -140,54 +127,42 @@ fn paced(server: &Server) -> f64 {
     })
 }
 
-/// Opens connections for one request each, at the time that `due` gives from how many have been opened, and how
-/// many have been answered. Returns when each was answered.
-fn short_connections(server: &Server, due: impl Fn(usize, usize) -> f64) -> Vec<f64> {
-    let (mut client, mut ends, mut answered) = (Client::new(server), vec![0.0; SHORT_CONNECTIONS], 0);
+/// 2,000 WebSocket messages in a second, over 2,000 connections in turn. Returns the server's CPU time for each, and
+/// the median time to a reply.
+fn light_load(server: &Server) -> (f64, f64) {
+    const CONNECTIONS: usize = 2000;
+    let connect = |_| {
+        let stream = std::net::TcpStream::connect(server.address).unwrap();
+        socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+        tungstenite::client::client_with_config("ws://localhost", stream, Some(compare::websocket()))
+            .unwrap()
+            .0
+    };
+    let (mut sockets, mut times) = ((0..CONNECTIONS).map(connect).collect::<Vec<_>>(), Vec::new());
+    let message = tungstenite::Message::binary(REQUEST.to_vec());
+    std::thread::sleep(Duration::from_millis(500));
     let start = Instant::now();
-    while answered < SHORT_CONNECTIONS {
-        let opened = client.connections.len();
-        let next = if opened < SHORT_CONNECTIONS { due(opened, answered) } else { f64::INFINITY };
-        match next - start.elapsed().as_secs_f64() {
-            ..=0.0 => client.open(),
-            early => client.sleep(early),
+    let cpu = server.cpu_for_each(2 * CONNECTIONS, || {
+        for number in 0..2 * CONNECTIONS {
+            std::thread::sleep(Duration::from_micros(500 * number as u64).saturating_sub(start.elapsed()));
+            let (socket, sent) = (&mut sockets[number * 7 % CONNECTIONS], Instant::now());
+            socket.send(message.clone()).unwrap();
+            assert_eq!(socket.read().unwrap(), message);
+            times.push(sent.elapsed());
         }
-        for index in client.replies(Some(Duration::ZERO)) {
-            ends[index] = start.elapsed().as_secs_f64();
-            client.connections[index] = None;
-            answered += 1;
-        }
-    }
-    ends
-}
-
-/// Short connections for each second, with 20 under way.
-fn capacity(server: &Server) -> f64 {
-    let ends = short_connections(
-        server,
-        |opened, answered| if opened < answered + 20 { 0.0 } else { f64::INFINITY },
-    );
-    SHORT_CONNECTIONS as f64 / ends.into_iter().fold(0.0, f64::max)
-}
-
-/// In microseconds, counted from when each connection was due, however late the earlier ones are.
-fn tail(server: &Server, rate: f64, quantile: f64) -> f64 {
-    let due = |index: usize| index as f64 / rate;
-    let ends = short_connections(server, |opened, _| due(opened));
-    let mut times: Vec<_> = ends.into_iter().enumerate().map(|(index, end)| end - due(index)).collect();
-    times.sort_by(f64::total_cmp);
-    times[(quantile * SHORT_CONNECTIONS as f64) as usize] * 1e6
+    });
+    times.sort();
+    (cpu, times[CONNECTIONS].as_nanos() as f64)
 }
 
 fn main() {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let (server, rate) = (Server::start(&arguments[0]), || arguments[2].parse().unwrap());
+    let server = Server::start(&arguments[0]);
     let figure = match arguments[1].as_str() {
         "crowd" => crowd(&server),
         "paced" => paced(&server),
-        "capacity" => capacity(&server),
-        "p99" => tail(&server, rate(), 0.99),
-        "p99.9" => tail(&server, rate(), 0.999),
+        "light" => light_load(&server).0,
+        "reply" => light_load(&server).1,
         other => panic!("no workload {other}"),
     };
     println!("{figure:.1}");

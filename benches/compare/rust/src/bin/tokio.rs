@@ -30,6 +30,7 @@ async fn run(workload: String) -> f64 {
         "mpmc" => mpmc().await,
         "select" => fan_in().await,
         "fanout" => programs::fan_out().await,
+        "lockstep" => programs::lockstep().await,
         "crawler" => programs::crawler().await,
         "chat" => programs::chat().await,
         "cache" => programs::cache().await,

@@ -25,6 +25,17 @@ pub fn fan_out() -> f64 {
     ns_per(SUBSCRIBERS * MESSAGES, start)
 }
 
+pub fn lockstep() -> f64 {
+    let (start, barrier) = (Instant::now(), std::sync::Arc::new(gmp::sync::Barrier::new(WORKERS)));
+    fork(WORKERS, move |id| {
+        for _ in 0..STEPS {
+            assert_ne!(work(id as u64 + 1, 250), 0);
+            barrier.wait();
+        }
+    });
+    ns_per(WORKERS * STEPS, start)
+}
+
 pub fn crawler() -> f64 {
     let site = serve(|mut conn| {
         let mut number = [0; 4];

@@ -5,6 +5,9 @@ use std::time::Duration;
 pub const SUBSCRIBERS: usize = 1000;
 pub const MESSAGES: usize = 4000;
 
+pub const WORKERS: usize = 500;
+pub const STEPS: usize = 1000;
+
 pub const PAGES: usize = 50_000;
 pub const FETCHERS: usize = 64;
 pub const PAGE_SIZE: usize = 2048;

@@ -38,6 +38,21 @@ pub async fn fan_out() -> f64 {
     ns_per(SUBSCRIBERS * MESSAGES, start)
 }
 
+pub async fn lockstep() -> f64 {
+    let (start, barrier) = (Instant::now(), std::sync::Arc::new(tokio::sync::Barrier::new(WORKERS)));
+    fork(WORKERS, |id| {
+        let barrier = barrier.clone();
+        async move {
+            for _ in 0..STEPS {
+                assert_ne!(work(id as u64 + 1, 250), 0);
+                barrier.wait().await;
+            }
+        }
+    })
+    .await;
+    ns_per(WORKERS * STEPS, start)
+}
+
 pub async fn crawler() -> f64 {
     let site = serve(|mut conn| async move {
         while let Ok(number) = conn.read_u32_le().await {
