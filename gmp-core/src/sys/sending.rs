@@ -174,7 +174,8 @@ mod linux {
                 libc::sigfillset(&mut all);
                 OwnedFd::from_raw_fd(check(libc::signalfd(-1, &all, libc::SFD_CLOEXEC))?)
             };
-            let (poll, source) = (mio::Poll::new()?, &mut mio::unix::SourceFd(&signals.as_raw_fd()));
+            let (poll, number) = (mio::Poll::new()?, signals.as_raw_fd());
+            let source = &mut mio::unix::SourceFd(&number);
             poll.registry().register(source, mio::Token(0), mio::Interest::READABLE)?;
             Ok(Self { poll, _signals: signals })
         }
