@@ -1,7 +1,7 @@
 //! [`Barrier`].
 
-use crate::wait_queue::{QueueEnd, WaitQueue};
-use gmp_core::parking::yield_point;
+use crate::wait_queue::lock::ShortLock;
+use gmp_core::parking::{Ticket, Wait, yield_point};
 use std::fmt;
 
 /// Holds callers back until a set number have arrived, as [`std::sync::Barrier`] does. It can be used again.
@@ -15,29 +15,36 @@ use std::fmt;
 /// });
 /// ```
 pub struct Barrier {
-    /// How many have arrived in this round.
-    queue: WaitQueue<usize>,
+    /// Those who have arrived in this round. No wait here times out, so none has to leave a queue. A list through their
+    /// stacks would cost the leader a cache miss for each, before the first could run.
+    arrived: ShortLock<Vec<Ticket>>,
     parties: usize,
 }
+
+// No user code runs under the lock.
+impl std::panic::RefUnwindSafe for Barrier {}
 
 impl Barrier {
     /// A barrier that opens for each `n` callers. With 0 or 1, nobody waits.
     #[must_use]
     pub const fn new(n: usize) -> Barrier {
-        Barrier { queue: WaitQueue::new(0), parties: n }
+        Barrier { arrived: ShortLock::new(Vec::new()), parties: n }
     }
 
     /// Waits until the round is full.
     pub fn wait(&self) -> BarrierWaitResult {
         yield_point();
-        let mut arrived = self.queue.lock();
-        *arrived += 1;
-        let is_leader = *arrived >= self.parties;
+        let mut arrived = self.arrived.lock();
+        let is_leader = arrived.len() + 1 >= self.parties;
         if is_leader {
-            *arrived = 0;
-            arrived.wake_all(0);
+            let others = std::mem::take(&mut *arrived);
+            drop(arrived);
+            others.into_iter().for_each(|other| drop(other.claim(0)));
         } else {
-            arrived.wait(QueueEnd::Back, (), &"Barrier::wait", None);
+            let wait = Wait::new();
+            arrived.push(wait.ticket());
+            drop(arrived);
+            wait.park(&"Barrier::wait", None);
         }
         BarrierWaitResult { is_leader }
     }
