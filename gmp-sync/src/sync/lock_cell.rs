@@ -10,13 +10,14 @@ use super::poison::{PanicState, Poison};
 use super::raw_lock::{LockMode, RawLock};
 use super::reader_id::ReaderId;
 use crate::tuning::NAMED_READERS;
-use gmp_core::parking::{caller_id, yield_point_with_id};
+use gmp_core::parking::{caller_id, yield_point, yield_point_with_id};
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
 use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
+use std::sync::{TryLockError, TryLockResult};
 
 pub(super) type MutexCell<T> = LockCell<0, T>;
 pub(super) type RwLockCell<T> = LockCell<NAMED_READERS, T>;
@@ -55,6 +56,16 @@ impl<const READERS: usize, T> LockCell<READERS, T> {
 impl<const READERS: usize, T: ?Sized> LockCell<READERS, T> {
     pub(super) fn get_mut(&mut self) -> std::sync::LockResult<&mut T> {
         self.poison.wrap(self.data.get_mut())
+    }
+
+    /// The result of a try for the lock. A failed one is a yield point, so that a loop of them starves nobody.
+    #[inline]
+    pub(super) fn tried<Guard>(&self, guard: Option<Guard>) -> TryLockResult<Guard> {
+        let Some(guard) = guard else {
+            yield_point();
+            return Err(TryLockError::WouldBlock);
+        };
+        Ok(self.poison.wrap(guard)?)
     }
 
     /// `reason` shows in dumps.

@@ -2,10 +2,9 @@
 
 use super::lock_cell::{MutexAccess, MutexCell};
 use super::poison::PanicState;
-use gmp_core::parking::yield_point;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{LockResult, TryLockError, TryLockResult};
+use std::sync::{LockResult, TryLockResult};
 
 /// A lock that gives one goroutine or thread at a time access to a value, as [`std::sync::Mutex`] does.
 ///
@@ -45,11 +44,7 @@ impl<T: ?Sized> Mutex<T> {
     /// Takes the lock if it is free. If it is not, other goroutines may run before this returns.
     #[inline]
     pub fn try_lock(&self) -> TryLockResult<MutexGuard<'_, T>> {
-        let Some(guard) = self.try_guard() else {
-            yield_point();
-            return Err(TryLockError::WouldBlock);
-        };
-        Ok(self.0.poison.wrap(guard)?)
+        self.0.tried(self.try_guard())
     }
 
     /// Whether a holder has panicked.

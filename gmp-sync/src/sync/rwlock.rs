@@ -2,10 +2,9 @@
 
 use super::lock_cell::{ReadAccess, RwLockCell, WriteAccess};
 use super::poison::PanicState;
-use gmp_core::parking::yield_point;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{LockResult, TryLockError, TryLockResult};
+use std::sync::{LockResult, TryLockResult};
 
 /// A lock for many readers or one writer, as [`std::sync::RwLock`] is.
 ///
@@ -43,7 +42,7 @@ impl<T: ?Sized> RwLock<T> {
     /// Takes shared access if that needs no wait. If it does, other goroutines may run before this returns.
     #[inline]
     pub fn try_read(&self) -> TryLockResult<RwLockReadGuard<'_, T>> {
-        self.tried(self.0.try_lock_shared().map(RwLockReadGuard))
+        self.0.tried(self.0.try_lock_shared().map(RwLockReadGuard))
     }
 
     /// Waits for exclusive access. If the lock is poisoned, the error holds the guard.
@@ -55,7 +54,7 @@ impl<T: ?Sized> RwLock<T> {
     /// Takes exclusive access if the lock is free. If it is not, other goroutines may run before this returns.
     #[inline]
     pub fn try_write(&self) -> TryLockResult<RwLockWriteGuard<'_, T>> {
-        self.tried(self.0.try_lock().map(RwLockWriteGuard))
+        self.0.tried(self.0.try_lock().map(RwLockWriteGuard))
     }
 
     /// Whether a writer has panicked.
@@ -79,15 +78,6 @@ impl<T: ?Sized> RwLock<T> {
     /// Borrows the value without locking. If the lock is poisoned, the error holds the borrow.
     pub fn get_mut(&mut self) -> LockResult<&mut T> {
         self.0.get_mut()
-    }
-
-    #[inline]
-    fn tried<Guard>(&self, guard: Option<Guard>) -> TryLockResult<Guard> {
-        let Some(guard) = guard else {
-            yield_point();
-            return Err(TryLockError::WouldBlock);
-        };
-        Ok(self.0.poison.wrap(guard)?)
     }
 }
 
