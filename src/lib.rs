@@ -19,7 +19,7 @@
 //! 14 KB and is switched in user space. A few OS threads (M) take turns running goroutines, and each
 //! needs one of a fixed number of *processors* (P) to do so, by default one for each CPU.
 //!
-//! - **Libraries work as they are.** Each goroutine is a *virtual thread*: it starts with thread-locals of its
+//! - **A goroutine looks like a thread.** Each goroutine is a *virtual thread*: it starts with thread-locals of its
 //!   own, so every crate takes it for an ordinary thread.
 //! - **Waiting is cheap.** A goroutine that waits for a channel, lock, timer or socket is *parked*, and its
 //!   thread runs another. That goes for gmp's calls and, under [`#[gmp::main]`](main), for those of std and

@@ -23,8 +23,8 @@ use std::{fmt, io};
 /// blocked or spinning. Unfinished goroutines are abandoned, never unwound by force. One that has not
 /// started has its closure dropped, as a rule inside this drop. One that has started keeps its stack
 /// and its locks for ever, and receives no further message, except through a future that it has left pending.
-/// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned), or
-/// migration is off, its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
+/// Either way its `join` gives `Err`, once it can never run again. If it was inside [`pinned`](crate::pinned),
+/// its thread's thread-locals are leaked too, since it may have borrowed them. With a C library
 /// other than glibc, that thread stays, asleep, as does a virtual thread that is a real one.
 ///
 /// Its tokio runtime, if it has started one, ends first and drops its tasks. The drop waits up to a second for that.

@@ -226,3 +226,41 @@ fn an_abandoned_waiters_thread_locals_stay_for_parking_lot_to_wake() {
         eventually("the others are woken", || readers.iter().all(|reader| reader.is_finished()));
     });
 }
+
+#[test]
+fn the_waiters_for_a_lock_do_not_each_wait_behind_the_whole_queue() {
+    const WAITERS: u32 = 50;
+    const BUSY: u32 = 100;
+    if !is_on() || std::env::var_os("GMP_DEBUG").is_some() {
+        return crate::support::skip("it needs intercepted calls, and the scheduler's own order");
+    }
+    let rounds_taken = || {
+        let (lock, turns, served) = (Mutex::new(()), AtomicU32::new(0), AtomicU32::new(0));
+        let held = lock.lock().unwrap();
+        gmp::scope(|scope| {
+            for _ in 0..WAITERS {
+                scope.spawn(|| {
+                    drop(lock.lock());
+                    // Both would push the next waiter to the back: a long run, and waking another goroutine.
+                    let start = std::time::Instant::now();
+                    while start.elapsed().as_micros() < 30 {}
+                    gmp::spawn(|| ());
+                    served.fetch_add(1, SeqCst);
+                });
+            }
+            gmp::settle();
+            for _ in 0..BUSY {
+                scope.spawn(|| {
+                    while served.load(SeqCst) < WAITERS {
+                        turns.fetch_add(1, SeqCst);
+                        gmp::yield_now();
+                    }
+                });
+            }
+            drop(held);
+        });
+        turns.into_inner() / BUSY
+    };
+    let rounds = run(1, rounds_taken);
+    assert!(rounds < WAITERS / 5, "the line took {rounds} rounds of the queue");
+}

@@ -228,3 +228,21 @@ fn a_crate_that_needs_tokio_runs_beside_gmp() {
         assert_eq!(watchdog(|| runtime.run(|| sum(&call))), 9900);
     }
 }
+
+#[test]
+fn a_goroutine_that_a_long_poll_has_spawned_gets_the_idle_processor() {
+    watchdog(|| {
+        // Without preemption, only the other P can run it.
+        let runtime = Runtime::builder().procs(2).time_slice(Duration::from_secs(3600)).build().unwrap();
+        runtime.run(|| {
+            gmp::sleep(5 * MOMENT); // so that the other P is idle
+            let poll = gmp::spawn_future(async {
+                let child = gmp::spawn(|| ());
+                while !child.is_finished() {
+                    std::hint::spin_loop();
+                }
+            });
+            poll.join().unwrap();
+        });
+    });
+}

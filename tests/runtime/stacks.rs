@@ -159,6 +159,22 @@ fn page_tables_are_given_back_too() {
 }
 
 #[test]
+fn the_records_of_ended_goroutines_are_given_back_and_used_again() {
+    passes_in_child(&[], || {
+        let runtime = runtime(2);
+        runtime.run(|| ());
+        let before = process_status("RssAnon");
+        for _ in 0..3 {
+            // Each handle keeps its goroutine's record, which is 32 MB in all.
+            let handles =
+                runtime.run(|| (0..100_000u64).map(|number| go!(move || number)).collect::<Vec<_>>());
+            assert_eq!(handles.into_iter().map(|handle| handle.join().unwrap()).sum::<u64>(), 4_999_950_000);
+            eventually("the records are released", || process_status("RssAnon") < before + 16 * KIB);
+        }
+    });
+}
+
+#[test]
 fn a_backtrace_from_a_reused_stack_has_the_users_frames_and_ends() {
     #[inline(never)]
     fn earlier_tenant() {

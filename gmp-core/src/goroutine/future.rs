@@ -125,7 +125,7 @@ impl Slot {
     }
 
     /// Whether its body is a future. The caller holds a reference to the slot.
-    pub(super) fn is_future(&self) -> bool {
+    pub(crate) fn is_future(&self) -> bool {
         // SAFETY: invariant 1. Only filling the slot writes that field.
         self.runtime() != 0
             && unsafe { (*self.payload.get()).operations }.is_some_and(|table| table.poll.is_some())

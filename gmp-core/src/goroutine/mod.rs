@@ -1,7 +1,7 @@
 //! G: a goroutine as data: its slot, its closure and result, its frames, and the ways to wake it.
 //! Nothing here knows of the scheduler.
 //!
-//! Slots are never freed, only reused, so a `&'static Slot` is always safe to look at. What it holds
+//! A slot's address stays valid, so a `&'static Slot` is always safe to look at (see `slab`). What it holds
 //! is protected by these invariants, which the `SAFETY:` comments of this folder cite:
 //!
 //! 1. A slot is filled by whoever took it from the slab, before `JoinState::begin` publishes it, and emptied

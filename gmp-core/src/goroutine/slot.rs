@@ -3,6 +3,7 @@
 
 use super::payload::Payload;
 use super::priority::Priority;
+use crate::clock::Nanos;
 use crate::fiber::{FiberRef, Request};
 use crate::protocol::join::JoinState;
 use crate::protocol::park::{ParkWord, Round};
@@ -111,6 +112,10 @@ pub(crate) struct Slot {
     pub sleeps_in_std: AtomicBool,
     /// `sched::signals` explains it.
     pub nudge: AtomicU8,
+    /// A wait has blocked its thread, so a waker may take the permit's mutex at any later time.
+    pub(super) has_blocked: AtomicBool,
+    /// It waits on a futex. Whoever else waits there may be woken only once this one has run.
+    pub leads_a_line: AtomicBool,
 }
 
 #[cfg(all(target_os = "linux", not(loom)))]
@@ -124,6 +129,32 @@ unsafe impl Send for Slot {}
 impl std::panic::RefUnwindSafe for Slot {}
 
 impl Slot {
+    /// For a free slot: whether its memory may be released, as `slab` explains.
+    pub(super) fn can_be_dormant(&self) -> bool {
+        !self.has_blocked.load(Relaxed) && self.park.round().is_early()
+    }
+
+    /// Makes a dormant slot free again. Each of its fields is as it was, or is zero.
+    ///
+    /// # Safety
+    /// The caller has taken it off the list of dormant slots, and it has had no round after `round`.
+    pub(super) unsafe fn revive(slot: *mut Self, round: Round) -> &'static Self {
+        // SAFETY: the caller's promise. Only the holder of a reference uses these fields, and they own nothing.
+        let slot = unsafe {
+            (&raw mut (*slot).std_thread).write(None.into());
+            (&raw mut (*slot).children).write(None.into());
+            (&raw mut (*slot).locals).write(None.into());
+            (&raw mut (*slot).name).write(None.into());
+            (&raw mut (*slot).joiner).write(None.into());
+            (&raw mut (*slot).park_token).write(ParkToken::default());
+            (&raw mut (*slot).sleep_signal).write(Condvar::default());
+            &*slot
+        };
+        slot.between_polls.store(None);
+        slot.park.skip_to(round);
+        slot
+    }
+
     #[inline]
     pub(crate) fn runtime(&self) -> u32 {
         self.runtime.load(Relaxed)
@@ -150,15 +181,26 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
-    /// Starts loading the two ends of its frames, if it has any, and what a switch touches of its control block.
+    /// Starts loading its fiber's record, and so the translation of its stack's first page.
     #[inline]
-    pub(crate) fn prefetch_frames(&self) {
-        if let Some(fiber) = self.fiber() {
+    pub(crate) fn prefetch_stack_top(&self) {
+        self.fiber().inspect(|fiber| arch::prefetch(fiber.top(), 1));
+    }
+
+    /// Starts loading the two ends of its frames, and what a switch touches of its control block. Those are in the
+    /// cache already if it has stopped since `lately`.
+    #[inline]
+    pub(crate) fn prefetch_frames(&self, lately: Nanos) {
+        if let Some(fiber) = self.fiber().filter(|_| self.parked_at.load(Relaxed) < lately) {
             arch::prefetch(fiber.top() - arch::CACHE_LINE, 3);
             arch::prefetch(self.stack_pointer.load(Relaxed).saturating_sub(arch::CACHE_LINE), 6);
             crate::sys::control_block::prefetch(self.block.load(Relaxed));
             arch::prefetch(self.context.load(Relaxed), 2);
         }
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.state.is_finished()
     }
 
     pub(crate) fn id(&self) -> u64 {

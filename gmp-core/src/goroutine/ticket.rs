@@ -41,9 +41,15 @@ impl Ticket {
 
     /// Puts the waiter's thread to sleep until the wait is claimed, or until `deadline`.
     pub(crate) fn block_thread(self, deadline: Nanos) {
-        if self.slot.park.block(self.round) {
+        if self.block() {
             self.sleep(deadline);
         }
+    }
+
+    /// Marks the wait as one that blocks its thread. False if it was claimed first.
+    pub(crate) fn block(self) -> bool {
+        self.slot.has_blocked.store(true, Relaxed);
+        self.slot.park.block(self.round)
     }
 
     /// The rest of [`block_thread`](Self::block_thread), for a wait that is marked as blocked.

@@ -9,7 +9,7 @@
 
 use super::call::Call;
 use super::futex_queue::{Backlog, Claimed, Queue};
-use crate::parking::{self, UndoHook};
+use crate::parking::{Undo, UndoHook, Wait};
 use crate::sched::test_state::RELAYED;
 use crate::shim::Ordering::{Relaxed, SeqCst};
 use crate::shim::{AtomicBool, Mutex, fence, lock};
@@ -73,6 +73,17 @@ pub(super) fn wake_relay() {
     RELAY.get().into_iter().for_each(Thread::unpark);
 }
 
+/// A lock on a futex wakes one waiter, and the next only once that one has had the lock. If each of them waited behind
+/// a P's whole queue, the last would wait for as many queues. So the scheduler is told to keep such a waiter in `next`.
+#[inline(always)]
+fn park(call: &Call, wait: Wait, undo: &UndoHook<impl Undo>, deadline: Option<Instant>) -> Option<u32> {
+    let leads_a_line = &wait.ticket().0.slot.leads_a_line;
+    leads_a_line.store(true, Relaxed);
+    let token = call.heeding_signals(|| wait.park_or(undo, call.name, deadline));
+    leads_a_line.store(false, Relaxed);
+    token
+}
+
 /// Parks if `is_unchanged`, and returns whether a wake-up came before `deadline`; else returns `None`.
 ///
 /// If the goroutine's runtime is dropped between the wake-up and its next run, `wake_another` is called.
@@ -84,7 +95,7 @@ pub fn wait(
     wake_another: impl Fn() + Sync,
 ) -> Option<bool> {
     let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
-    let park = |wait: parking::Wait| call.heeding_signals(|| wait.park_or(&undo, call.name, deadline));
+    let park = |wait| park(call, wait, &undo, deadline);
     bucket(key.address).queue.wait(key, is_unchanged, park, relay)
 }
 
@@ -98,9 +109,9 @@ pub fn wait_after(
     wake_another: impl Fn() + Sync,
 ) -> bool {
     let (undo, deadline) = (UndoHook::new(|_| wake_another()), deadline.map(|it| call.in_the_future(it)));
-    let park = |wait: parking::Wait| {
+    let park = |wait| {
         unlock();
-        call.heeding_signals(|| wait.park_or(&undo, call.name, deadline))
+        park(call, wait, &undo, deadline)
     };
     bucket(key.address).queue.wait(key, || true, park, relay) == Some(true)
 }

@@ -41,7 +41,7 @@ const ONE_ROUND: u64 = 1 << 27;
 pub(crate) const UNCLAIMED: u32 = (1 << 24) - 1;
 
 /// One wait, among all that a word ever sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Round(u64);
 
 /// What the winner of a claim must do.
@@ -73,6 +73,11 @@ impl ParkWord {
         let round = (word | (ONE_ROUND - 1)).wrapping_add(1);
         self.0.store(round | OPEN, Release);
         Round(round)
+    }
+
+    /// For a word that nobody waits on: has its next round be the one after `round`.
+    pub(crate) fn skip_to(&self, round: Round) {
+        self.0.store(round.0 | ENDED, Relaxed);
     }
 
     /// The round that began last.
@@ -178,6 +183,11 @@ impl ParkWord {
 }
 
 impl Round {
+    /// Whether the count is far from wrapping, so that a later round compares as greater.
+    pub(crate) fn is_early(self) -> bool {
+        self.0 < u64::MAX / 2
+    }
+
     /// A number that differs from one round to the next.
     pub(crate) fn number(self) -> u32 {
         (self.0 / ONE_ROUND) as u32

@@ -88,6 +88,7 @@ fn work() {
             }
             crate::fiber::sweep_fresh(!busy);
             pool::sweep(!busy);
+            slab::sweep(!busy);
             slab::all().for_each(|slot| shrink(slot, !busy || sweeps % tuning::THOROUGH_SWEEP_EVERY == 0));
             quiet = (swept_at.elapsed() * 20).clamp(tuning::QUIET_AFTER, tuning::SWEEP_EVERY);
             heap.note_sweep();
@@ -100,6 +101,7 @@ fn work() {
     }
     crate::fiber::sweep_fresh(true);
     pool::sweep(true);
+    slab::sweep(true);
 }
 
 /// Shrinks a goroutine's stack once for each wait: the second time it is seen there, or `at_once`.

@@ -10,23 +10,18 @@
 //!    that of the M that runs it, and only that scheduler's Ms resume it.
 //! 3. `machine` is the M that the host is, and `goroutine` the one whose stack the caller is on.
 
+pub(crate) use super::host::Host;
 use super::machine::{Held, Machine};
 use super::processor::Local;
 use super::scheduler::Scheduler;
 use super::signals::{self, Signals};
-use super::test_state::BlockedIn;
 use crate::fiber::Request;
-use crate::goroutine::slab::{self, SlotCache};
+use crate::goroutine::slab;
 use crate::goroutine::{Caller, HookRef, Slot, SlotRef};
 use crate::shim::Unintercepted;
 use crate::sys::control_block;
-use crate::sys::fork::Process;
-use crate::sys::poll::ThreadWaker;
 use crate::sys::signals::Mask;
-use crate::util::thread_number::ThreadNumber;
-use std::cell::{Cell, OnceCell};
-use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::cell::Cell;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -63,7 +58,7 @@ thread_local! {
             is_announced: Cell::new(false),
             on_real_thread: Cell::new(false),
             is_attached: Cell::new(false),
- is_guest: Cell::new(false),
+            is_guest: Cell::new(false),
             budget: Cell::new(0),
             pins: Cell::new(0),
             goroutine: Cell::new(None),
@@ -72,25 +67,6 @@ thread_local! {
             signals: Signals::new(),
         }
     };
-}
-
-/// What gmp keeps for a kernel thread. Making one does not allocate.
-#[derive(Default)]
-pub(crate) struct Host {
-    /// The M that it is, and its runtime.
-    serves: Option<(&'static Scheduler, &'static Machine)>,
-    /// How many yield points the next run may pass.
-    pub(super) budget: Cell<i32>,
-    slots: SlotCache,
-    random: Random,
-    number: ThreadNumber,
-    pub(super) blocked_in: OnceCell<Arc<BlockedIn>>,
-    thread_waker: Cell<Option<(Process, Arc<ThreadWaker>)>>,
-    stack: OnceCell<Range<usize>>,
-    /// The thread's own record, for when it runs no goroutine.
-    own: OnceCell<SlotRef>,
-    /// Whom the thread acts for, in `lock_os_thread`.
-    acting_for: OnceCell<SlotRef>,
 }
 
 crate::util::per_thread::per_thread!(Host, Host::drop_locals);
@@ -141,8 +117,7 @@ pub(super) unsafe fn serve(
     // SAFETY: both are borrowed until the end of this call, and by invariants 1 and 2 nobody uses them later. The
     // caller is the lease's one tenant.
     unsafe {
-        let serves = Some((&*ptr::from_ref(scheduler), &*ptr::from_ref(machine)));
-        let host = Host { serves, ..Host::default() };
+        let host = Host::serving(&*ptr::from_ref(scheduler), &*ptr::from_ref(machine));
         context.arrive(&host);
         body(&host, &mut machine.hot.lease.enter().expect("a new M is outside the runtime"));
         host.drop_locals();
@@ -151,57 +126,6 @@ pub(super) unsafe fn serve(
     }
     context.machine.set(None);
     context.detach();
-}
-
-/// A random number generator's state, which differs from thread to thread.
-struct Random(Cell<u64>);
-
-impl Default for Random {
-    fn default() -> Self {
-        Self(Cell::new(RandomState::new().hash_one(0)))
-    }
-}
-
-impl Host {
-    fn drop_locals(&self) {
-        if let Some(own) = self.own.get() {
-            // SAFETY: this thread runs as `own`.
-            unsafe { own.slot().drop_locals() }
-        }
-    }
-
-    pub(super) fn seed(&self, seed: u64) {
-        self.random.0.set(seed);
-    }
-
-    /// A uniform number below `bound`, from a Weyl sequence and a folded multiplication.
-    #[inline]
-    pub(crate) fn random(&self, bound: u32) -> u32 {
-        let state = self.random.0.get().wrapping_add(0xa076_1d64_78bd_642f);
-        self.random.0.set(state);
-        let product = u128::from(state) * u128::from(state ^ 0xe703_7ed1_a0b4_28db);
-        let bits = (product >> 64) as u32 ^ product as u32;
-        ((u64::from(bits) * u64::from(bound)) >> 32) as u32
-    }
-
-    pub(crate) fn thread_waker(&self) -> io::Result<Arc<ThreadWaker>> {
-        let mut own = self.thread_waker.take();
-        // A forked child would take its parent's wake-ups. It may also have closed the descriptor, and reused the number.
-        std::mem::forget(own.take_if(|(made_in, _)| !made_in.is_current()));
-        let thread_waker = own.map_or_else(|| ThreadWaker::new().map(Arc::new), |(_, own)| Ok(own))?;
-        self.thread_waker.set(Some((Process::current(), Arc::clone(&thread_waker))));
-        Ok(thread_waker)
-    }
-
-    /// The thread's own stack, for a caller that is on it; empty if that is unknown.
-    pub(crate) fn stack(&self) -> Range<usize> {
-        self.stack.get_or_init(|| crate::sys::thread::stack_bounds().unwrap_or_default()).clone()
-    }
-
-    /// Gives a fresh thread the identity of a caller who waits for it.
-    pub(crate) fn act_for(&self, caller: SlotRef) {
-        assert!(self.acting_for.set(caller).is_ok());
-    }
 }
 
 /// A goroutine's life on a fiber.

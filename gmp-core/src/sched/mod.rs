@@ -8,7 +8,7 @@
 //! | `idle` | pairing Ps with Ms, and waking them |
 //! | `test_state`, `guest`, `scheduler`, `registry` | one runtime's shared state, queueing a goroutine there, and finding it by id |
 //! | `signals` | a goroutine's signal mask, and the signals that are sent to it |
-//! | `context` | what the calling goroutine or thread knows of all that |
+//! | `host`, `context` | what a kernel thread keeps, and what the calling goroutine or thread knows of all that |
 //! | `quiescence`, `fake_time`, `panics` | for tests: telling when all wait, the clock of deadlines, who has joined a panic |
 //! | `crowding` | recovering from tracing-subscriber's limit on threads |
 //! | `blocking` | telling sysmon of a call that may block |
@@ -26,6 +26,8 @@ pub(crate) mod context;
 pub(crate) mod crowding;
 pub(crate) mod fake_time;
 pub(crate) mod guest;
+#[allow(unsafe_code)]
+mod host;
 mod idle;
 #[allow(unsafe_code)]
 mod life;

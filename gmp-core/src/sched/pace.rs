@@ -13,6 +13,8 @@ pub(super) struct Pace {
     is_expired: bool,
     /// The time at the last round.
     pub now: Nanos,
+    /// What the P has run since then is taken to be in its cache.
+    pub lately: Nanos,
     runs_since_poll: u32,
     polled_at: Nanos,
     evened_at: Nanos,
@@ -40,10 +42,11 @@ impl Pace {
     /// After time in which the P ran nothing.
     pub(super) fn restart(&mut self, now: Nanos) {
         (self.now, self.runs, self.stride) = (now, 0, self.stride.max(2));
+        self.lately = now.saturating_sub(tuning::HOUSEKEEPING_EVERY);
     }
 
-    /// Starts a round.
-    pub(super) fn advance(&mut self) {
+    /// Starts a round. Returns how long the runs since the last one took on average.
+    pub(super) fn advance(&mut self) -> Nanos {
         let now = clock::now();
         let mean = (now - self.now) / Nanos::from(self.runs.max(1));
         // One short run says little about the next, so the stride grows by steps.
@@ -51,6 +54,8 @@ impl Pace {
         self.stride = (tuning::HOUSEKEEPING_EVERY / mean.max(1)).clamp(1, longest.into()) as u32;
         self.runs_since_poll = self.runs_since_poll.saturating_add(self.runs);
         (self.now, self.runs, self.is_expired) = (now, 0, false);
+        self.lately = now.saturating_sub(tuning::HOUSEKEEPING_EVERY);
+        mean
     }
 
     /// Whether the poller has waited as long as it may, however few runs there have been.

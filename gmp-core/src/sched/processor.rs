@@ -19,7 +19,7 @@ use crate::util::latency::{ReadyStamp, Sampler};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Beyond this length, a P's own goroutines go to the shared queues. The rest of the room is for those that come
 /// back from there, so that they do not wait behind a queue that is always full.
@@ -43,6 +43,8 @@ pub(crate) struct Processor {
 pub(crate) struct Hot {
     pub(super) next: RunnableCell,
     pub runs: Counter,
+    /// How long its runs took on average, in its last round of housekeeping.
+    pub(super) mean_run: AtomicU64,
     pub steals: Counter,
 }
 
@@ -74,6 +76,10 @@ pub(crate) struct Local {
     pub(super) sampler: Sampler,
     /// A goroutine other than `next` has run since the last housekeeping, or none was waiting.
     pub(super) served_queue: bool,
+    /// The time of the last round that found this so.
+    pub(super) served_at: Nanos,
+    /// Since then `next` has had a goroutine that is new, or has run meanwhile.
+    pub(super) has_come_round: bool,
     /// The queue and the spawn queue take turns.
     is_spawn_turn: bool,
     /// At its next turn the spawn queue gives its oldest goroutine, and not its newest.
@@ -115,6 +121,8 @@ impl Local {
             pace: Pace::default(),
             sampler: Sampler::default(),
             served_queue: true,
+            served_at: 0,
+            has_come_round: false,
             is_spawn_turn: false,
             is_oldest_due: false,
             ranking: Ranking::default(),
@@ -159,8 +167,15 @@ impl Local {
         let goroutine = self.queue.pop_oldest().or_else(|| self.spawn_queue.pop_newest());
         // With thousands of goroutines, resuming one mostly means waiting for its slot, and then for its frames.
         self.queue.peek(4).inspect(|slot| slot.prefetch());
-        self.queue.peek(2).inspect(|slot| slot.prefetch_frames());
+        self.queue.peek(2).inspect(|slot| slot.prefetch_frames(self.pace.lately));
         goroutine
+    }
+
+    /// For a goroutine that is about to be given `next`.
+    #[inline(always)]
+    pub(super) fn note_turn(&mut self, goroutine: &Runnable) {
+        self.has_come_round |=
+            goroutine.is_new() || goroutine.slot().parked_at.load(Relaxed) >= self.served_at;
     }
 
     /// For a goroutine that is about to be queued. Its wait for a turn may be timed.

@@ -146,7 +146,7 @@ unsafe extern "C" fn end(ending: *mut c_void) {
 
 /// Like [`Ticket::block_thread`], but never returns if the goroutine is abandoned.
 pub(super) fn block(ticket: Ticket, deadline: Nanos) {
-    if !ticket.slot.park.block(ticket.round) {
+    if !ticket.block() {
         return;
     }
     fence(SeqCst);

@@ -1,6 +1,7 @@
 //! What the threads of one runtime share, and how any of them queues a goroutine or sets a timer there.
 //!
-//! Every way into a run queue ends with the producer's half of the [spinning protocol](crate::protocol::spinning).
+//! Every way into a run queue ends with the producer's half of the [spinning protocol](crate::protocol::spinning),
+//! unless the P is about to run that goroutine itself.
 
 use super::guest::Lodging;
 use super::idle::Idle;
@@ -190,13 +191,20 @@ impl Scheduler {
         self.queues.len()
     }
 
-    /// Has `goroutine` run next on this P. Like the next two, it uses no thread-local in line.
+    /// Has `goroutine` run next on this P, unless the leader of a line is there. Like the next two,
+    /// it uses no thread-local in line.
     #[inline(always)]
     pub(super) fn push_next(&self, local: &mut Local, goroutine: Runnable) {
         if goroutine.slot().priority() != Priority::Normal {
             return self.inject(goroutine);
         }
         match local.shared.hot.next.replace(goroutine) {
+            Some(first) if first.slot().leads_a_line.load(Relaxed) => {
+                match local.shared.hot.next.replace(first) {
+                    Some(second) => self.push_back(local, second),
+                    None => self.announce_fenced_work(),
+                }
+            }
             Some(displaced) => self.push_back(local, displaced),
             None => self.announce_fenced_work(),
         }
@@ -252,6 +260,10 @@ impl Scheduler {
         // If this P will have just one goroutine to run, no other P need be woken.
         let mut unannounced = local.as_ref().is_some_and(|local| !local.has_work());
         let mut has_surplus = false;
+        // Each stack takes a walk of the page tables. The processor overlaps those that are asked for together.
+        if local.is_some() {
+            woken.iter().for_each(|goroutine| goroutine.slot().prefetch_stack_top());
+        }
         for goroutine in woken.drain(..) {
             let slot = goroutine.slot();
             if slot.runtime() != self.id {

@@ -21,7 +21,7 @@ use crate::goroutine::{Runnable, Slot};
 use crate::sys::preempt::CpuTimer;
 use crate::sys::{self, ThreadProbe};
 use crate::tuning;
-use crate::util::activity;
+use crate::util::{activity, intercepting};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// What sysmon remembers of the run that one P is in.
@@ -45,6 +45,8 @@ struct Sysmon<'a> {
     scheduler: &'a Scheduler,
     watches: Vec<Watch>,
     woken: Vec<Runnable>,
+    /// The Ms and runs that have lost their Ps without a word, and have yet to be signalled.
+    silent: Vec<(&'a Machine, u64)>,
     pause: Nanos,
     next_look: Nanos,
     wakeups: u64,
@@ -63,6 +65,7 @@ pub(crate) fn main(scheduler: &Scheduler) {
         scheduler,
         watches: Vec::new(),
         woken: Vec::new(),
+        silent: Vec::new(),
         pause: tuning::SYSMON_MAX_PAUSE,
         next_look: 0,
         wakeups: 0,
@@ -71,11 +74,7 @@ pub(crate) fn main(scheduler: &Scheduler) {
     };
     while !scheduler.is_stopping() {
         link.awake_since.store(clock::now(), Relaxed);
-        while let Some(grant) = link.orders.take() {
-            if !worker::start_ordered_thread(scheduler, grant) {
-                sysmon.retry_thread_at = clock::now() + tuning::RETRY_THREAD_AFTER;
-            }
-        }
+        sysmon.start_threads();
         sysmon.look();
         if scheduler.queues.interrupted() > 0 {
             drop(std::hint::black_box(Box::new(0u8))); // the lifeguard sees if this hangs
@@ -97,6 +96,14 @@ pub(crate) fn main(scheduler: &Scheduler) {
 }
 
 impl<'a> Sysmon<'a> {
+    fn start_threads(&mut self) {
+        while let Some(grant) = self.scheduler.idle.sysmon.orders.take() {
+            if !worker::start_ordered_thread(self.scheduler, grant) {
+                self.retry_thread_at = clock::now() + tuning::RETRY_THREAD_AFTER;
+            }
+        }
+    }
+
     /// Goes over every P once.
     fn look(&mut self) {
         let (scheduler, now) = (self.scheduler, clock::now());
@@ -106,17 +113,34 @@ impl<'a> Sysmon<'a> {
         for processor in scheduler.processors.iter().take(self.watches.len()) {
             if let Some(machine) = self.track(processor, now) {
                 self.serve(processor, now);
+                scheduler.recheck_work(); // a future wakes no P for the goroutine that it hands over to
                 if !self.keeps_seeded_order(processor, machine, now) {
                     self.judge(processor, machine, now);
                 }
-            } else if processor.owner().is_some() {
-                // By the next deadline, the thread that would see to it may be stuck.
-                self.look_by(processor.timers.earliest().max(now + tuning::SYSMON_MAX_PAUSE / 2));
+            } else {
+                self.await_timers(processor, now);
             }
         }
         let orphans = scheduler.idle.lock().orphans();
         orphans.into_iter().for_each(|index| self.serve(&scheduler.processors[index], now));
         self.tend_threads(now);
+        // No call tells gmp when a silent one returns. A signal comes once it computes. Preparing one takes many system
+        // calls, so that waits until no P needs another look at once, or until several are due.
+        if self.next_look > now + 2 * tuning::SYSMON_MIN_PAUSE || self.silent.len() > 2 * self.watches.len() {
+            for (machine, run) in std::mem::take(&mut self.silent) {
+                _ = machine.hot.run_id.get() == run && self.signal(machine);
+            }
+        }
+    }
+
+    /// A timer that stays overdue is the first sign that a P is stuck, so sysmon looks soon after each deadline, though
+    /// at most twice as often as it would anyway.
+    fn await_timers(&mut self, processor: &Processor, now: Nanos) {
+        let overdue_at = processor.timers.earliest().saturating_add(tuning::RETAKE_ANNOUNCED_AFTER);
+        self.look_by(match overdue_at <= now && processor.owner().is_some() {
+            true => now + 2 * tuning::SYSMON_MIN_PAUSE,
+            false => overdue_at.max(now + tuning::SYSMON_MAX_PAUSE / 2),
+        });
     }
 
     /// Has the next look come no later than `time`.
@@ -180,7 +204,7 @@ impl<'a> Sysmon<'a> {
     }
 
     /// Decides what to do about a P that is stuck in one run: see the table above.
-    fn judge(&mut self, processor: &Processor, machine: &Machine, now: Nanos) {
+    fn judge(&mut self, processor: &Processor, machine: &'a Machine, now: Nanos) {
         let work_waits = self.work_waits(processor) || processor.index >= self.scheduler.procs();
         let mut watch = self.watches[processor.index];
         let blocked_for = if watch.is_in_blocking_call() {
@@ -236,7 +260,7 @@ impl<'a> Sysmon<'a> {
     }
 
     /// Signals a run that has been told to yield, and takes its P at a later look if that has not helped.
-    fn force_out(&mut self, processor: &Processor, machine: &Machine, watch: &mut Watch, now: Nanos) {
+    fn force_out(&mut self, processor: &Processor, machine: &'a Machine, watch: &mut Watch, now: Nanos) {
         let cpu = watch.cpu.map_or(now, |(_, cpu)| cpu);
         let grace = || if self.signal(machine) { tuning::SIGNAL_PATIENCE } else { tuning::PREEMPTION_GRACE };
         let (since, cpu_then, grace) = *watch.forced.get_or_insert_with(|| (now, cpu, grace()));
@@ -260,10 +284,12 @@ impl<'a> Sysmon<'a> {
     }
 
     /// Takes the P, unless its M has moved on or is inside the runtime just now.
-    fn hand_off(&mut self, processor: &Processor, machine: &Machine, watch: &Watch, work_waits: bool) {
+    fn hand_off(&mut self, processor: &Processor, machine: &'a Machine, watch: &Watch, work_waits: bool) {
         let (scheduler, run) = (self.scheduler, watch.run);
         // An intercepted call waits for a P as it returns, and is interrupted meanwhile.
-        lifeguard::start(scheduler);
+        if intercepting::is_running() {
+            lifeguard::start(scheduler);
+        }
         // The alert comes first: once the P is gone, the goroutine must not run past a yield point.
         let still_stuck = || {
             machine.hot.run_id.get() == run.1 && {
@@ -288,9 +314,9 @@ impl<'a> Sysmon<'a> {
         });
         scheduler.idle.lock().pass_on(local);
         scheduler.recheck_work();
-        // No call tells gmp when a silent one returns. A signal comes once it computes.
+        self.start_threads();
         if watch.was_asleep && !watch.is_in_blocking_call() {
-            self.signal(machine);
+            self.silent.push((machine, run.1));
         }
     }
 

@@ -3,11 +3,13 @@
 //! If its runtime has been dropped, it is abandoned instead. That may wake its joiner in turn.
 
 use super::blocking::announced;
+use super::context::Context;
 use super::machine::Machine;
+use super::processor::Local;
 use super::recorder::Event;
 use super::scheduler::Totals;
 use super::{context, panics, registry};
-use crate::goroutine::{self, Claim, Hooks, Runnable, Slot, SlotRef};
+use crate::goroutine::{self, Claim, Hooks, Priority, Runnable, Slot, SlotRef};
 use crate::settings::OnPanic;
 use crate::shim::Unintercepted;
 use crate::util::counter::Counter;
@@ -39,14 +41,31 @@ pub(crate) fn schedule(goroutine: Runnable) {
     let left = context.with_processor(|local| {
         scheduler.note(context.machine(&Unintercepted::enter()), || ready(&goroutine));
         let Some(local) = local else { return Some(goroutine) };
+        // Of several that are woken in a row, most end up at the back of the queue.
+        if local.shared.hot.next.is_empty() {
+            goroutine.slot().prefetch_frames(local.pace.lately);
+        }
+        local.note_turn(&goroutine);
         local.sample_latency(goroutine.slot());
-        goroutine.slot().prefetch_frames();
+        if scheduler.idle.counts.is_unattended() && is_hand_over(context, local, &goroutine) {
+            return local.shared.hot.next.replace(goroutine);
+        }
         scheduler.push_next(local, goroutine);
         None
     });
     if let Some(_left) = left {
         schedule_from_outside(_left)
     }
+}
+
+/// Whether this P is about to run `goroutine` and has nothing else, so that another P would be woken for nothing. That
+/// holds for a caller that has finished, and for a future, whose polls are short. sysmon notices if one is not.
+#[inline(never)]
+fn is_hand_over(context: &Context, local: &Local, goroutine: &Runnable) -> bool {
+    !local.has_work()
+        && !context.is_announced()
+        && goroutine.slot().priority() == Priority::Normal
+        && context.goroutine().is_some_and(|caller| caller.is_future() || caller.is_finished())
 }
 
 fn ready(goroutine: &Runnable) -> Event {

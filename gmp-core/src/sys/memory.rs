@@ -75,6 +75,22 @@ pub(crate) unsafe fn release(range: &Range<usize>) {
     unsafe { os::memory::release(range) }
 }
 
+/// Like [`release`], for the whole pages within `range`. On Linux they are then zero, unless the system has refused.
+///
+/// # Safety
+/// `range` is private anonymous memory, whose contents nobody needs.
+pub(crate) unsafe fn release_within(range: Range<usize>) {
+    let page = page_size();
+    let pages = range.start.next_multiple_of(page)..range.end / page * page;
+    if !pages.is_empty() {
+        // SAFETY: the caller's promise.
+        unsafe { os::memory::release(&pages) }
+    }
+}
+
+/// Whether a page that is released loses its contents at once, and not at some later time.
+pub(crate) const RELEASES_AT_ONCE: bool = cfg!(target_os = "linux");
+
 /// Makes every access to `range` fault, or allows access. A signal handler may call this.
 ///
 /// # Safety

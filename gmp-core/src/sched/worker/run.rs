@@ -148,7 +148,10 @@ impl Worker<'_> {
             Request::Park => {
                 slot.parked_at.store(clock::now(), Relaxed);
                 match (goroutine.commit(), held.as_deref_mut()) {
-                    (Some(woken), Some(local)) => scheduler.push_next(local, woken),
+                    (Some(woken), Some(local)) => {
+                        local.note_turn(&woken);
+                        scheduler.push_next(local, woken)
+                    }
                     (Some(woken), None) => scheduler.inject(woken),
                     (None, _) => {}
                 }

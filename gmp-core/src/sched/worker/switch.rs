@@ -121,9 +121,10 @@ impl Worker<'_> {
     /// Parks or queues a `Normal` goroutine that has stopped at a yield point, and is not mounted.
     #[inline(always)]
     pub(super) fn file(&self, goroutine: Runnable, request: Request, local: &mut Local) {
+        goroutine.slot().parked_at.store(local.pace.now, Relaxed);
         if request == Request::Park {
-            goroutine.slot().parked_at.store(local.pace.now, Relaxed);
             if let Some(woken) = goroutine.commit() {
+                local.note_turn(&woken);
                 self.scheduler.push_next(local, woken);
             }
         } else {

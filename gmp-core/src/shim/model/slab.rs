@@ -56,3 +56,5 @@ pub(crate) fn try_for_each(visit: impl FnMut(&'static Slot)) {
 }
 
 pub(crate) fn enter_child(_: &crate::sys::fork::OnlyThread) {}
+
+pub(crate) fn sweep(_: bool) {}

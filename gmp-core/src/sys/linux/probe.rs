@@ -1,6 +1,8 @@
 //! Asking the kernel what another thread is doing.
 
 use crate::clock::Nanos;
+use std::fs::File;
+use std::io::Read;
 
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadProbe {
@@ -55,7 +57,8 @@ impl ThreadProbe {
     /// Whether the thread is waiting in the kernel, as opposed to running or waiting for a CPU.
     /// Unknown without `/proc`, or without a spare descriptor.
     pub(crate) fn is_asleep(&self) -> Option<bool> {
-        let stat = std::fs::read(format!("/proc/self/task/{}/stat", self.id)).ok()?;
+        let (mut file, mut start) = (File::open(format!("/proc/self/task/{}/stat", self.id)).ok()?, [0; 64]);
+        let stat = file.read(&mut start).map(|len| &start[..len]).ok()?;
         // The state follows the name, which is in parentheses and may contain anything.
         let state = stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?;
         Some(matches!(state, b'S' | b'D'))

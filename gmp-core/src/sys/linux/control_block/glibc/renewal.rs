@@ -93,20 +93,17 @@ fn use_global_locale() {
 /// As for [`Library::renew`].
 #[inline]
 unsafe fn restore_late_locals(library: &Library, model: usize, base: usize) {
-    loop {
-        let mut has_written = false;
-        for word in library.symbols.late_locals().step_by(8) {
+    let late = library.symbols.late_locals();
+    // SAFETY: that stretch of each block. The length is not a constant, so this is the C library's own comparison.
+    while unsafe { libc::memcmp(at(model, late.start), at(base, late.start), late.len()) } != 0 {
+        for word in late.clone().step_by(8) {
             // SAFETY: an aligned word of each block.
             unsafe {
                 let first_value = peek(model.wrapping_add_signed(word));
                 if peek(base.wrapping_add_signed(word)) != first_value {
                     at::<usize>(base, word).write_volatile(first_value);
-                    has_written = true;
                 }
             }
-        }
-        if !has_written {
-            return;
         }
         fence(SeqCst);
     }
