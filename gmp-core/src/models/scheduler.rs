@@ -100,13 +100,7 @@ fn a_pinned_goroutines_turn_against_its_m_going_to_sleep() {
     check(2, 1, |runtime| {
         let [waker_runs, parks, done] = shared::<[Bell; 3]>();
         runtime.spawn(move || {
-            let sleeper = crate::current();
-            crate::spawn(move || {
-                waker_runs.ring();
-                parks.wait();
-                sleeper.unpark();
-            });
-            waker_runs.wait();
+            start_waker(waker_runs, parks);
             crate::pinned(|| (parks.ring(), crate::park()));
             done.ring();
         });
@@ -122,13 +116,7 @@ fn a_virtual_thread_against_its_next_m() {
     check_within(2, Model { executions: 2000, ..bounded(1) }, |runtime| {
         let [waker_runs, parks, resumed, done] = shared::<[Bell; 4]>();
         let sleep = move || {
-            let sleeper = crate::current();
-            crate::spawn(move || {
-                waker_runs.ring();
-                parks.wait();
-                sleeper.unpark();
-            });
-            waker_runs.wait();
+            start_waker(waker_runs, parks);
             crate::spawn(move || {
                 resumed.wait();
                 done.ring();
@@ -193,4 +181,15 @@ fn stopping_against_a_goroutine_that_parks() {
         assert!(sleeper.join().is_err());
         unexplored(settle);
     });
+}
+
+/// Returns once a goroutine runs on another M, which unparks the caller when `parks` rings.
+fn start_waker(runs: &'static Bell, parks: &'static Bell) {
+    let sleeper = crate::current();
+    crate::spawn(move || {
+        runs.ring();
+        parks.wait();
+        sleeper.unpark();
+    });
+    runs.wait();
 }

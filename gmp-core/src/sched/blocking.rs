@@ -1,6 +1,7 @@
 //! Telling sysmon that the calling goroutine may block its thread.
 
 use super::context::{self, Context};
+use super::processor::Local;
 use crate::clock::NEVER;
 use crate::shim::Unintercepted;
 
@@ -17,10 +18,9 @@ pub(crate) fn announced<T>(call: impl FnOnce() -> T) -> T {
     fn announce(context: &'static Context) -> Option<Announcement> {
         let scheduler = context.scheduler()?;
         context.machine(&Unintercepted::enter())?.hot.announcements.add(1);
-        // With an idle P, only this P's timers would have to wait.
-        let has_timers =
-            || context.with_processor(|local| local.is_some_and(|it| it.shared.timers.earliest() != NEVER));
-        if scheduler.idle.counts.idle() == 0 || has_timers() {
+        // With an idle P, only this P's timers would have to wait, and a goroutine that a future has handed over to.
+        let is_needed = |local: &mut Local| local.shared.timers.earliest() != NEVER || local.has_work();
+        if scheduler.idle.counts.idle() == 0 || context.with_processor(|local| local.is_some_and(is_needed)) {
             let _unintercepted = Unintercepted::enter();
             scheduler.idle.sysmon.wake_if_backed_off();
         }

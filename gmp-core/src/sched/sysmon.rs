@@ -45,8 +45,8 @@ struct Sysmon<'a> {
     scheduler: &'a Scheduler,
     watches: Vec<Watch>,
     woken: Vec<Runnable>,
-    /// The Ms and runs that have lost their Ps without a word, and have yet to be signalled.
-    silent: Vec<(&'a Machine, u64)>,
+    /// The Ms and runs that have lost their Ps without a word, and when. They have yet to be signalled.
+    silent: Vec<(&'a Machine, u64, Nanos)>,
     pause: Nanos,
     next_look: Nanos,
     wakeups: u64,
@@ -125,12 +125,12 @@ impl<'a> Sysmon<'a> {
         orphans.into_iter().for_each(|index| self.serve(&scheduler.processors[index], now));
         self.tend_threads(now);
         // No call tells gmp when a silent one returns. A signal comes once it computes. Preparing one takes many system
-        // calls, so that waits until no P needs another look at once, or until several are due.
-        if self.next_look > now + 2 * tuning::SYSMON_MIN_PAUSE || self.silent.len() > 2 * self.watches.len() {
-            for (machine, run) in std::mem::take(&mut self.silent) {
-                _ = machine.hot.run_id.get() == run && self.signal(machine);
-            }
+        // calls, so that is put off until the hand-offs that may follow have been made.
+        let due = self.silent.partition_point(|&(.., since)| now >= since + tuning::SYSMON_MAX_PAUSE);
+        for (machine, run, _) in self.silent.drain(..due).collect::<Vec<_>>() {
+            _ = machine.hot.run_id.get() == run && self.signal(machine);
         }
+        self.look_by(self.silent.first().map_or(NEVER, |&(.., since)| since + tuning::SYSMON_MAX_PAUSE));
     }
 
     /// A timer that stays overdue is the first sign that a P is stuck, so sysmon looks soon after each deadline, though
@@ -316,7 +316,7 @@ impl<'a> Sysmon<'a> {
         scheduler.recheck_work();
         self.start_threads();
         if watch.was_asleep && !watch.is_in_blocking_call() {
-            self.silent.push((machine, run.1));
+            self.silent.push((machine, run.1, clock::now()));
         }
     }
 

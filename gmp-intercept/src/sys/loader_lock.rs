@@ -7,7 +7,7 @@
 //!
 //! So a thread's destructors are kept here, all in one list so that their order never depends on who has the lock.
 //! glibc only learns of a call that runs the list: once for each destructor of a library, which must stay loaded, and
-//! otherwise once in all. While the lock is taken, a pthread key's destructor stands in for that last call.
+//! for the program's first two. While the lock is taken, a pthread key's destructor stands in for those.
 
 use super::link::hidden_definitions;
 use super::thread_id;
@@ -88,9 +88,12 @@ struct Destructor {
 
 thread_local! {
     static LATEST: Cell<*mut Destructor> = const { Cell::new(ptr::null_mut()) };
-    /// Whether glibc will run the list.
-    static IS_REGISTERED: Cell<bool> = const { Cell::new(false) };
+    /// How many times glibc is to run the list.
+    static CALLS: Cell<u8> = const { Cell::new(0) };
 }
+
+/// glibc forgets a call before it makes it. If a destructor calls `exit`, the second call runs the rest.
+const ENOUGH_CALLS: u8 = 2;
 
 /// Runs the latest first, and that includes those which a destructor adds.
 unsafe extern "C" fn run_destructors(_: *mut c_void) {
@@ -103,7 +106,7 @@ unsafe extern "C" fn run_destructors(_: *mut c_void) {
             destroy(value);
         }
     }
-    IS_REGISTERED.set(false);
+    CALLS.set(0);
 }
 
 /// `__cxa_thread_atexit_impl`
@@ -130,10 +133,10 @@ pub(super) unsafe extern "C-unwind" fn register_destructor(
         };
         latest.write(Destructor { destroy, value, earlier: LATEST.replace(latest) });
         let set_key = || libc::pthread_setspecific(key, latest.cast()) == 0;
-        if is_programs && (IS_REGISTERED.get() || would_wait && !is_main() && set_key()) {
+        if is_programs && (CALLS.get() >= ENOUGH_CALLS || would_wait && !is_main() && set_key()) {
             return 0;
         }
-        IS_REGISTERED.set(true);
+        CALLS.set(CALLS.get().saturating_add(1));
         next::__cxa_thread_atexit_impl(run_destructors, ptr::null_mut(), library)
     }
 }

@@ -73,6 +73,12 @@ impl Worker<'_> {
             self.scheduler.idle.lock().hand_over(goroutine, local);
             return None;
         }
+        // Taking a P that had no work counts as a hand-off only now, and only if its last M is still blocked.
+        if let Some((index, run)) = local.taken_from.take()
+            && self.scheduler.machines[index as usize].hot.run_id.get() == run
+        {
+            self.scheduler.totals.handoffs.fetch_add(1, Relaxed);
+        }
         let fiber = (!goroutine.has_started()).then(|| local.fibers.take(goroutine.shape()));
         **held = Some(local);
         let fiber = fiber.map(|fiber| {

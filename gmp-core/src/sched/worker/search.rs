@@ -55,11 +55,12 @@ impl Worker<'_> {
             local.is_oldest_due = local.spawn_queue.len() > 0 && self.host.random(2) == 0;
             self.even_out(local);
         }
-        // Goroutines that wake each other through `next` keep the P only until one of them comes round again. So a line
-        // of waiters for a lock is served in one go, and none of them waits behind the whole queue for the next.
+        // Goroutines that wake each other through `next` keep the P until one of them comes round again, or for a few
+        // milliseconds. So a line of waiters for a lock is served in one go, and not one for each round of the queue.
         if std::mem::take(&mut local.served_queue) || !local.has_backlog() {
             (local.served_at, local.has_come_round) = (local.pace.now, false);
-        } else if local.has_come_round
+        } else if (local.has_come_round
+            || local.pace.now.saturating_sub(local.served_at) >= tuning::RANK_MAX_WAIT / 4)
             && let Some(goroutine) = local.shared.hot.next.take()
         {
             self.scheduler.push_back(local, goroutine);

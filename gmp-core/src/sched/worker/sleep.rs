@@ -8,7 +8,6 @@ use crate::sched::machine::{Grant, Held};
 use crate::sched::processor::Local;
 use crate::sched::{quiescence, signals};
 use crate::tuning;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// An idle M keeps room for this many woken goroutines.
 const KEPT_WOKEN: usize = 1024;
@@ -90,12 +89,6 @@ impl Worker<'_> {
         }
         if !self.woken.is_empty() {
             local.pace.note_poll();
-        }
-        // Taking a P that had no work counts as a hand-off only now, and only if its last M is still blocked.
-        if let Some((index, run)) = local.taken_from.take()
-            && scheduler.machines[index as usize].hot.run_id.get() == run
-        {
-            scheduler.totals.handoffs.fetch_add(1, Relaxed);
         }
         local
     }

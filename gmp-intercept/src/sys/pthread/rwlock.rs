@@ -111,10 +111,11 @@ impl Access {
     }
 }
 
-/// Returns whether it has woken a reader.
+/// Returns whether it has woken a reader. The readers come first, since the first that is woken runs first.
 fn wake(call: Option<&Call>, lock: *mut pthread_rwlock_t) -> bool {
+    let readers = waiting::wake(call, Access::Read.key(lock), ALL);
     waiting::wake(call, Access::Write.key(lock), 1);
-    waiting::wake(call, Access::Read.key(lock), ALL) > 0
+    readers > 0
 }
 
 pub(in crate::sys) unsafe extern "C-unwind" fn unlock(lock: *mut pthread_rwlock_t) -> c_int {
