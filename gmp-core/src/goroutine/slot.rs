@@ -141,11 +141,11 @@ impl Slot {
     pub(super) unsafe fn revive(slot: *mut Self, round: Round) -> &'static Self {
         // SAFETY: the caller's promise. Only the holder of a reference uses these fields, and they own nothing.
         let slot = unsafe {
-            (&raw mut (*slot).std_thread).write(None.into());
-            (&raw mut (*slot).children).write(None.into());
-            (&raw mut (*slot).locals).write(None.into());
-            (&raw mut (*slot).name).write(None.into());
-            (&raw mut (*slot).joiner).write(None.into());
+            (&raw mut (*slot).std_thread).write(Default::default());
+            (&raw mut (*slot).children).write(Default::default());
+            (&raw mut (*slot).locals).write(Default::default());
+            (&raw mut (*slot).name).write(Default::default());
+            (&raw mut (*slot).joiner).write(Default::default());
             (&raw mut (*slot).park_token).write(ParkToken::default());
             (&raw mut (*slot).sleep_signal).write(Condvar::default());
             &*slot
