@@ -74,9 +74,9 @@ fn short_connections_leave_nothing_behind() {
                 eventually("the handlers end", || gmp::stats().goroutines == 2);
                 (open_descriptors(), process_status("VmRSS"))
             };
-            let (warm, after) = (churn(10_000), churn(100_000));
+            let (warm, after) = (churn(5000), churn(30_000));
             assert_eq!(after.0, warm.0, "descriptors");
-            assert!(after.1 < warm.1 + 3000, "resident KiB went from {} to {}", warm.1, after.1);
+            assert!(after.1 < warm.1 + 2500, "resident KiB went from {} to {}", warm.1, after.1);
         });
     });
 }

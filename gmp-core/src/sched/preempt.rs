@@ -33,9 +33,11 @@ fn may_switch(frame: Range<usize>, mask: Mask) -> bool {
     let is_wanted = machine.is_alerted() || scheduler.settings.debug.preempt.is_some();
     // After a stop only rescuers are left to resume it.
     let can_resume = !slot.is_pinned.load(Relaxed) && (!scheduler.is_stopping() || machine.is_rescuer());
-    // Another mask means that the goroutine is in a signal's handler, or has changed its mask unseen.
-    let is_safe =
-        context.can_switch() && slot.park.token().is_some() && machine.hot.mask.load() == Some(mask);
+    // A handler of the program's must return on its own thread, or two threads would share a signal stack. Another mask
+    // shows that one is running. While the goroutine changes its mask, a handler's may equal the old one.
+    let is_in_no_handler =
+        context.signals.known_mask() == Some(mask) && machine.hot.mask.load() == Some(mask);
+    let is_safe = context.can_switch() && slot.park.token().is_some() && is_in_no_handler;
     is_wanted
         && can_resume
         && is_safe

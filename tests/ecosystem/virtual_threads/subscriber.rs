@@ -163,20 +163,21 @@ fn a_field_may_use_tracing_and_wait_or_panic_while_it_is_formatted() {
 
 #[test]
 fn a_virtual_threads_own_default_closes_parents_and_sees_each_step_once() {
-    on_goroutines(|| {
-        each(4, |_| {
-            let log = Log::default();
-            let layer = plain_layer!(log).with_span_events(FmtSpan::FULL);
-            tracing::subscriber::with_default(Subscriber::new(registry().with(layer)), || {
-                let child = info_span!("parent").in_scope(|| (wait(), info_span!("child")).1);
-                assert!(tracing::dispatcher::get_default(|dispatch| dispatch.is::<Registry>()));
-                drop(child);
-            });
-            let steps = ["parent: new", "parent: enter", "parent:child: new", "parent: exit"];
-            let expected = steps.into_iter().chain(["parent:child: close", "parent: close"]);
-            assert_eq!(log.take(), expected.map(|step| format!("INFO {step}")).collect::<Vec<_>>());
+    let work = |_| {
+        let log = Log::default();
+        let layer = plain_layer!(log).with_span_events(FmtSpan::FULL);
+        tracing::subscriber::with_default(Subscriber::new(registry().with(layer)), || {
+            let child = info_span!("parent").in_scope(|| (wait(), info_span!("child")).1);
+            assert!(tracing::dispatcher::get_default(|dispatch| dispatch.is::<Registry>()));
+            drop(child);
         });
-    });
+        let steps = ["parent: new", "parent: enter", "parent:child: new", "parent: exit"];
+        let expected = steps.into_iter().chain(["parent:child: close", "parent: close"]);
+        assert_eq!(log.take(), expected.map(|step| format!("INFO {step}")).collect::<Vec<_>>());
+    };
+    // tracing asks the filters while a call site is being registered, or if another test's subscriber disagrees about it.
+    // The adapter would then enter the parent again.
+    passes_in_child(&[], || on_goroutines(|| (each(1, work), each(4, work), ()).2));
 }
 
 /// On the host's thread-locals, a field could trade an `Rc` with those of every other goroutine there.

@@ -121,19 +121,23 @@ impl Model {
             crate::util::activity::report(); // later reports then only read
             thread::run_main(&body);
         });
-        let explore = |max_permutations| {
+        let explore = |max_permutations, bound| {
             let mut builder = loom::model::Builder::new();
-            builder.preemption_bound = builder.preemption_bound.or(self.preemptions);
+            builder.preemption_bound = builder.preemption_bound.or(bound);
             builder.max_branches = 20_000;
             (builder.max_permutations, builder.checkpoint_interval) = (max_permutations, 1);
             let execution = std::sync::Arc::clone(&execution);
             builder.check(move || execution());
         };
         // loom replays the start of each execution, so what the process sets up only once must be done beforehand.
-        explore(Some(2));
+        explore(Some(2), self.preemptions);
+        // A deep search that is cut short has tried only late switches, so a shallow one comes first.
+        if self.preemptions > Some(1) {
+            explore(Some(self.executions), Some(1));
+        }
         let (started, first) = (std::time::Instant::now(), EXECUTION.load(Relaxed));
         let most = loom::model::Builder::new().max_permutations.unwrap_or(self.executions);
-        explore(Some(most));
+        explore(Some(most), self.preemptions);
         let executions = EXECUTION.fetch_add(1, Relaxed) - first;
         drop(OBJECTS.take());
         let extent = if executions as usize + 1 >= most { ", CUT SHORT" } else { "" };
