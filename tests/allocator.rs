@@ -150,7 +150,10 @@ fn the_inner_allocator_sees_only_real_threads() {
     watchdog(|| runtime.run(|| gmp::scope(|scope| (0..300).for_each(|_| drop(scope.spawn(allocate))))));
     let (seen, stats) = (inner.threads.load(SeqCst) as u64, runtime.stats());
     match stats.virtual_threads {
-        VirtualThreads::ControlBlocks => assert!(seen <= stats.threads, "{seen} threads seen: {stats:?}"),
+        // The lifeguard may have started a few threads that are no Ms.
+        VirtualThreads::ControlBlocks => {
+            assert!(seen <= stats.threads + 30, "{seen} threads seen: {stats:?}")
+        }
         _ => assert_eq!(seen, 300),
     }
 }
