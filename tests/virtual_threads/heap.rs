@@ -11,12 +11,12 @@ fn comes_back(stays_busy: bool) {
     if std::env::var_os("GMP_TEST_RUNNER").is_some() {
         return crate::support::skip("it takes memory that is the program's own");
     }
-    if crate::support::on_real_threads() {
+    let (runtime, done, mut kept) = (runtime(2), AtomicBool::new(false), Vec::new());
+    if runtime.run(crate::support::on_real_threads) {
         return crate::support::skip(
             "real threads fill many arenas, and glibc's trim leaves the end of each",
         );
     }
-    let (runtime, done, mut kept) = (runtime(2), AtomicBool::new(false), Vec::new());
     let mut bursts = || {
         let _done = OnDrop(|| done.store(true, SeqCst));
         let before = process_status("RssAnon");
