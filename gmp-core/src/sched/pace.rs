@@ -13,8 +13,6 @@ pub(super) struct Pace {
     is_expired: bool,
     /// The time at the last round.
     pub now: Nanos,
-    /// What the P has run since then is taken to be in its cache.
-    pub lately: Nanos,
     runs_since_poll: u32,
     polled_at: Nanos,
     evened_at: Nanos,
@@ -33,6 +31,12 @@ impl Pace {
         self.stride.max(1) as usize
     }
 
+    /// What the P has run since this time is taken to be in its cache.
+    #[inline]
+    pub(super) fn lately(&self) -> Nanos {
+        self.now.saturating_sub(tuning::HOUSEKEEPING_EVERY)
+    }
+
     /// Makes a round due before the next run.
     #[inline]
     pub(super) fn expire(&mut self) {
@@ -42,7 +46,6 @@ impl Pace {
     /// After time in which the P ran nothing.
     pub(super) fn restart(&mut self, now: Nanos) {
         (self.now, self.runs, self.stride) = (now, 0, self.stride.max(2));
-        self.lately = now.saturating_sub(tuning::HOUSEKEEPING_EVERY);
     }
 
     /// Starts a round. Returns how long the runs since the last one took on average.
@@ -54,7 +57,6 @@ impl Pace {
         self.stride = (tuning::HOUSEKEEPING_EVERY / mean.max(1)).clamp(1, longest.into()) as u32;
         self.runs_since_poll = self.runs_since_poll.saturating_add(self.runs);
         (self.now, self.runs, self.is_expired) = (now, 0, false);
-        self.lately = now.saturating_sub(tuning::HOUSEKEEPING_EVERY);
         mean
     }
 

@@ -167,7 +167,7 @@ impl Local {
         let goroutine = self.queue.pop_oldest().or_else(|| self.spawn_queue.pop_newest());
         // With thousands of goroutines, resuming one mostly means waiting for its slot, and then for its frames.
         self.queue.peek(4).inspect(|slot| slot.prefetch());
-        self.queue.peek(2).inspect(|slot| slot.prefetch_frames(self.pace.lately));
+        self.queue.peek(2).inspect(|slot| slot.prefetch_frames(self.pace.lately()));
         goroutine
     }
 

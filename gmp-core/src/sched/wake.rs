@@ -43,7 +43,7 @@ pub(crate) fn schedule(goroutine: Runnable) {
         let Some(local) = local else { return Some(goroutine) };
         // Of several that are woken in a row, most end up at the back of the queue.
         if local.shared.hot.next.is_empty() {
-            goroutine.slot().prefetch_frames(local.pace.lately);
+            goroutine.slot().prefetch_frames(local.pace.lately());
         }
         local.note_turn(&goroutine);
         local.sample_latency(goroutine.slot());
