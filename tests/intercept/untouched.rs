@@ -30,13 +30,12 @@ fn is_interrupted_in_the_kernel(start: impl FnOnce(Box<dyn FnOnce() + Send>)) {
     extern "C" fn ignore(_: i32) {}
     handle(libc::SIGUSR1, ignore);
     let ((own, _peer), (report, reports)) = (unix(), std::sync::mpsc::channel());
-    start(Box::new(move || {
-        report.send(Ok(kernel_thread() as usize)).unwrap();
-        report.send(read(own.as_raw_fd(), &mut [0])).unwrap();
-    }));
-    let thread = reports.recv().unwrap().unwrap() as u64;
+    start(Box::new(move || report.send(read(own.as_raw_fd(), &mut [0])).unwrap()));
     eventually("the read is interrupted", || {
-        signal_thread(thread, libc::SIGUSR1);
+        // The reader cannot name its thread, since it could be preempted and moved just before its call.
+        for thread in std::fs::read_dir("/proc/self/task").unwrap().flatten() {
+            signal_thread(thread.file_name().to_str().unwrap().parse().unwrap(), libc::SIGUSR1);
+        }
         reports.try_recv() == Ok(Err(libc::EINTR))
     });
 }

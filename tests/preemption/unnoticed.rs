@@ -56,6 +56,28 @@ fn holding_the_spin_lock_of_the_allocator() {
     agrees_with_a_thread("spinning", allocate);
 }
 
+/// Recording a run must not need the lock that the goroutine which is about to run holds.
+#[test]
+fn holding_the_one_lock_of_the_allocator_during_a_trace() {
+    passes_in_child(&[("GMP_DEBUG", "preempt=100"), ("GMP_TEST_ALLOCATOR", "locked")], || {
+        with_signals(on(1).time_slice(MS), |runtime| {
+            let work = || {
+                let before = gmp::stats().switches;
+                while gmp::stats().switches < before + 500 {
+                    assert_eq!(allocate(1), allocate(1));
+                }
+            };
+            runtime.run(|| {
+                let trace = gmp::trace::start("/dev/null").unwrap();
+                let workers =
+                    [(); 2].map(|()| gmp::Builder::new().name("worker".into()).spawn(work).unwrap());
+                workers.into_iter().for_each(|worker| worker.join().unwrap());
+                trace.finish().unwrap();
+            });
+        });
+    });
+}
+
 #[test]
 fn using_thread_locals_and_errno() {
     agrees_with_a_thread("", |seed| {

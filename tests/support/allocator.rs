@@ -10,10 +10,12 @@
 //! jemalloc needs `--cfg gmp_allocators`, and so does mimalloc outside the package `gmp-ecosystem`.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::ffi::CStr;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{LockResult, Mutex, MutexGuard, OnceLock};
 
 #[global_allocator]
 static CHOSEN: Chosen = Chosen;
@@ -36,8 +38,8 @@ fn chosen() -> Allocator {
             unsafe { libc::getenv(c"GMP_TEST_ALLOCATOR".as_ptr()).as_ref().map(|name| CStr::from_ptr(name)) };
         match name.unwrap_or_default().to_bytes() {
             b"" => &System,
-            b"locked" => &Locked { spins: false },
-            b"spinning" => &Locked { spins: true },
+            b"locked" => Locked::<false>::install(),
+            b"spinning" => Locked::<true>::install(),
             #[cfg(any(gmp_allocators, feature = "mimalloc"))]
             b"mimalloc" => &MIMALLOC,
             #[cfg(gmp_allocators)]
@@ -74,26 +76,56 @@ unsafe impl GlobalAlloc for Chosen {
     }
 }
 
-struct Locked {
-    spins: bool,
+struct Locked<const SPINS: bool>;
+
+static LOCK: Mutex<()> = Mutex::new(());
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// The lock, while the caller forks.
+    static FORKING: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
 }
 
-impl Locked {
-    fn exclusively<T>(&self, call: impl FnOnce() -> T) -> T {
-        static LOCK: Mutex<()> = Mutex::new(());
-        static IS_TAKEN: AtomicBool = AtomicBool::new(false);
-        let _sleeps = (!self.spins).then(|| LOCK.lock());
+struct Held(
+    #[expect(dead_code, reason = "it unlocks when dropped")] Option<LockResult<MutexGuard<'static, ()>>>,
+);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        IS_TAKEN.store(false, Release);
+    }
+}
+
+impl<const SPINS: bool> Locked<SPINS> {
+    /// As any real allocator does, it holds its lock across `fork`, so that the child finds it free.
+    fn install() -> Allocator {
+        extern "C" fn before<const SPINS: bool>() {
+            FORKING.set(Some(ManuallyDrop::new(Locked::<SPINS>::lock())));
+        }
+        extern "C" fn after() {
+            drop(FORKING.take().map(ManuallyDrop::into_inner));
+        }
+        // SAFETY: the handlers are functions of this program.
+        unsafe { libc::pthread_atfork(Some(before::<SPINS>), Some(after), Some(after)) };
+        &Self
+    }
+
+    fn lock() -> Held {
+        let sleeps = (!SPINS).then(|| LOCK.lock());
         while IS_TAKEN.swap(true, Acquire) {
             std::hint::spin_loop();
         }
-        let result = call();
-        IS_TAKEN.store(false, Release);
-        result
+        Held(sleeps)
+    }
+
+    fn exclusively<T>(&self, call: impl FnOnce() -> T) -> T {
+        let _held = Self::lock();
+        call()
     }
 }
 
 // SAFETY: every call goes to the system's allocator.
-unsafe impl GlobalAlloc for Locked {
+unsafe impl<const SPINS: bool> GlobalAlloc for Locked<SPINS> {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise.
         self.exclusively(|| unsafe { System.alloc(layout) })

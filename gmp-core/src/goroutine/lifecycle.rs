@@ -110,7 +110,7 @@ fn describe(plan: Plan, kind: Kind) -> &'static Slot {
     // SAFETY: invariant 1.
     unsafe {
         if let Some(name) = plan.name {
-            *slot.name.get() = Some(Box::new(name.into()));
+            *slot.name.get() = Some(Arc::new(name));
             slot.std_state.store(if kind == Kind::Fresh { super::std_thread::NAMED } else { 0 }, Relaxed);
         }
         if let Some(children) = plan.children {

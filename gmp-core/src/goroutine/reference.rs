@@ -5,6 +5,7 @@ use super::caller::Caller;
 use super::priority::Priority;
 use super::slab;
 use super::slot::{Kind, Slot};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A counted reference, which keeps the slot from being reused.
@@ -44,7 +45,7 @@ impl SlotRef {
         slot.priority.store(Priority::Normal as u8, Relaxed);
         slot.stack_limit.store(0, Relaxed);
         // SAFETY: invariant 1.
-        unsafe { *slot.name.get() = name.map(|name| Box::new(name.into())) };
+        unsafe { *slot.name.get() = name.map(|name| Arc::new(name.into())) };
         slot.state.begin(1);
         Self(slot)
     }
@@ -55,8 +56,12 @@ impl SlotRef {
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
+        self.shared_name().map(|name| name.as_str())
+    }
+
+    pub(crate) fn shared_name(&self) -> Option<&Arc<String>> {
         // SAFETY: invariant 5.
-        unsafe { (*self.0.name.get()).as_deref() }.map(|name| &**name)
+        unsafe { (*self.0.name.get()).as_ref() }
     }
 
     /// Its id, name and spawn site, as one line. Formatting it does not allocate.

@@ -93,8 +93,8 @@ pub(crate) struct Slot {
     pub(super) stack_limit: AtomicUsize,
     pub(super) children: UnsafeCell<Option<Arc<Children>>>,
     pub(super) locals: UnsafeCell<Option<Box<Locals>>>,
-    /// Boxed twice, to take one word.
-    pub(super) name: UnsafeCell<Option<Box<Box<str>>>>,
+    /// It takes one word, and a trace shares it.
+    pub(super) name: UnsafeCell<Option<Arc<String>>>,
 
     pub(super) payload: UnsafeCell<Payload>,
 

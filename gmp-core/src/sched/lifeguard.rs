@@ -41,6 +41,7 @@ pub(crate) fn start_for_debugging(scheduler: &Scheduler) -> bool {
 
 fn watch(scheduler: &Arc<Scheduler>) {
     let (queues, mut progress): (_, Option<(u64, Nanos)>) = (&scheduler.queues, None);
+    let mut sysmons_look = None;
     loop {
         let has_rescuers = scheduler.rescuers.load(SeqCst) > 0;
         if queues.interrupted() == 0 {
@@ -59,9 +60,7 @@ fn watch(scheduler: &Arc<Scheduler>) {
         let (now, resumed) = (clock::now(), queues.resumed.load(Relaxed));
         progress.take_if(|(before, _)| *before != resumed);
         let waited = now - progress.get_or_insert((resumed, now)).1;
-        let sysmon_is_stuck =
-            now.saturating_sub(scheduler.idle.sysmon.awake_since.load(Relaxed)) > tuning::SYSMON_MAX_PAUSE;
-        let is_stalled = waited > 0 && sysmon_is_stuck
+        let is_stalled = waited > 0 && sysmon_is_stuck(scheduler, now, &mut sysmons_look)
             || waited
                 > tuning::RESCUE_AFTER
                     .saturating_add(scheduler.settings.time_slice.min(tuning::RESCUE_AFTER));
@@ -74,6 +73,17 @@ fn watch(scheduler: &Arc<Scheduler>) {
         }
         thread::sleep(Duration::from_nanos(tuning::SYSMON_MAX_PAUSE));
     }
+}
+
+/// Whether sysmon's look has lasted long because it waits or spins for a lock, and not just for a CPU. `look` keeps when
+/// that look began, and sysmon's CPU time when it was first seen to be long.
+fn sysmon_is_stuck(scheduler: &Scheduler, now: Nanos, look: &mut Option<(Nanos, Nanos)>) -> bool {
+    let (sysmon, long) = (&scheduler.idle.sysmon, tuning::SYSMON_MAX_PAUSE);
+    let since = sysmon.awake_since.load(Relaxed);
+    let Some(probe) = sysmon.probe.load().filter(|_| now.saturating_sub(since) > long) else { return false };
+    let cpu = probe.cpu_time().unwrap_or(0);
+    look.take_if(|(began, _)| *began != since);
+    cpu.saturating_sub(look.get_or_insert((since, cpu)).1) > long / 2 || probe.is_asleep() != Some(false)
 }
 
 struct Rescuer;

@@ -12,7 +12,8 @@
 //! the first row is in use, a pick pays a single test of a word that does not change.
 //!
 //! The last two rows are *interrupted* goroutines, which may hold any lock, even the allocator's. So their queues do
-//! not allocate, and the [lifeguard](super::lifeguard) can take from them.
+//! not allocate, and the [lifeguard](super::lifeguard) can take from them. It cannot take one from an M's hand, so an M
+//! neither allocates nor takes a lock between taking such a goroutine and resuming it.
 
 use super::processor::Local;
 use crate::goroutine::{End, List, Priority, Runnable};
@@ -147,12 +148,14 @@ impl Queues {
         self.injectors().find_map(pop)
     }
 
-    /// The goroutine to run, or `None` if it is the turn of the P's own queues.
+    /// The goroutine to run, or `None` if it is the turn of the P's own queues. `before_interrupted` is called before
+    /// an interrupted one is taken.
     #[cold]
     pub(super) fn pick_by_rank(
         &self,
         local: &mut Local,
         others_have_work: impl Fn() -> bool,
+        mut before_interrupted: impl FnMut(&Local),
     ) -> Option<Runnable> {
         loop {
             let mut waiting: [bool; 2 * Priority::LEVELS] = std::array::from_fn(|rank| match rank % 2 {
@@ -175,6 +178,7 @@ impl Queues {
                     found => return found,
                 },
             };
+            before_interrupted(local);
             if let Some(goroutine) = self.pop_from(list, End::Front) {
                 self.resumed.fetch_add(1, Relaxed);
                 return Some(goroutine);

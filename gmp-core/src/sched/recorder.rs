@@ -8,7 +8,7 @@ use crate::clock::{self, Nanos};
 use crate::goroutine::{Reason, Slot};
 use crate::shim::{self, MutexGuard};
 use std::panic::Location;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 /// The most that a buffer holds, names included. Beyond that, events are counted and dropped.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -18,13 +18,13 @@ const BUFFER_BYTES: usize = 4 << 20;
 pub(crate) struct Label {
     pub id: u64,
     pub site: Option<&'static Location<'static>>,
-    pub name: Option<Box<str>>,
+    pub name: Option<Arc<String>>,
 }
 
 impl Label {
+    /// It does not allocate.
     pub(crate) fn of(slot: &'static Slot) -> Self {
-        let reference = slot.try_retain();
-        let name = reference.as_ref().and_then(|goroutine| goroutine.name()).map(Box::from);
+        let name = slot.try_retain().and_then(|goroutine| goroutine.shared_name().cloned());
         Self { id: slot.id(), site: slot.site(), name }
     }
 }
@@ -94,9 +94,15 @@ impl EventBuffer {
         }
     }
 
-    /// Empties the buffer. The events are in order of time.
+    /// Lets the next event be recorded without an allocation.
+    pub(crate) fn make_room(&self) {
+        self.lock().events.reserve(1);
+    }
+
+    /// Empties the buffer, and leaves room for one event. The events are in order of time.
     pub(crate) fn take(&self) -> Vec<(Nanos, Event)> {
-        std::mem::take(&mut *self.lock()).events
+        let empty = Backlog { events: Vec::with_capacity(1), bytes: 0 };
+        std::mem::replace(&mut *self.lock(), empty).events
     }
 
     fn lock(&self) -> MutexGuard<'_, Backlog> {

@@ -68,17 +68,29 @@ impl Worker<'_> {
     }
 
     fn pick_near(&mut self, local: &mut Local) -> Option<Runnable> {
-        let scheduler = self.scheduler;
+        self.scheduler.queues.is_ranked().then(|| self.pick_by_rank(local)).flatten().or_else(|| local.pop())
+    }
+
+    #[cold]
+    fn pick_by_rank(&mut self, local: &mut Local) -> Option<Runnable> {
+        let (scheduler, mut is_settled) = (self.scheduler, false);
         let others_have_work = || scheduler.processors.iter().any(|other| other.queued() > 0);
-        if scheduler.queues.is_ranked()
-            && let Some(goroutine) = scheduler.queues.pick_by_rank(local, others_have_work)
-        {
-            if local.has_work() {
-                scheduler.announce_work(); // what this P would otherwise have run now waits
-            }
-            return Some(goroutine);
+        let settle = |local: &Local| (self.settle(local), is_settled = true).0;
+        let goroutine = scheduler.queues.pick_by_rank(local, others_have_work, settle)?;
+        if !is_settled {
+            self.settle(local);
         }
-        local.pop()
+        Some(goroutine)
+    }
+
+    /// For an M that is about to run a goroutine from outside its P's queues. Afterwards nothing on the way to that run
+    /// allocates or waits for a lock.
+    pub(super) fn settle(&mut self, local: &Local) {
+        self.stop_spinning();
+        if local.has_work() {
+            self.scheduler.announce_work(); // what this P would otherwise have run now waits
+        }
+        self.machine.events.make_room();
     }
 
     fn search(&mut self, local: &mut Local) -> Option<Runnable> {

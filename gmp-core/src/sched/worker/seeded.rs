@@ -9,13 +9,12 @@
 
 use super::state::Worker;
 use crate::clock;
-use crate::goroutine::End;
-use crate::goroutine::Runnable;
+use crate::goroutine::{End, Runnable};
 use crate::sched::processor::Local;
 use crate::sched::test_state::Schedule;
 use crate::shim::{Mutex, lock};
-
 use std::iter::from_fn;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A seed draws afresh at one pick in so many, and otherwise stays.
 const DRAWS_ONCE_IN: [u32; 5] = [1, 2, 4, 12, 50];
@@ -27,6 +26,17 @@ impl Worker<'_> {
     #[cold]
     pub(super) fn draw(&mut self, local: &mut Local, schedule: &Mutex<Schedule>) -> Option<Runnable> {
         let mut candidates = self.candidates(local)?;
+        // Interrupted goroutines stay where the lifeguard can find them, until nothing else can run or they are due a turn.
+        let queues = &self.scheduler.queues;
+        if queues.interrupted() > 0 && (candidates.is_empty() || local.pace.take_fair_turn()) {
+            candidates.into_iter().for_each(|goroutine| self.scheduler.push_back(local, goroutine));
+            self.settle(local);
+            queues.resumed.fetch_add(1, Relaxed);
+            return queues.pop_interrupted(End::Front, local.pace.now as usize);
+        }
+        if candidates.is_empty() {
+            return None;
+        }
         let (mut schedule, host) = (lock(schedule), self.host);
         schedule.picks += 1;
         // The goroutine's own draws, as in `select!`, go on from here, whichever M this is.
@@ -52,12 +62,6 @@ impl Worker<'_> {
         self.queue_woken(Some(local));
         let mut candidates: Vec<_> = from_fn(|| local.pop()).take(CANDIDATES).collect();
         candidates.extend(from_fn(|| scheduler.queues.pop_any()).take(CANDIDATES));
-        // They stay where the lifeguard can find them, until nothing else can run or they are due a turn.
-        if scheduler.queues.interrupted() > 0 && (candidates.is_empty() || local.pace.take_fair_turn()) {
-            candidates.drain(..).for_each(|goroutine| scheduler.push_back(local, goroutine));
-            candidates.extend(scheduler.queues.pop_interrupted(End::Front, now as usize));
-            scheduler.queues.resumed.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
-        }
-        (!candidates.is_empty()).then_some(candidates)
+        Some(candidates)
     }
 }

@@ -1,8 +1,9 @@
 //! Asking the kernel what another thread is doing.
 
 use crate::clock::Nanos;
+use std::ffi::CStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadProbe {
@@ -55,9 +56,11 @@ impl ThreadProbe {
     }
 
     /// Whether the thread is waiting in the kernel, as opposed to running or waiting for a CPU.
-    /// Unknown without `/proc`, or without a spare descriptor.
+    /// Unknown without `/proc`, or without a spare descriptor. It does not allocate.
     pub(crate) fn is_asleep(&self) -> Option<bool> {
-        let (mut file, mut start) = (File::open(format!("/proc/self/task/{}/stat", self.id)).ok()?, [0; 64]);
+        let (mut path, mut start) = ([0; 64], [0; 64]);
+        write!(&mut path[..], "/proc/self/task/{}/stat", self.id).ok()?;
+        let mut file = File::open(CStr::from_bytes_until_nul(&path).ok()?.to_str().ok()?).ok()?;
         let stat = file.read(&mut start).map(|len| &start[..len]).ok()?;
         // The state follows the name, which is in parentheses and may contain anything.
         let state = stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2)?;
