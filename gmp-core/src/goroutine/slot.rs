@@ -181,12 +181,6 @@ impl Slot {
         arch::prefetch(std::ptr::from_ref(self).addr(), 2);
     }
 
-    /// Starts loading its fiber's record, and so the translation of its stack's first page.
-    #[inline]
-    pub(crate) fn prefetch_stack_top(&self) {
-        self.fiber().inspect(|fiber| arch::prefetch(fiber.top(), 1));
-    }
-
     /// Starts loading the two ends of its frames, and what a switch touches of its control block. Those are in the
     /// cache already if it has stopped since `lately`.
     #[inline]

@@ -260,10 +260,6 @@ impl Scheduler {
         // If this P will have just one goroutine to run, no other P need be woken.
         let mut unannounced = local.as_ref().is_some_and(|local| !local.has_work());
         let mut has_surplus = false;
-        // Each stack takes a walk of the page tables. The processor overlaps those that are asked for together.
-        if local.is_some() {
-            woken.iter().for_each(|goroutine| goroutine.slot().prefetch_stack_top());
-        }
         for goroutine in woken.drain(..) {
             let slot = goroutine.slot();
             if slot.runtime() != self.id {
