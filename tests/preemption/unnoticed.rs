@@ -1,6 +1,6 @@
 //! Whatever a goroutine is doing when it is switched out, it gets the result that a thread gets.
 
-use crate::support::passes_in_child;
+use crate::support::{kernel_thread, passes_in_child};
 use crate::util::*;
 use crate::{on, with_signals};
 use std::cell::Cell;
@@ -248,5 +248,46 @@ fn a_program_that_handles_the_signal_itself_gets_none_from_gmp() {
             }));
         });
         assert_eq!(CALLS.load(std::sync::atomic::Ordering::SeqCst), 0);
+    });
+}
+
+/// A handler that went on with another thread would give that thread the signal stack of the first.
+#[test]
+fn a_handler_keeps_its_thread_though_its_signal_was_unblocked_unseen() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static HAS_RUN: AtomicBool = AtomicBool::new(false);
+    static HAS_MOVED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn compute_long(_: i32) {
+        let (thread, start) = (kernel_thread(), std::time::Instant::now());
+        while start.elapsed() < 300 * MS {
+            (0..10_000).for_each(|step| _ = black_box(step));
+            HAS_MOVED.fetch_or(kernel_thread() != thread, SeqCst);
+        }
+        HAS_RUN.store(true, SeqCst);
+    }
+    // SAFETY: the set is a live value, and the handler is async-signal-safe.
+    let mask = |how| unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&mut set, libc::SIGUSR1);
+        libc::signal(libc::SIGUSR1, compute_long as *const () as usize);
+        libc::pthread_sigmask(how, &set, std::ptr::null_mut());
+    };
+    passes_in_child(&[("GMP_DEBUG", "preempt=100")], || {
+        mask(libc::SIG_BLOCK);
+        with_signals(on(2).time_slice(MS).intercept(false), |runtime| {
+            let done = Flag::default();
+            runtime.run(|| {
+                gmp::scope(|scope| {
+                    let _done = OnDrop(|| done.raise());
+                    (0..4).for_each(|_| _ = scope.spawn(|| done.repeat(|| _ = black_box(0))));
+                    while !HAS_RUN.load(SeqCst) {
+                        mask(libc::SIG_UNBLOCK);
+                        // SAFETY: it takes no pointer.
+                        unsafe { libc::syscall(libc::SYS_tkill, kernel_thread(), libc::SIGUSR1) };
+                    }
+                })
+            });
+            assert!(!HAS_MOVED.load(SeqCst));
+        });
     });
 }

@@ -225,9 +225,11 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
     }
     let shift = (stack_pointer - RED_ZONE).wrapping_sub(frame.end) & !(FRAME_ALIGNMENT - 1);
     let copy = frame.start.wrapping_add(shift);
+    let mask = Mask::of(&interrupted.uc_sigmask);
     // A later handler of the program's may have called this one, and expects it to return.
     if !is_handler(action_of(SIGNAL).sa_sigaction)
-        || !(setup.hooks.may_switch)(copy..stack_pointer, Mask::of(&interrupted.uc_sigmask))
+        || !(setup.hooks.may_switch)(copy..stack_pointer, mask)
+        || could_be_a_handlers(mask)
     {
         return;
     }
@@ -239,6 +241,17 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
         relocate(context, shift);
         leave_signal_stack(copy, context)
     }
+}
+
+/// Whether code that runs with this mask may be a signal's handler on the goroutine's stack. The scheduler's record of
+/// the mask cannot rule that out, since the program may have unblocked the signal where gmp does not see it.
+fn could_be_a_handlers(mask: Mask) -> bool {
+    // Asking about the C library's own signals would change errno.
+    let blocked = (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|&signal| mask.has(signal));
+    blocked.map(action_of).any(|action| {
+        let has_handler = action.sa_sigaction > libc::SIG_IGN || action.sa_flags & libc::SA_RESETHAND != 0;
+        has_handler && action.sa_flags & libc::SA_ONSTACK == 0
+    })
 }
 
 /// The pointer to the vector registers. It follows the 23 general ones, and the bindings for musl give it no name.
