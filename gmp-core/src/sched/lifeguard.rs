@@ -28,8 +28,10 @@ pub(super) fn start(scheduler: &Scheduler) -> bool {
     if handle.is_none() {
         let shared = scheduler.share();
         *handle = observer::spawn("gmp-lifeguard", move || watch(&shared)).ok();
-        handle.as_ref().map(|handle| scheduler.queues.lifeguard.set(handle.thread().clone()));
-        handle.as_ref().inspect(|handle| handle.thread().unpark()); // for whoever came too early to
+        // A new thread allocates as it starts, so no goroutine may be interrupted until that is over.
+        if handle.is_some() {
+            scheduler.queues.lifeguard.wait();
+        }
     }
     handle.is_some()
 }
@@ -42,6 +44,7 @@ pub(crate) fn start_for_debugging(scheduler: &Scheduler) -> bool {
 fn watch(scheduler: &Arc<Scheduler>) {
     let (queues, mut progress): (_, Option<(u64, Nanos)>) = (&scheduler.queues, None);
     let mut sysmons_look = None;
+    queues.lifeguard.get_or_init(thread::current);
     loop {
         let has_rescuers = scheduler.rescuers.load(SeqCst) > 0;
         if queues.interrupted() == 0 {
