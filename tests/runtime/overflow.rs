@@ -49,6 +49,25 @@ fn one_frame_larger_than_the_stack() {
 }
 
 #[test]
+fn inside_a_wrapped_allocator() {
+    use std::alloc::{GlobalAlloc, Layout};
+    struct Endless;
+    // SAFETY: it hands nothing out.
+    unsafe impl GlobalAlloc for Endless {
+        unsafe fn alloc(&self, _: Layout) -> *mut u8 {
+            (recurse_for_ever(), std::ptr::null_mut()).1
+        }
+        unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+    }
+    // SAFETY: the size is not zero.
+    let allocate = || _ = unsafe { gmp::compat::Allocator::new(Endless).alloc(Layout::new::<u8>()) };
+    for env in GUARD_KINDS {
+        let output = in_child(env, || run(1, || as_culprit(Builder::new(), allocate)));
+        assert_mentions(stderr(&output), &["stack overflow", "culprit"]);
+    }
+}
+
+#[test]
 fn the_limit_is_the_runtimes() {
     assert_overflows(&["256 KiB"], || {
         Runtime::builder().stack_size(256 * KIB).build().unwrap().run(|| descend(300 * KIB, || ()))

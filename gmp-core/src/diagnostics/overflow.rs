@@ -2,6 +2,7 @@
 
 use super::core_file;
 use crate::goroutine::Caller;
+use crate::intercept::signals::as_interrupted;
 use crate::sched::context;
 use crate::stack;
 use crate::sys::fault::{self, Fault, Hooks};
@@ -11,8 +12,15 @@ pub(crate) fn install_handler() {
     fault::intercept(Hooks { examine, before_core_dump: core_file::include_frames });
 }
 
-/// Runs in a signal handler, on the thread that faulted.
+/// Runs in a signal handler, on the thread that faulted. A goroutine may have been using that thread's own
+/// thread-locals, as it does inside `compat::Allocator`.
 fn examine(fault: Fault) -> bool {
+    let mut is_mended = false;
+    as_interrupted(&mut || is_mended = examine_as_caller(fault));
+    is_mended
+}
+
+fn examine_as_caller(fault: Fault) -> bool {
     let address = match fault {
         Fault::Access(address) => address,
         Fault::Unexplained { stack_pointer } => stack_pointer.wrapping_sub(stack::SIGNAL_FRAME),
