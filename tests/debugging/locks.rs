@@ -102,9 +102,9 @@ fn it_finds_a_cycle_while_others_run() {
         named("a", || drop((LOCKS.0.lock(), ALL_HOLD.wait(), LOCKS.1.write())));
         named("b", || drop((LOCKS.1.read(), ALL_HOLD.wait(), LOCKS.2.wait())));
         named("c", || *LOCKS.2.get_or_init(|| drop((ALL_HOLD.wait(), LOCKS.0.lock()))));
-        waiting("a");
+        _ = waiting("a");
         named("bystander", || drop(LOCKS.0.lock()));
-        waiting("bystander");
+        _ = waiting("bystander");
         assert_eq!(cycle(gmp::dump), ["a", "b", "c"]);
     });
 }
@@ -121,7 +121,7 @@ fn it_finds_a_goroutine_that_waits_for_itself() {
         named("reader", || {
             let _first = RWLOCK.read();
             named("writer", || drop(RWLOCK.write()));
-            waiting("writer");
+            _ = waiting("writer");
             drop(RWLOCK.read());
         });
         assert_eq!(cycle(gmp::dump), ["reader"]);

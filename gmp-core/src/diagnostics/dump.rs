@@ -34,6 +34,7 @@ const LINE_WIDTH: usize = 110;
 /// # std::io::Result::Ok(())
 /// ```
 #[derive(Clone)]
+#[must_use = "a dump shows nothing until it is printed"]
 pub struct Dump {
     groups: Vec<Group>,
     cycles: Vec<Vec<CycleStep>>,

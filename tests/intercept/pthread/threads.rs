@@ -387,7 +387,7 @@ fn gmps_own_threads_stay_real() {
         assert_ne!(gmp::lock_os_thread(crate::support::kernel_thread), own);
         Runtime::builder().build().unwrap().run(|| INNER.fetch_add(1, SeqCst));
         _ = gmp::net::TcpStream::connect(("localhost", 0));
-        gmp::dump();
+        _ = gmp::dump();
         assert_eq!((INNER.load(SeqCst), gmp::stats().spawned), (1, spawned));
     });
 }
