@@ -104,7 +104,12 @@ fn mixed_work_adds_up_and_nothing_grows() {
         }
         eventually("other threads end", || process_status("Threads") <= most_helpers + machines(&runtimes));
         eventually("descriptors are closed", || open_descriptors() <= most_descriptors);
-        resident.push(process_status("VmRSS") + process_status("VmPTE"));
+        // Those two allocators keep up to 10 MB of free pages for each thread, and fill that slowly.
+        let in_use = match allocator::COUNTED_BYTES.load(std::sync::atomic::Ordering::Relaxed) {
+            0 => process_status("VmRSS"),
+            bytes => bytes >> 10,
+        };
+        resident.push(in_use + process_status("VmPTE"));
         if std::env::var_os("GMP_SOAK_SECONDS").is_some() {
             let (memory, descriptors) = (resident[resident.len() - 1], open_descriptors());
             let preemptions = runtimes.each_ref().map(|runtime| runtime.stats().preemptions);

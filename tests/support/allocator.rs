@@ -13,8 +13,8 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{LockResult, Mutex, MutexGuard, OnceLock};
 
 #[global_allocator]
@@ -27,11 +27,11 @@ type Allocator = &'static (dyn GlobalAlloc + Sync);
 fn chosen() -> Allocator {
     static CHOICE: OnceLock<Allocator> = OnceLock::new();
     #[cfg(any(gmp_allocators, feature = "mimalloc"))]
-    static MIMALLOC: gmp::compat::Allocator<mimalloc::MiMalloc> =
-        gmp::compat::Allocator::new(mimalloc::MiMalloc);
+    static MIMALLOC: gmp::compat::Allocator<Counted<mimalloc::MiMalloc>> =
+        gmp::compat::Allocator::new(Counted(mimalloc::MiMalloc));
     #[cfg(gmp_allocators)]
-    static JEMALLOC: gmp::compat::Allocator<tikv_jemallocator::Jemalloc> =
-        gmp::compat::Allocator::new(tikv_jemallocator::Jemalloc);
+    static JEMALLOC: gmp::compat::Allocator<Counted<tikv_jemallocator::Jemalloc>> =
+        gmp::compat::Allocator::new(Counted(tikv_jemallocator::Jemalloc));
     *CHOICE.get_or_init(|| {
         // SAFETY: a C string goes in, and null or a C string comes out. std's own call would allocate.
         let name =
@@ -73,6 +73,28 @@ unsafe impl GlobalAlloc for Chosen {
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller's promise.
         unsafe { chosen().realloc(block, layout, size) }
+    }
+}
+
+/// How many bytes mimalloc or jemalloc has handed out and not had back, which includes what the adapter caches. It is 0
+/// with any other allocator.
+pub static COUNTED_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+#[allow(dead_code, reason = "only some builds have those allocators")]
+struct Counted<A>(A);
+
+// SAFETY: every call goes to the inner allocator.
+unsafe impl<A: GlobalAlloc> GlobalAlloc for Counted<A> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        COUNTED_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        COUNTED_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe { self.0.dealloc(block, layout) }
     }
 }
 

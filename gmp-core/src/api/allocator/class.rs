@@ -6,7 +6,8 @@
 use std::alloc::Layout;
 
 const ALIGNMENTS: [usize; 2] = [16, 128];
-const LARGEST: usize = 256 << 10;
+/// Caching larger blocks would let each thread keep megabytes.
+const LARGEST: usize = 32 << 10;
 const SIZES: usize = 8 + 4 * (LARGEST / 128).ilog2() as usize;
 pub(super) const CLASSES: usize = SIZES * ALIGNMENTS.len();
 

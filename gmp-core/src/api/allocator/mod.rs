@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, ptr};
 
 /// About how many bytes one list may hold, and the bounds on its length.
-const LIST_BYTES: usize = 64 << 10;
+const LIST_BYTES: usize = 32 << 10;
 const LIST_LENGTHS: (usize, usize) = (2, 128);
 
 /// Makes an allocator keep one heap for each real thread, not one for each virtual thread.
@@ -37,8 +37,8 @@ const LIST_LENGTHS: (usize, usize) = (2, 128);
 /// # fn main() { assert_eq!(vec![1; 100].len(), 100); }
 /// ```
 ///
-/// The inner allocator sees sizes of up to 256 KiB rounded up, by at most a quarter or to their alignment. Each
-/// thread that runs virtual threads keeps some freed memory for them, which that allocator counts as in use.
+/// The inner allocator sees sizes of up to 32 KiB rounded up, by at most a quarter or to their alignment. Each
+/// thread that runs virtual threads keeps up to about 2 MB of freed memory for them, which that allocator counts as in use.
 pub struct Allocator<A: GlobalAlloc> {
     inner: A,
     /// By thread number.
