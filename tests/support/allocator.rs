@@ -78,6 +78,7 @@ unsafe impl GlobalAlloc for Chosen {
 
 /// How many bytes mimalloc or jemalloc has handed out and not had back, which includes what the adapter caches. It is 0
 /// with any other allocator.
+#[allow(dead_code, reason = "only the soak reads it")]
 pub static COUNTED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[allow(dead_code, reason = "only some builds have those allocators")]

@@ -19,6 +19,7 @@ use crate::tuning;
 use crate::util::observer;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
 use std::thread::{self, Thread};
 use std::time::Duration;
 
@@ -28,10 +29,6 @@ pub(super) fn start(scheduler: &Scheduler) -> bool {
     if handle.is_none() {
         let shared = scheduler.share();
         *handle = observer::spawn("gmp-lifeguard", move || watch(&shared)).ok();
-        // A new thread allocates as it starts, so no goroutine may be interrupted until that is over.
-        if handle.is_some() {
-            scheduler.queues.lifeguard.wait();
-        }
     }
     handle.is_some()
 }
@@ -44,7 +41,9 @@ pub(crate) fn start_for_debugging(scheduler: &Scheduler) -> bool {
 fn watch(scheduler: &Arc<Scheduler>) {
     let (queues, mut progress): (_, Option<(u64, Nanos)>) = (&scheduler.queues, None);
     let mut sysmons_look = None;
+    // A new thread allocates as it starts, so signals switch no goroutine out before this.
     queues.lifeguard.get_or_init(thread::current);
+    fence(SeqCst); // whoever lists the first goroutine either sees the thread, or is seen by it
     loop {
         let has_rescuers = scheduler.rescuers.load(SeqCst) > 0;
         if queues.interrupted() == 0 {

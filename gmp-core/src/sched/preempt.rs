@@ -32,7 +32,9 @@ fn may_switch(frame: Range<usize>, mask: Mask) -> bool {
     };
     let is_wanted = machine.is_alerted() || scheduler.settings.debug.preempt.is_some();
     // After a stop only rescuers are left to resume it.
-    let can_resume = !slot.is_pinned.load(Relaxed) && (!scheduler.is_stopping() || machine.is_rescuer());
+    let can_resume = !slot.is_pinned.load(Relaxed)
+        && scheduler.queues.lifeguard.get().is_some()
+        && (!scheduler.is_stopping() || machine.is_rescuer());
     // A handler of the program's must return on its own thread, or two threads would share a signal stack. Another mask
     // shows that one is running. While the goroutine changes its mask, a handler's may equal the old one.
     let is_in_no_handler =

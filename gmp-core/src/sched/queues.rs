@@ -13,7 +13,7 @@
 //!
 //! The last two rows are *interrupted* goroutines, which may hold any lock, even the allocator's. So their queues do
 //! not allocate, and the [lifeguard](super::lifeguard) can take from them. It cannot take one from an M's hand, so an M
-//! neither allocates nor takes a lock between taking such a goroutine and resuming it.
+//! does nothing that could wait for the allocator between taking such a goroutine and resuming it.
 
 use super::processor::Local;
 use crate::goroutine::{End, List, Priority, Runnable};

@@ -111,22 +111,14 @@ impl Worker<'_> {
         } else if !self.is_plain {
             machine.alert(machine.hot.run_id.get() + 1); // a seed decides at every yield point
         }
-        let Stop { goroutine: stopped, fiber } = self.switch(goroutine, held);
+        let Stop { goroutine: mut stopped, fiber } = self.switch_until_listable(goroutine, held);
         machine.stop_signals();
         let has_overrun = machine.hot.overran.load(Relaxed) == machine.hot.run_id.get();
         let stop = stopped.as_ref().map(|(goroutine, request)| (*request, goroutine.slot().reason.load()));
-        // It may hold the allocator's lock, so it is listed before anything can allocate. But a signal that is pending
-        // for it may have pinned it on its way out.
-        let is_free = |goroutine: &Runnable| !goroutine.slot().is_pinned.load(Relaxed);
-        let stopped = match stopped {
-            Some((goroutine, Request::Preempted))
-                if is_free(&goroutine) && (!scheduler.is_stopping() || machine.is_rescuer()) =>
-            {
-                self.list_interrupted(goroutine, true, has_overrun);
-                None
-            }
-            stopped => stopped,
-        };
+        // It may hold the allocator's lock, so it is listed before anything can allocate.
+        if let Some((goroutine, _)) = stopped.take_if(|(_, request)| *request == Request::Preempted) {
+            self.list_interrupted(goroutine, true, has_overrun);
+        }
         if scheduler.is_traced() && !machine.is_rescuer() {
             machine.record_stop(stop);
         }
@@ -171,6 +163,24 @@ impl Worker<'_> {
         if is_pinned { self.await_pinned(held) } else { None }
     }
 
+    /// Resumes a preempted goroutine at once if no other thread could: a pending signal has pinned it on its way out, or
+    /// the runtime has stopped.
+    fn switch_until_listable(&self, mut goroutine: Runnable, held: &mut Held<'_>) -> Stop {
+        loop {
+            let mut stop = self.switch(goroutine, held);
+            let is_stranded = |(goroutine, request): &mut (Runnable, Request)| {
+                *request == Request::Preempted
+                    && (goroutine.slot().is_pinned.load(Relaxed)
+                        || self.scheduler.is_stopping() && !self.machine.is_rescuer())
+            };
+            match stop.goroutine.take_if(is_stranded) {
+                Some((stranded, _)) => goroutine = stranded,
+                None => return stop,
+            }
+            self.machine.alert(self.machine.hot.run_id.get() + 1); // it is still to stop at its next yield point
+        }
+    }
+
     /// `is_anywhere` means that it is at no yield point.
     fn list_interrupted(&self, goroutine: Runnable, is_anywhere: bool, has_overrun: bool) {
         goroutine.slot().is_interrupted.store(is_anywhere, Relaxed);
@@ -191,8 +201,8 @@ impl Worker<'_> {
         **held = local.flatten().map(|local| self.adopt(local));
     }
 
-    /// In a runtime that is stopping. A goroutine that has been handed a message, or is at no yield point, still gets
-    /// to run until its next one.
+    /// In a runtime that is stopping. A goroutine that has been handed a message still gets to run until its next yield
+    /// point.
     #[cold]
     fn stop_for_good(
         &mut self,
@@ -202,7 +212,7 @@ impl Worker<'_> {
     ) -> Option<Runnable> {
         let park = &goroutine.slot().park;
         let was_woken = request == Request::Park && !park.abandon_open(park.round());
-        if (was_woken || request == Request::Preempted) && goroutine.has_started() {
+        if was_woken && goroutine.has_started() {
             return Some(goroutine);
         }
         held.outside(|| abandon(goroutine));

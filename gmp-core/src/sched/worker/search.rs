@@ -84,7 +84,7 @@ impl Worker<'_> {
     }
 
     /// For an M that is about to run a goroutine from outside its P's queues. Afterwards nothing on the way to that run
-    /// allocates or waits for a lock.
+    /// can wait for the allocator.
     pub(super) fn settle(&mut self, local: &Local) {
         self.stop_spinning();
         if local.has_work() {

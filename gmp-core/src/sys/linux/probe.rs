@@ -4,12 +4,18 @@ use crate::clock::Nanos;
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::num::NonZero;
 
+/// With or without an `Option` it is one aligned word, so an `AtomicCell` of it takes none of the locks that crossbeam
+/// shares with the program.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 pub(crate) struct ThreadProbe {
-    id: libc::c_long,
+    id: NonZero<libc::pid_t>,
     clock: libc::clockid_t,
 }
+
+const _: () = assert!(crossbeam_utils::atomic::AtomicCell::<Option<ThreadProbe>>::is_lock_free());
 
 impl ThreadProbe {
     /// A probe of the calling thread.
@@ -20,7 +26,7 @@ impl ThreadProbe {
             libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock);
             libc::syscall(libc::SYS_gettid)
         };
-        Self { id, clock }
+        Self { id: NonZero::new(id as libc::pid_t).expect("a thread's id is positive"), clock }
     }
 
     /// How many CPUs the thread may run on.
@@ -28,19 +34,19 @@ impl ThreadProbe {
         let mut mask = [0u64; 128];
         // SAFETY: the call is told the mask's size.
         let status =
-            unsafe { libc::sched_getaffinity(self.id as _, size_of_val(&mask), mask.as_mut_ptr().cast()) };
+            unsafe { libc::sched_getaffinity(self.id(), size_of_val(&mask), mask.as_mut_ptr().cast()) };
         Some(mask.iter().map(|word| word.count_ones() as usize).sum())
             .filter(|&count| status == 0 && count > 0)
     }
 
     /// Its number in `sys::threads`.
     pub(crate) fn number(&self) -> Option<crate::sys::threads::ThreadId> {
-        self.id.try_into().ok()
+        Some(self.id())
     }
 
     /// The kernel's number for the thread.
     pub(crate) fn id(&self) -> i32 {
-        self.id as i32
+        self.id.get()
     }
 
     pub(super) fn cpu_clock(&self) -> libc::clockid_t {
