@@ -48,8 +48,8 @@ impl Pace {
         (self.now, self.runs, self.stride) = (now, 0, self.stride.max(2));
     }
 
-    /// Starts a round.
-    pub(super) fn advance(&mut self) {
+    /// Starts a round. Returns how long the runs since the last one took on average.
+    pub(super) fn advance(&mut self) -> Nanos {
         let now = clock::now();
         let mean = (now - self.now) / Nanos::from(self.runs.max(1));
         // One short run says little about the next, so the stride grows by steps.
@@ -57,6 +57,7 @@ impl Pace {
         self.stride = (tuning::HOUSEKEEPING_EVERY / mean.max(1)).clamp(1, longest.into()) as u32;
         self.runs_since_poll = self.runs_since_poll.saturating_add(self.runs);
         (self.now, self.runs, self.is_expired) = (now, 0, false);
+        mean
     }
 
     /// Whether the poller has waited as long as it may, however few runs there have been.

@@ -19,7 +19,7 @@ use crate::util::latency::{ReadyStamp, Sampler};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// Beyond this length, a P's own goroutines go to the shared queues. The rest of the room is for those that come
 /// back from there, so that they do not wait behind a queue that is always full.
@@ -43,6 +43,8 @@ pub(crate) struct Processor {
 pub(crate) struct Hot {
     pub(super) next: RunnableCell,
     pub runs: Counter,
+    /// How long its runs took on average, in its last round of housekeeping.
+    pub(super) mean_run: AtomicU64,
     pub steals: Counter,
 }
 

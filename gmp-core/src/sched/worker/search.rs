@@ -43,7 +43,7 @@ impl Worker<'_> {
 
     fn housekeeping(&mut self, local: &mut Local) {
         self.machine.hot.housekeeping_due.store(false, Relaxed);
-        local.pace.advance();
+        local.shared.hot.mean_run.store(local.pace.advance(), Relaxed);
         local.sampler.renew(local.pace.now);
         if local.shared.fibers_recalled.load(Relaxed) {
             local.surrender_fibers();
@@ -229,13 +229,17 @@ impl Worker<'_> {
 
 /// The one rule of stealing. Moving a goroutine to another CPU costs cache misses on both sides, and many more if it
 /// keeps talking to those that it has left. So a thief watches its victim for a moment, and leaves alone a queue that
-/// will be worked off within [`tuning::STEAL_PATIENCE`] at the pace that it sees.
+/// will be worked off within [`tuning::STEAL_PATIENCE`] at the pace that it sees. It need not watch a queue of several
+/// if the victim's last runs were too long for that.
 fn keeps_up(victim: &Processor) -> bool {
     let (runs, queued, start) = (victim.hot.runs.get(), victim.queued() as u64, clock::now());
     // The first switch ends a run of unknown length, and so says nothing about the pace.
     let needed = 1 + (queued * tuning::STEAL_WATCH).div_ceil(tuning::STEAL_PATIENCE);
+    let is_slow = || {
+        victim.queued() > 1 && victim.hot.mean_run.load(Relaxed) > tuning::STEAL_WATCH / (needed - 1).max(1)
+    };
     // Each look takes a cache line away from the victim.
-    let looks = (1..=4).take_while(|_| victim.owner().is_some());
+    let looks = (1..=4).take_while(|_| victim.owner().is_some() && !is_slow());
     looks
         .map(|look| spin_until(start + look * tuning::STEAL_WATCH / 4))
         .any(|()| victim.hot.runs.get() - runs >= needed)
