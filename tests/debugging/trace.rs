@@ -140,12 +140,19 @@ fn marks_preemptions_and_handoffs_and_follows_a_run_off_its_processor() {
     let (leash, mut id) = (Leash::default(), 0);
     let events = record("handoffs", 1, || {
         // No signal switches out a pinned goroutine.
-        let spin = leash.spinner();
-        id = named("hog", || gmp::pinned(spin)).goroutine().id();
-        eventually("it has lost its P", || gmp::dump().to_string().contains("[running without a P]"));
+        let (spin, (pin, is_pinned)) = (leash.spinner(), chan::bounded(1));
+        let hog = move || {
+            pin.try_send(()).unwrap();
+            spin()
+        };
+        id = named("hog", || gmp::pinned(hog)).goroutine().id();
+        is_pinned.recv().unwrap();
+        let is_loose = |line: &str| line.contains("\"hog\"") && line.contains("[running without a P]");
+        eventually("it has lost its P", || gmp::dump().to_string().lines().any(is_loose));
         gmp::sleep(Duration::from_millis(1));
     });
-    let runs = select(&events, "X", "hog");
+    // It may have been preempted before it was pinned.
+    let runs = *select(&events, "X", "hog").last_chunk::<2>().expect("two runs");
     let ends: Vec<_> = runs.iter().map(|run| run["args"]["end"].as_str().unwrap()).collect();
     assert_eq!(ends, ["handoff", "still running"]);
     assert_eq!(track_name(&events, runs[0]), "P0");

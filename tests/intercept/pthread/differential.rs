@@ -131,11 +131,14 @@ fn play(runtime: Option<&Runtime>, name: &'static str, form: Form, scene: &Scene
     let is_waiting = || match runtime.filter(|runtime| runtime.stats().interception == gmp::Interception::On)
     {
         Some(runtime) => {
-            let dump = runtime.dump().to_string();
             let name = name.replace("mtx_", "pthread_mutex_").replace("cnd_", "pthread_cond_");
-            let heading = dump.lines().find(|line| line.contains(&format!("[{name}()")));
-            heading.is_some_and(|heading| heading.contains("holding") == scene.holds_thread)
-                && (!scene.holds_thread || sleeps_in_kernel())
+            let is_in_call = || {
+                let dump = runtime.dump().to_string();
+                let heading = dump.lines().find(|line| line.contains(&format!("[{name}()")));
+                heading.is_some_and(|heading| heading.contains("holding") == scene.holds_thread)
+            };
+            // The thread also sleeps when the call is over and the goroutine has left it. Hence the second look.
+            is_in_call() && (!scene.holds_thread || sleeps_in_kernel() && is_in_call())
         }
         None => sleeps_in_kernel(),
     };
