@@ -10,6 +10,10 @@ use std::time::{Duration, Instant};
 
 #[test]
 fn a_spin_barrier_of_100_opens() {
+    open_a_spin_barrier();
+}
+
+fn open_a_spin_barrier() {
     with_signals(on(2), |runtime| {
         let arrived = Count::default();
         join_all(spawn_many(runtime, 100, move || {
@@ -17,6 +21,42 @@ fn a_spin_barrier_of_100_opens() {
             while arrived.get() < 100 {}
         }));
         assert!(runtime.stats().threads < 20, "{:?}", runtime.stats());
+    });
+}
+
+/// gmp has a handler of its own for `SIGQUIT`, which a server may block in order to wait for it.
+#[test]
+fn a_signal_that_is_blocked_for_sigwait_costs_no_threads() {
+    passes_in_child(&[], || {
+        // SAFETY: the set is a live value.
+        unsafe {
+            let mut set = std::mem::zeroed();
+            [libc::SIGTERM, libc::SIGQUIT].into_iter().for_each(|it| _ = libc::sigaddset(&mut set, it));
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+        }
+        open_a_spin_barrier();
+    });
+}
+
+/// The slow checks rely on these signals. A new runtime's threads start in any order, hence the repeats.
+#[test]
+fn the_debug_setting_switches_a_goroutine_out_many_times_in_a_slice() {
+    // The first version of `perf_event_attr`, for a task clock that leaves the kernel out.
+    let attributes: [u64; 8] = [1 | 64 << 32, 1, 100_000, 0, 0, 3 << 5, 0, 0];
+    // SAFETY: the attributes are live, and the descriptor, if any, is new.
+    if unsafe { libc::close(libc::syscall(libc::SYS_perf_event_open, &attributes, 0, -1, -1, 0) as i32) } != 0
+    {
+        return crate::support::skip("the kernel allows no perf event");
+    }
+    passes_in_child(&[("GMP_DEBUG", "preempt=100")], || {
+        for _ in 0..30 {
+            with_signals(on(1).time_slice(Duration::from_secs(1)), |runtime| {
+                let stop = Flag::default();
+                let (_stop, stopped) = (OnDrop(|| stop.raise()), stop.clone());
+                runtime.spawn(move || stopped.spin());
+                eventually("it is switched out", || runtime.stats().switches >= 300);
+            });
+        }
     });
 }
 

@@ -72,12 +72,16 @@ fn overrun() {
 }
 
 /// Waits for a P, after an intercepted call that has cost the caller its own. That is no yield point of the caller's
-/// choosing: it may be an allocator that has read a file under its lock.
+/// choosing: it may be an allocator that has read a file under its lock. So until the lifeguard runs, the caller goes
+/// on without a P, as far as its next yield point.
 #[cold]
 pub(crate) fn regain_processor() {
     let context = context::current();
-    let is_pinned = context.waiter().is_pinned.load(Relaxed);
-    context.try_suspend(if is_pinned { Request::Overrun } else { Request::Preempted }, HookRef::NONE);
+    if context.waiter().is_pinned.load(Relaxed) {
+        context.try_suspend(Request::Overrun, HookRef::NONE);
+    } else if context.scheduler().is_some_and(|scheduler| scheduler.queues.lifeguard.get().is_some()) {
+        context.try_suspend(Request::Preempted, HookRef::NONE);
+    }
 }
 
 /// For a goroutine that is about to make a call that may block: waits while that could take the runtime's last thread.

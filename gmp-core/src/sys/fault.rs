@@ -134,7 +134,8 @@ fn watch(signal: c_int) {
     }
 }
 
-fn is_watched(signal: c_int) -> bool {
+/// Whether the signal's handler is gmp's, which ends the process as the default action would.
+pub(super) fn is_watched(signal: c_int) -> bool {
     action_of(signal).sa_sigaction == on_fatal as Handler as usize
 }
 

@@ -82,7 +82,7 @@ fn main(scheduler: &Scheduler, machine: &Machine) {
         .settings
         .debug
         .preempt
-        .filter(|_| scheduler.queues.lifeguard.get().is_some() && sys::preempt::prepare());
+        .filter(|_| scheduler.schedule().is_none() && sys::preempt::prepare());
     let _signals = every.map(sys::preempt::signal_often);
     let mut may_end_at_once = true;
     serve(scheduler, machine, |worker, held| {

@@ -17,7 +17,7 @@ use super::probe::ThreadProbe;
 use super::seccomp;
 use crate::clock::{MICRO, Nanos};
 use crate::sys::signals::Mask;
-use crate::sys::{check, stacks};
+use crate::sys::{check, fault, stacks};
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use std::arch::asm;
 use std::ops::Range;
@@ -248,7 +248,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
 fn could_be_a_handlers(mask: Mask) -> bool {
     // Asking about the C library's own signals would change errno.
     let blocked = (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|&signal| mask.has(signal));
-    blocked.map(action_of).any(|action| {
+    blocked.filter(|&signal| !fault::is_watched(signal)).map(action_of).any(|action| {
         let has_handler = action.sa_sigaction > libc::SIG_IGN || action.sa_flags & libc::SA_RESETHAND != 0;
         has_handler && action.sa_flags & libc::SA_ONSTACK == 0
     })
