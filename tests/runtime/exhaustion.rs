@@ -43,8 +43,10 @@ fn without_new_threads_work_waits_and_finishes() {
         let (closed, entered) = (gate.clone(), Count::default());
         let counted = entered.clone();
         let blockers = spawn_many(&runtime, 6, move || (counted.bump(), closed.block()));
+        entered.reaches(1);
         gmp::sleep(50 * MS);
-        assert_eq!(entered.get(), 1);
+        // One has the thread. If a signal has switched another out, a rescuer, whose stack is small, has resumed it.
+        assert!(entered.get() < 6);
         lift_limits();
         entered.reaches(6);
         gate.open();

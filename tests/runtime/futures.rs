@@ -148,8 +148,11 @@ fn a_waiting_future_has_no_stack() {
     passes_in_child(&[], || {
         runtime(2).run(|| {
             let before = process_status("VmRSS");
-            (0..COUNT).for_each(|_| drop(spawn_future(sleep_async(Duration::from_secs(1000)))));
-            eventually("all wait", || gmp::stats().timers >= COUNT as u64);
+            // In batches, since a poll that a signal has switched out does have a stack.
+            for spawned in (500..=COUNT).step_by(500) {
+                (0..500).for_each(|_| drop(spawn_future(sleep_async(Duration::from_secs(1000)))));
+                eventually("all wait", || gmp::stats().timers >= spawned as u64);
+            }
             // A stack would be at least a page.
             assert!((process_status("VmRSS") - before) * 1024 / COUNT < 2048);
         });
