@@ -1,6 +1,6 @@
-//! No seccomp filter makes an optional system call fatal, whenever it is installed.
+//! No seccomp filter makes an optional system call fatal, whether it is installed before a runtime starts or after.
 
-use crate::support::{passes_in_child, runtime};
+use crate::support::{eventually, kernel_thread, passes_in_child, runtime};
 use crate::tools::*;
 use crate::util::*;
 use gmp::Runtime;
@@ -51,6 +51,13 @@ fn filter(calls: &[c_long], action: u32) {
         let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_TSYNC);
         assert_eq!(libc::syscall(libc::SYS_seccomp, mode, flags, &program), 0);
     }
+}
+
+fn others_sleep() -> bool {
+    let own = kernel_thread().to_string();
+    let mut others =
+        std::fs::read_dir("/proc/self/task").unwrap().flatten().filter(|it| it.file_name() != *own);
+    others.all(|it| std::fs::read_to_string(it.path().join("stat")).is_ok_and(|stat| stat.contains(") S ")))
 }
 
 fn copy_in_bulk() {
@@ -119,10 +126,28 @@ fn a_filter_that_kills_is_installed_after_the_start() {
     if is_native() {
         passes_in_child(&[], || {
             let first = runtime(2);
-            first.run(|| gmp::sleep(20 * MS)); // each thread has set itself up
+            first.run(|| gmp::sleep(20 * MS));
+            eventually("each thread has set itself up", others_sleep);
             filter(&[&RESOURCES[..], &OTHER_OPTIONAL].concat(), KILL);
             exercise(first);
             exercise(runtime(2));
+        });
+    }
+}
+
+/// The runtime's end starts a thread, which resumes the goroutines that signals have switched out.
+#[test]
+fn a_filter_that_kills_is_installed_while_goroutines_are_preempted() {
+    if is_native() {
+        passes_in_child(&[], || {
+            let (runtime, stop, steps) = (runtime(1), Flag::default(), Count::default());
+            let (stopped, counted) = (stop.clone(), steps.clone());
+            spawn_many(&runtime, 4, move || (counted.bump(), stopped.spin(), counted.bump()));
+            steps.reaches(4);
+            filter(&[libc::SYS_timer_create, libc::SYS_timer_delete], KILL);
+            drop(runtime);
+            stop.raise();
+            steps.reaches(8);
         });
     }
 }

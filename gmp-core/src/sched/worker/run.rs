@@ -5,6 +5,7 @@ use crate::clock;
 use crate::fiber::Request;
 use crate::goroutine::{End, Priority, Runnable, Stop};
 use crate::sched::machine::Held;
+use crate::sched::preempt;
 use crate::sched::wake::{abandon, refuse};
 use crate::util::latency::ReadyStamp;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,7 +42,7 @@ impl Worker<'_> {
             }
             let mut next = Some(goroutine);
             while let Some(goroutine) = next {
-                machine.start_signals();
+                _ = preempt::prepare() && machine.start_signals();
                 next = self.run(goroutine, held);
             }
             if !scheduler.is_stopping() || machine.hot.is_tainted.load(Relaxed) {

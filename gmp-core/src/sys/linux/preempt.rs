@@ -170,8 +170,10 @@ impl CpuTimer {
 
 impl Drop for CpuTimer {
     fn drop(&mut self) {
-        // SAFETY: the timer is ours.
-        unsafe { libc::timer_delete(self.0) };
+        if seccomp::allows_common_calls() {
+            // SAFETY: the timer is ours.
+            unsafe { libc::timer_delete(self.0) };
+        }
     }
 }
 

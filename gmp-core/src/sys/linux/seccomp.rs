@@ -5,7 +5,8 @@
 //! filter that a container's engine puts on all of its processes: such a profile allows what common language
 //! runtimes use, and answers the rest with an error.
 //!
-//! A program may install a filter at any time, so the question is asked before each such call.
+//! A program may install a filter at any time, so the question is asked before each such call. Asking does not
+//! allocate.
 
 use crate::sys::memo::Memo;
 use std::sync::atomic::AtomicBool;
@@ -34,20 +35,19 @@ pub(crate) fn allows_common_calls() -> bool {
 
 /// In a container this reads `/proc`, which takes some 20 µs.
 fn has_only_the_containers_filter() -> bool {
-    static FILTERS_OF_INIT: Memo = Memo::new(|| filters("1").unwrap_or(0));
+    static FILTERS_OF_INIT: Memo = Memo::new(|| filters("/proc/1/status").unwrap_or(0));
     /// It stands for an answer while no descriptor is free.
     static LAST_ANSWER: AtomicBool = AtomicBool::new(false);
     if FILTERS_OF_INIT.get() == 1
-        && let Some(own) = filters("thread-self")
+        && let Some(own) = filters("/proc/thread-self/status")
     {
         LAST_ANSWER.store(own == 1, Relaxed);
     }
     LAST_ANSWER.load(Relaxed)
 }
 
-/// How many filters a task has. Linux before 5.9 tells only whether it has any.
-fn filters(task: &str) -> Option<usize> {
-    let status = format!("/proc/{task}/status");
-    super::proc::field(&status, "Seccomp_filters")
-        .or_else(|| Some(super::proc::field(&status, "Seccomp")?.min(1)))
+/// How many filters the task with this status file has. Linux before 5.9 tells only whether it has any.
+fn filters(status: &str) -> Option<usize> {
+    super::proc::field(status, "Seccomp_filters")
+        .or_else(|| Some(super::proc::field(status, "Seccomp")?.min(1)))
 }
