@@ -3,7 +3,7 @@
 use crate::goroutine::Reason;
 use crate::sched::context;
 use crate::sched::signals::HELD;
-use crate::sched::{self, Scheduler};
+use crate::sched::{self, Machine, Scheduler};
 use crate::shim::Unintercepted;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::compiler_fence;
@@ -83,6 +83,8 @@ impl Call {
         sched::await_thread();
         let context = context::current();
         let Some(machine) = context.machine(&self._unintercepted) else { return call() };
+        let lacks_processor = |machine: &Machine| machine.is_alerted() && !context.has_processor();
+        let had_processor = !lacks_processor(machine);
         machine.hot.call.store(Some(self.name));
         context.signals.ends_call.store(HELD, Relaxed);
         let result = sched::announced(call);
@@ -90,8 +92,8 @@ impl Call {
         // There is none in the child of a fork.
         let Some(machine) = context.machine(&self._unintercepted) else { return result };
         machine.hot.call.store(None);
-        if machine.is_alerted() && !context.has_processor() {
-            machine.hot.held_calls.add(1);
+        if lacks_processor(machine) {
+            machine.hot.held_calls.add(had_processor.into());
             self.was_slow.set(true);
             crate::sys::keeping_errno(sched::regain_processor);
         }
