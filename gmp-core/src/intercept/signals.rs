@@ -79,11 +79,15 @@ fn wake_stand_in() {
 }
 
 /// For the thread that has made a [`Main`]: keeps the mask of `main`, and returns when that is about to end.
+///
+/// If `main` is a real thread, the caller blocks every signal meanwhile, so that the kernel delivers them to that.
 pub fn stand_in() {
+    let is_real = registry::all().iter().all(|scheduler| scheduler.control_blocks.is_err());
     while let Some(before) = STAND_IN_MASK.load().filter(|_| sending::is_initial_thread()) {
         let (wait, mut shared) = (Wait::new(), lock(&STAND_IN));
         shared.0 = Some(wait.ticket());
-        let (is_over, mask) = (shared.1, signals::resting());
+        let is_over = shared.1;
+        let mask = if is_real && !is_over { Mask::FULL } else { signals::resting() };
         // Under the lock, so that `main` never finds a mask here that is about to be replaced by an older one.
         if mask != before {
             mask.restore();

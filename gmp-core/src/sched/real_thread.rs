@@ -67,7 +67,10 @@ pub(super) fn start(scheduler: Arc<Scheduler>, goroutine: Runnable) -> Result<()
         mask.restore();
         main(unpack(), counted);
     };
-    match own_thread::start_thread(builder, body) {
+    // A goroutine's changes to its thread stay out of its own runtime, but reach one that it builds.
+    let is_own = context::scheduler().is_some_and(|own| own.id == scheduler.id);
+    let start = if is_own { own_thread::start_thread } else { own_thread::start_heir };
+    match start(builder, body) {
         Ok(handle) => {
             *filling = Some((goroutine, Arc::clone(&scheduler), handle));
             Ok(())
@@ -137,6 +140,7 @@ unsafe extern "C" fn end(ending: *mut c_void) {
         lock(&scheduler.totals.real_thread_ids).remove(&reference.slot().id());
         scheduler.totals.real_threads.fetch_sub(1, Relaxed);
     }
+    Mask::FULL.restore(); // a thread that has been joined takes no signal
     returned.finish::<SchedulerHooks>();
     // SAFETY: it is a plain thread again.
     unsafe { context.set_goroutine(None) };
