@@ -1,6 +1,6 @@
 //! The stats that tell of a stall.
 
-use crate::support::{eventually, watchdog};
+use crate::support::{eventually, passes_in_child, watchdog};
 use crate::util::Leash;
 use gmp::Runtime;
 use std::sync::mpsc;
@@ -59,7 +59,8 @@ fn samples_of_a_busy_runtime_add_up_to_its_switches() {
 
 #[test]
 fn threads_that_block_or_compute_are_counted() {
-    watchdog(|| {
+    // With frequent signals, no run would last long enough to count as computing.
+    passes_in_child(&[("GMP_DEBUG", "")], || {
         let (runtime, leash) = (builder(2).build().unwrap(), Leash::default());
         let counts = || Some(runtime.stats()).map(|stats| (stats.blocked_threads, stats.computing_threads));
         let ((a, announced), (b, unannounced)) = (mpsc::channel::<()>(), mpsc::channel::<()>());

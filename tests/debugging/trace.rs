@@ -92,6 +92,11 @@ fn has_a_track_per_processor_and_a_slice_per_run() {
 
 #[test]
 fn arrows_lead_from_waker_to_woken() {
+    // A signal could switch the sleeper out until its time is over, and it would then never park.
+    passes_in_child(&[("GMP_DEBUG", "")], check_arrows);
+}
+
+fn check_arrows() {
     let events = record("arrows", 2, || {
         let (sender, receiver) = chan::bounded(0);
         let (taken, receipts) = chan::unbounded();

@@ -78,7 +78,7 @@ fn only_the_threads_that_goroutines_start_are_goroutines() {
 
 #[gmp::test(intercept_threads = true, fake_time, no_leaks)]
 fn the_attribute_takes_the_setting() {
-    if is_on() && starts_goroutines() {
+    if starts_goroutines() {
         let began = std::time::Instant::now();
         thread::spawn(|| thread::sleep(HOUR)).join().unwrap();
         assert_eq!(began.elapsed(), HOUR);
