@@ -1,7 +1,6 @@
 //! Naming the C library's private symbols, and taking the place of its functions.
 
-/// The address of a symbol that the C library may lack, if the static link has brought it in.
-#[cfg(target_feature = "crt-static")]
+/// The address of a symbol that the program may lack, if the link has brought it in.
 macro_rules! linked {
     ($name:literal) => {{
         let address: usize;
@@ -69,6 +68,5 @@ macro_rules! export {
     };
 }
 
-#[cfg(target_feature = "crt-static")]
 pub(in crate::sys) use linked;
 pub(super) use {export, jump};

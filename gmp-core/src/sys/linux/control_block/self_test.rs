@@ -4,6 +4,7 @@ use super::block::{self, LIBRARY, library};
 use super::image::copy_words;
 use super::layout::{ControlBlock, LAYOUT, Layout};
 use super::library::Library;
+use super::linking::linked;
 use super::mount::{is_on_block, on_host, own_header};
 use super::thread_pointer::{self, at};
 use super::{pthread_calls, thread_id};
@@ -88,16 +89,10 @@ fn has_shadow_stack() -> bool {
     found != 0
 }
 
-/// A sanitizer keeps its own record of each thread's block. It needs a dynamic link.
+/// A sanitizer keeps its own record of each thread's block. rustc links its runtime into the program and does not
+/// export these symbols, so `dlsym` would not find them.
 fn is_sanitized() -> bool {
-    #[cfg(not(target_feature = "crt-static"))]
-    for name in [c"__asan_init", c"__tsan_init", c"__msan_init"] {
-        // SAFETY: a C string. `dlerror` keeps a failure from the program.
-        if unsafe { (libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()), libc::dlerror()) }.0.addr() != 0 {
-            return true;
-        }
-    }
-    false
+    [linked!("__asan_init"), linked!("__tsan_init"), linked!("__msan_init")].iter().any(Option::is_some)
 }
 
 /// Each check is safe if those before it have passed.
