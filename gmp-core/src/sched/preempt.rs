@@ -17,7 +17,8 @@ pub(super) use preempt::prepare;
 
 /// For a runtime that is starting.
 pub(crate) fn survey() {
-    preempt::survey(Hooks { may_switch, switch }, crate::sys::process::code_segments);
+    let hooks = Hooks { may_switch, switch, is_fatal: crate::sys::fault::is_watched };
+    preempt::survey(hooks, crate::sys::process::code_segments);
 }
 
 fn may_switch(frame: Range<usize>, mask: Mask) -> bool {

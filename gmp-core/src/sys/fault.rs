@@ -135,7 +135,7 @@ fn watch(signal: c_int) {
 }
 
 /// Whether the signal's handler is gmp's, which ends the process as the default action would.
-pub(super) fn is_watched(signal: c_int) -> bool {
+pub(crate) fn is_watched(signal: c_int) -> bool {
     action_of(signal).sa_sigaction == on_fatal as Handler as usize
 }
 

@@ -12,6 +12,7 @@ use std::os::fd::OwnedFd;
 pub(crate) struct Hooks {
     pub may_switch: fn(Range<usize>, Mask) -> bool,
     pub switch: fn(),
+    pub is_fatal: fn(std::ffi::c_int) -> bool,
 }
 
 pub(crate) fn survey(_: Hooks, _: fn() -> Vec<Range<usize>>) {}

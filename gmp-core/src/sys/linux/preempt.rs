@@ -17,7 +17,7 @@ use super::probe::ThreadProbe;
 use super::seccomp;
 use crate::clock::{MICRO, Nanos};
 use crate::sys::signals::Mask;
-use crate::sys::{check, fault, stacks};
+use crate::sys::{check, stacks};
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use std::arch::asm;
 use std::ops::Range;
@@ -32,13 +32,15 @@ const RED_ZONE: usize = 128;
 /// The registers in a signal's frame are aligned to this.
 const FRAME_ALIGNMENT: usize = 64;
 
-/// The scheduler's part. Both functions run in the handler.
+/// The scheduler's part. These functions run in the handler.
 #[derive(Clone, Copy)]
 pub(crate) struct Hooks {
     /// Whether to switch out the code that ran with this mask, given the addresses that its frame would take.
     pub may_switch: fn(Range<usize>, Mask) -> bool,
     /// Called on the interrupted stack, after `may_switch` has agreed.
     pub switch: fn(),
+    /// Whether this signal's handler only ends the process.
+    pub is_fatal: fn(c_int) -> bool,
 }
 
 struct Setup {
@@ -231,7 +233,7 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
     // A later handler of the program's may have called this one, and expects it to return.
     if !is_handler(action_of(SIGNAL).sa_sigaction)
         || !(setup.hooks.may_switch)(copy..stack_pointer, mask)
-        || could_be_a_handlers(mask)
+        || could_be_a_handlers(mask, setup.hooks)
     {
         return;
     }
@@ -247,10 +249,10 @@ unsafe extern "C" fn on_signal(_: c_int, info: *mut siginfo_t, context: *mut c_v
 
 /// Whether code that runs with this mask may be a signal's handler on the goroutine's stack. The scheduler's record of
 /// the mask cannot rule that out, since the program may have unblocked the signal where gmp does not see it.
-fn could_be_a_handlers(mask: Mask) -> bool {
+fn could_be_a_handlers(mask: Mask, hooks: Hooks) -> bool {
     // Asking about the C library's own signals would change errno.
     let blocked = (1..32).chain(libc::SIGRTMIN()..=libc::SIGRTMAX()).filter(|&signal| mask.has(signal));
-    blocked.filter(|&signal| !fault::is_watched(signal)).map(action_of).any(|action| {
+    blocked.filter(|&signal| !(hooks.is_fatal)(signal)).map(action_of).any(|action| {
         let has_handler = action.sa_sigaction > libc::SIG_IGN || action.sa_flags & libc::SA_RESETHAND != 0;
         has_handler && action.sa_flags & libc::SA_ONSTACK == 0
     })
