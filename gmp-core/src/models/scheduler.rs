@@ -116,10 +116,16 @@ fn a_virtual_thread_against_its_next_m() {
     check_within(2, Model { executions: 2000, ..bounded(1) }, |runtime| {
         let [waker_runs, parks, resumed, done] = shared::<[Bell; 4]>();
         let sleep = move || {
-            start_waker(waker_runs, parks);
-            crate::spawn(move || {
-                resumed.wait();
-                done.ring();
+            unexplored(|| {
+                start_waker(waker_runs, parks);
+                // It has started, so the M goes straight from the sleeper's block to this one's.
+                let next = crate::spawn(move || {
+                    crate::park();
+                    resumed.wait();
+                    done.ring();
+                });
+                crate::yield_now();
+                next.goroutine().unpark();
             });
             parks.ring();
             crate::park();
@@ -161,14 +167,26 @@ fn a_timer_from_outside_against_its_p_going_to_sleep() {
     });
 }
 
+/// Both Ps are busy, so one child is queued on the P that retires.
 #[test]
 fn work_against_its_p_retiring() {
     check(2, 2, |runtime| {
-        await_child(|child| {
-            let parent = runtime.spawn(|| drop(crate::spawn(child)));
-            runtime.set_procs(1).unwrap();
-            parent
+        let parents = shared::<[[Bell; 3]; 2]>();
+        unexplored(|| {
+            for [runs, may_spawn, child_ran] in parents {
+                runtime.spawn(|| {
+                    runs.ring();
+                    may_spawn.wait();
+                    // With a stack of the same size, it would follow its parent at once.
+                    let options = crate::SpawnOptions { stack_size: Some(256 << 10), ..Default::default() };
+                    options.spawn(|| child_ran.ring()).unwrap();
+                });
+                runs.wait();
+            }
         });
+        parents.iter().for_each(|[_, may_spawn, _]| may_spawn.ring());
+        runtime.set_procs(1).unwrap();
+        parents.iter().for_each(|[.., child_ran]| child_ran.wait());
     });
 }
 
