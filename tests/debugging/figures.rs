@@ -48,7 +48,8 @@ fn time_spent_parked_is_not_latency() {
 #[test]
 fn samples_of_a_busy_runtime_add_up_to_its_switches() {
     watchdog(|| {
-        let runtime = builder(2).build().unwrap();
+        // One that is alone on its P yields without waiting, and is not timed. On one P, only the last can be alone.
+        let runtime = builder(1).build().unwrap();
         runtime.run(|| {
             gmp::scope(|s| (0..10).for_each(|_| _ = s.spawn(|| (0..20_000).for_each(|_| gmp::yield_now()))))
         });
